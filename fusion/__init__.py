@@ -1,0 +1,1 @@
+"""Dempster-Shafer belief functions, and the engine that fuses a stream of them."""

@@ -1,0 +1,44 @@
+"""Every error the library raises, and the wording they share."""
+
+import difflib
+import json
+from collections.abc import Iterable
+
+
+class FusionError(Exception):
+    """The root of all dsfusion errors. The message is written for the user."""
+
+
+class InputError(FusionError, ValueError):
+    """A value that cannot be used. `reason` is the fixed code that the rejected stream shows."""
+
+    def __init__(self, detail: str, reason: str = "invalid") -> None:
+        super().__init__(detail)
+        self.reason = reason
+
+
+class TotalConflictError(FusionError, ArithmeticError):
+    """The inputs leave no hypothesis possible, so the rule is undefined."""
+
+
+class TooComplexError(FusionError):
+    """An exact answer needs more work or memory than the stated bounds allow."""
+
+
+def show(value: object, width: int = 60) -> str:
+    """Quote a user's value for a message: short, on one line, with no control characters."""
+    if isinstance(value, str):
+        value = value[: width + 1]
+    text = json.dumps(value, ensure_ascii=False, default=repr)
+    if len(text) > width:
+        text = text[:width] + "..."
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def suggest(word: str, choices: Iterable[str], otherwise: str = "use one of those") -> str:
+    """The remedy for an unknown name: the nearest known one, if any is near."""
+    known = {choice.casefold(): choice for choice in choices}
+    near = difflib.get_close_matches(word[:256].casefold(), known, n=1)
+    return f"did you mean {show(known[near[0]])}?" if near else otherwise

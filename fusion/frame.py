@@ -1,0 +1,151 @@
+"""The frame of discernment, and how text and numbers become focal sets on it.
+
+A set of hypotheses is a bitmask: bit i stands for hypothesis i. Nothing here loads the compiler.
+"""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping
+from numbers import Real
+from typing import TYPE_CHECKING
+
+from fusion.errors import InputError, show, suggest
+
+if TYPE_CHECKING:
+    from fusion.mass import Mass
+
+MAX_HYPOTHESES = 64
+TOLERANCE = 1e-9
+"""Ties and thresholds are judged to within this."""
+
+SetLike = str | Iterable[str]
+"""A set as `"truck|bus"`, as `"*"` for the whole frame, or as its hypotheses one by one."""
+
+
+class Frame:
+    """Two to 64 hypotheses, of which exactly one is true."""
+
+    __slots__ = ("_bits", "_hypotheses")
+
+    def __init__(self, hypotheses: Iterable[str]) -> None:
+        if isinstance(hypotheses, str):
+            raise InputError(f"hypotheses: {show(hypotheses)} is one text; give a list of names")
+        names = tuple(hypotheses)
+        if not 2 <= len(names) <= MAX_HYPOTHESES:
+            raise InputError(f"hypotheses: there are {len(names)}; give 2 to {MAX_HYPOTHESES}")
+        self._bits: dict[str, int] = {}
+        for index, name in enumerate(names):
+            if not isinstance(name, str) or _fold(name) in ("", "*") or "|" in name:
+                raise InputError(
+                    f'hypotheses: {show(name)} cannot be a name; use text without "|", '
+                    'other than "" and "*"'
+                )
+            if self._bits.setdefault(_fold(name), 1 << index) != 1 << index:
+                raise InputError(
+                    f"hypotheses: {show(name)} is there twice (letter case is ignored); remove one"
+                )
+        self._hypotheses = tuple(name.strip() for name in names)
+
+    @property
+    def hypotheses(self) -> tuple[str, ...]:
+        return self._hypotheses
+
+    @property
+    def whole(self) -> int:
+        """The bitmask of the whole frame."""
+        return (1 << len(self._hypotheses)) - 1
+
+    def bits(self, hypotheses: SetLike, field: str = "set") -> int:
+        """The bitmask of a set, whatever its letter case, spacing or order. `""` is empty."""
+        if isinstance(hypotheses, str):
+            hypotheses = hypotheses.split("|") if hypotheses.strip() else ()
+        bits = 0
+        for name in hypotheses if isinstance(hypotheses, Iterable) else [hypotheses]:
+            folded = _fold(str(name))
+            if folded != "*" and folded not in self._bits:
+                raise InputError(
+                    f"{field}: {show(name)} is not in the frame {show(self._hypotheses, 200)}; "
+                    + suggest(folded, self._hypotheses),
+                    "unknown_hypothesis",
+                )
+            bits |= self._bits.get(folded, self.whole)
+        return bits
+
+    def members(self, bits: int) -> tuple[str, ...]:
+        """The hypotheses in a bitmask, in the frame's order."""
+        return tuple(name for index, name in enumerate(self._hypotheses) if bits >> index & 1)
+
+    def key(self, bits: int) -> str:
+        """A bitmask as the wire spells it."""
+        return "*" if bits == self.whole else "|".join(self.members(bits))
+
+    def focal(self, masses: Mapping[str, float]) -> dict[int, float]:
+        """Check masses as a user gives them, and complete them to bitmask -> mass with sum 1."""
+        focal: dict[int, float] = {}
+        total = 0.0
+        for key, mass in masses.items():
+            bits = self.bits(key, "mass")
+            if not bits:
+                raise InputError(
+                    f'mass: {show(key)} is the empty set; name a hypothesis, or "*" for all',
+                    "empty_set",
+                )
+            total += check_mass(key, mass)
+            if mass:
+                focal[bits] = focal.get(bits, 0.0) + float(mass)
+        divisor, rest = completion(total, self.whole in focal)
+        if not divisor:
+            raise bad_sum(total)
+        focal = {bits: mass / divisor for bits, mass in focal.items()}
+        return focal | {self.whole: rest} if rest else focal
+
+    def mass(self, masses: Mapping[str, float]) -> "Mass":
+        """A mass function on this frame. What the masses leave of 1 goes to the whole frame."""
+        from fusion.mass import Mass  # loads the compiler
+
+        return Mass(self, masses)
+
+    def __len__(self) -> int:
+        return len(self._hypotheses)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._hypotheses)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Frame) and self._hypotheses == other._hypotheses
+
+    def __hash__(self) -> int:
+        return hash(self._hypotheses)
+
+    def __repr__(self) -> str:
+        return f"Frame({list(self._hypotheses)!r})"
+
+
+def _fold(name: str) -> str:
+    return name.strip().casefold()
+
+
+def check_mass(key: object, mass: object) -> float:
+    """One mass, which is a finite number that is not negative."""
+    if isinstance(mass, Real) and not isinstance(mass, bool) and 0 <= float(mass) < math.inf:
+        return float(mass)
+    raise InputError(
+        f"mass: {show(key)} has the mass {show(mass)}; give a number from 0 to 1", "bad_mass"
+    )
+
+
+def completion(total: float, names_whole: bool) -> tuple[float, float]:
+    """How masses that sum to `total` reach 1: (their divisor, the rest for the whole frame).
+
+    The divisor is 0 when the sum cannot be meant. The kernels compile this very function.
+    """
+    if not total <= 1.02 + TOLERANCE or (names_whole and total < 0.98 - TOLERANCE):
+        return 0.0, 0.0
+    if names_whole or total > 1.0 - TOLERANCE:
+        return total, 0.0
+    return 1.0, 1.0 - total
+
+
+def bad_sum(total: float) -> InputError:
+    """The error for a sum that `completion` refuses."""
+    remedy = "scale them to 1" if total > 1 else "make it 1, or leave the whole frame out"
+    return InputError(f"mass: the masses sum to {total:.6g}; {remedy}", "bad_sum")

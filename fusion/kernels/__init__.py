@@ -1,0 +1,1 @@
+"""The compiled core. Private: the modules of `fusion` are its interface."""

@@ -1,0 +1,72 @@
+"""A report, and the rules it must meet. Nothing here loads the compiler."""
+
+import re
+from datetime import datetime
+from typing import Any
+
+import msgspec
+from msgspec import UNSET
+
+from fusion.errors import InputError, show
+
+MAX_NAME_BYTES = 256
+MAX_REPORT_SETS = 1024
+"""Focal sets in one report."""
+LAST_TIME_US = 253_402_300_799_000_000
+"""The end of the year 9999."""
+
+
+class Report(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
+    """What one source says about one entity: a `mass`, or a raw `value` for its model."""
+
+    frame: str | None = None
+    entity: str | int
+    source: str | int
+    time: float | str | None = None
+    id: str | int | None = None
+    mass: dict[str, float] | None = None
+    value: Any = UNSET
+
+
+def check_name(field: str, name: object) -> str:
+    """An entity, source or id as text."""
+    if isinstance(name, str | int) and not isinstance(name, bool):
+        text = str(name)
+        if 0 < len(text.encode(errors="ignore")) == len(text.encode(errors="replace")):
+            if len(text.encode()) <= MAX_NAME_BYTES:
+                return text
+    raise InputError(
+        f"{field}: {show(name)} is not a name; give text of 1 to {MAX_NAME_BYTES} bytes",
+        f"bad_{field}",
+    )
+
+
+_RFC_3339 = re.compile(r"\d{4}-\d\d-\d\d[Tt ]\d\d:\d\d:\d\d(\.\d+)?([Zz]|[+-]\d\d:?\d\d)")
+_EPOCH = datetime.fromisoformat("1970-01-01T00:00:00Z")
+
+
+def parse_time(time: object) -> int:
+    """A report's time in microseconds since 1970."""
+    time_us = -1
+    if isinstance(time, int | float) and not isinstance(time, bool) and abs(time) < 1e300:
+        time_us = to_microseconds(float(time))
+    elif isinstance(time, str) and _RFC_3339.fullmatch(time):
+        try:
+            time_us = (datetime.fromisoformat(time.upper()) - _EPOCH) // datetime.resolution
+        except ValueError:
+            time_us = -1
+    if not 0 <= time_us <= LAST_TIME_US:
+        raise InputError(
+            f"time: {show(time)} is not a time; give Unix seconds or milliseconds, "
+            'or RFC 3339 with an offset, such as "2027-01-02T09:30:00Z"',
+            "bad_time",
+        )
+    return time_us
+
+
+def to_microseconds(time: float) -> int:
+    """From Unix seconds, or milliseconds from 1e11 up; -1 if it is neither. Kernels compile this."""
+    if not 0 <= time <= LAST_TIME_US // 1000:
+        return -1
+    whole, unit_us = int(time), 1000 if time >= 1e11 else 1_000_000
+    return whole * unit_us + int((time - whole) * unit_us + 0.5)

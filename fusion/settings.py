@@ -1,0 +1,166 @@
+"""What a config says about one frame: its sources, its rule, its thresholds."""
+
+import fnmatch
+import math
+import re
+from functools import cached_property
+from typing import Annotated, Literal, Self, get_args
+
+from pydantic import BeforeValidator, Field, PlainSerializer, field_validator, model_validator
+
+from fusion.errors import InputError, show
+from fusion.frame import Frame
+from fusion.models import Model
+from fusion.strict import Share, Strict
+
+NormalRule = Literal[
+    "dempster",
+    "discounted",
+    "disjunctive",
+    "yager",
+    "dubois_prade",
+    "pcr5",
+    "pcr6",
+    "pcr6_plus",
+    "murphy",
+    "deng",
+    "cautious",
+    "conflict_discount",
+]
+"""The rules that put no mass on the empty set, and so can fuse a frame."""
+
+RULES_USED: tuple[str, ...] = (*get_args(NormalRule), "abstain")
+"""What a result's `rule` can say."""
+
+STATUSES = ("unknown", "ok", "contested", "conflict")
+
+MAX_KEEP = 1024
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_PART = r"(\d+(?:\.\d+)?)\s*(ms|s|m|h|d|w)(?:ec(?:ond)?s?|in(?:ute)?s?|(?:ou)?rs?|ays?|eeks?)?\s*"
+
+
+def parse_duration(value: object) -> float:
+    """Seconds from a number, from text such as "90s" or "1h30m", or infinity from "never"."""
+    text = str(value).strip().lower()
+    if text in ("never", "inf"):
+        return math.inf
+    seconds = 0.0
+    if re.fullmatch(r"[\d.]*\d(e[+-]?\d+)?", text):
+        seconds = float(text)
+    elif re.fullmatch(f"(?:{_PART})+", text):
+        seconds = sum(float(count) * _SECONDS[unit] for count, unit in re.findall(_PART, text))
+    if not 0.001 <= seconds <= 100 * 365 * 86400:
+        raise InputError(
+            f"{show(value)} is not a duration of 1 ms to 100 years; "
+            'give seconds, text such as "30s", "5m" or "1h30m", or "never"'
+        )
+    return seconds
+
+
+Duration = Annotated[
+    float,
+    BeforeValidator(parse_duration),
+    PlainSerializer(lambda seconds: "never" if seconds == math.inf else seconds),
+    Field(allow_inf_nan=True),
+]
+"""Seconds; infinite for "never"."""
+
+
+class SourceSettings(Strict):
+    """How the reports of one source, or of all that match a glob, are treated."""
+
+    reliability: Share = 1.0
+    half_life: Duration = math.inf
+    ttl: Duration | None = None
+    keep: int | Literal["all"] = 1
+    group: str | None = None
+    stuck_after: Duration = math.inf
+    model: Model | None = None
+
+    @field_validator("keep", mode="before")
+    @classmethod
+    def _keep_is_a_count(cls, keep: object) -> object:
+        if keep == "all" or (type(keep) is int and 1 <= keep <= MAX_KEEP):
+            return keep
+        raise InputError(f'{show(keep)} is not a count; give 1 to {MAX_KEEP}, or "all"')
+
+    @model_validator(mode="after")
+    def _all_does_not_decay(self) -> Self:
+        if self.keep == "all" and self.half_life != math.inf:
+            raise InputError('keep = "all" takes no half_life; remove it, or keep a number')
+        return self
+
+
+class ConflictSettings(Strict):
+    """When a result is contested or in conflict, and what then replaces the rule."""
+
+    measure: Literal["disagreement", "conflict"] = "disagreement"
+    warn: Share = 0.25
+    limit: Share = 0.5
+    fallback: Literal[NormalRule, "abstain", "none"] | None = None
+
+    @model_validator(mode="after")
+    def _warn_comes_first(self) -> Self:
+        if self.warn > self.limit and {"warn", "limit"} <= self.model_fields_set:
+            raise InputError(f"warn = {self.warn} is above limit = {self.limit}; lower it")
+        return self
+
+
+class DecisionSettings(Strict):
+    """How the fused evidence becomes a decision."""
+
+    criterion: Literal["pignistic"] = "pignistic"
+    margin: Share = 0.05
+
+
+class FrameSettings(Strict):
+    """One question that the service answers for each entity."""
+
+    hypotheses: list[str]
+    ttl: Duration
+    rule: NormalRule = "dempster"
+    results: Literal["every", "latest", "off"] = "every"
+    publish_mass: bool = False
+    learn: bool = False
+    max_skew: Duration = 60.0
+    dedupe_window: Duration = 600.0
+    conflict: ConflictSettings = ConflictSettings()
+    decision: DecisionSettings = DecisionSettings()
+    sources: dict[str, SourceSettings] = Field(default={}, max_length=4096)
+
+    @model_validator(mode="after")
+    def _fits_the_frame(self) -> Self:
+        frame = self.frame
+        for name, source in self.sources.items():
+            if source.model:
+                source.model.check(frame, f"sources.{name}.model")
+        return self
+
+    @cached_property
+    def frame(self) -> Frame:
+        return Frame(self.hypotheses)
+
+    @property
+    def fallback(self) -> str:
+        """What replaces the rule under conflict."""
+        return self.conflict.fallback or ("discounted" if self.rule == "dempster" else "none")
+
+    @cached_property
+    def policies(self) -> tuple[SourceSettings, ...]:
+        """The settings of each entry of `sources`, then the defaults."""
+        return (*self.sources.values(), SourceSettings())
+
+    def policy_of(self, source: str) -> int:
+        """A source's place in `policies`: its exact name, else the first glob that matches."""
+        if source in self._places:
+            return self._places[source]
+        matches = (place for glob, place in self._globs if fnmatch.fnmatchcase(source, glob))
+        return next(matches, len(self.sources))
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {name: place for place, name in enumerate(self.sources)}
+
+    @cached_property
+    def _globs(self) -> list[tuple[str, int]]:
+        return [(name, place) for name, place in self._places.items() if set(name) & set("*?[")]

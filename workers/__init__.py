@@ -1,0 +1,1 @@
+"""The dsfusion service and its client."""

@@ -1,0 +1,98 @@
+"""The service's config file."""
+
+import hashlib
+import re
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field, ValidationError, field_validator
+
+from fusion.errors import InputError, show
+from fusion.settings import FrameSettings
+from fusion.strict import Strict
+from workers.errors import ConfigError
+
+DEFAULT_URL = "redis://127.0.0.1:6379"
+Count = Annotated[int, Field(ge=1, strict=True)]
+
+
+class RedisSettings(Strict):
+    """Where the streams are, and how much they hold."""
+
+    url: str = Field(default=DEFAULT_URL, repr=False)
+    namespace: str = Field(default="fusion", pattern=r"^[\w.:-]{1,64}$")
+    shards: Count = Field(default=1, le=1024)
+    retention: Count = 1_000_000
+    rejected_retention: Count = 100_000
+    wait_replicas: int = Field(default=0, ge=0, strict=True)
+
+
+class WorkerSettings(Strict):
+    """Tuning that never changes a result."""
+
+    batch_size: Count = Field(default=500, le=100_000)
+    cache_mb: int = Field(default=64, ge=0, strict=True)
+
+
+class Config(Strict):
+    """A whole config file."""
+
+    redis: RedisSettings = RedisSettings()
+    worker: WorkerSettings = WorkerSettings()
+    frames: dict[str, FrameSettings] = Field(min_length=1, max_length=256)
+
+    @field_validator("frames")
+    @classmethod
+    def _names_fit_in_keys(cls, frames: dict[str, FrameSettings]) -> dict[str, FrameSettings]:
+        for name in frames:
+            if not re.fullmatch(r"[\w .:/-]{1,64}", name):
+                raise InputError(
+                    f"{show(name)} cannot name a frame; use up to 64 letters, digits and _ . : / -"
+                )
+        return frames
+
+    def frames_json(self) -> str:
+        """The frames as workers store them in Redis, for clients that have no config file."""
+        return self.model_dump_json(include={"frames"}, exclude_unset=True)
+
+    def digest(self) -> str:
+        """A short hash of everything that decides results."""
+        return hashlib.sha256(self.model_dump_json(include={"frames"}).encode()).hexdigest()[:12]
+
+
+def load_config(path: Path) -> Config:
+    """Read and check a TOML file. Raises `ConfigError` with each fault on a line."""
+    try:
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise ConfigError(f"{path}: {error.strerror}; `dsfusion init` writes a config") from None
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(f"{path} is not TOML in UTF-8: {error}") from None
+    return parse_config(table, str(path))
+
+
+def parse_config(table: dict[str, Any], origin: str = "config") -> Config:
+    """Check a config that is already a table."""
+    try:
+        return Config.model_validate(table)
+    except ValidationError as error:
+        faults = "\n".join(f"{origin}: {_describe(fault)}" for fault in error.errors()[:20])
+        raise ConfigError(faults) from None
+
+
+_EXAMPLES = {
+    "ttl": 'say how long a report counts, such as ttl = "5m" or ttl = "never"',
+    "hypotheses": 'list them, such as hypotheses = ["car", "truck"]',
+    "frames": "add a table such as [frames.vehicle] with hypotheses and ttl",
+}
+
+
+def _describe(fault: Any) -> str:
+    field = ".".join(map(str, fault["loc"]))
+    if fault["type"] == "missing":
+        return f"{field}: missing; {_EXAMPLES.get(fault['loc'][-1], 'add it')}"
+    if fault["type"] == "value_error":
+        return f"{field}: {fault['ctx']['error']}".removeprefix(": ")
+    value = "the value" if field in ("redis", "redis.url") else show(fault["input"])
+    return f"{field}: {value} is not allowed; {fault['msg'].replace('Input should', 'it must')}"

@@ -1,0 +1,11 @@
+"""The errors of the service and its client."""
+
+from fusion.errors import FusionError
+
+
+class ConfigError(FusionError):
+    """The config is wrong, or cannot be honoured with what Redis holds."""
+
+
+class UnavailableError(FusionError):
+    """Redis cannot be reached, or refuses what is asked of it."""

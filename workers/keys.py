@@ -1,0 +1,66 @@
+"""Every Redis key. A shard's keys share one hash tag, so one script can write them all."""
+
+import zlib
+from dataclasses import dataclass
+
+
+def shard_of(entity: str, shards: int) -> int:
+    return zlib.crc32(entity.encode()) % shards
+
+
+@dataclass(frozen=True)
+class Keys:
+    """The keys of one shard."""
+
+    namespace: str
+    shard: int
+
+    def named(self, name: str) -> str:
+        return f"{self.namespace}:{{{self.shard}}}:{name}"
+
+    @property
+    def evidence(self) -> str:
+        """Stream of reports."""
+        return self.named("evidence")
+
+    @property
+    def results(self) -> str:
+        """Stream of results."""
+        return self.named("results")
+
+    @property
+    def changes(self) -> str:
+        """Stream of the results whose decision or status changed."""
+        return self.named("changes")
+
+    @property
+    def rejected(self) -> str:
+        """Stream of refused entries: `reason`, `detail`, `id`, `data`."""
+        return self.named("rejected")
+
+    @property
+    def outbox(self) -> str:
+        """Stream of reports on their way to another shard: `shard`, `arrived`, `data`."""
+        return self.named("outbox")
+
+    @property
+    def meta(self) -> str:
+        """Hash: `commit`, `cursor`, `consumed`, `lost`, `shards`, `frames`, `layout:<tag>`."""
+        return self.named("meta")
+
+    @property
+    def lease(self) -> str:
+        """String that expires: the name of the worker that serves the shard."""
+        return self.named("lease")
+
+    def states(self, frame: str) -> str:
+        """Hash: entity -> its state."""
+        return self.named(f"states:{frame}")
+
+    def timers(self, frame: str) -> str:
+        """Sorted set: a list of entities, scored by the millisecond at which to wake them."""
+        return self.named(f"timers:{frame}")
+
+    def sources(self, frame: str) -> str:
+        """Hash: source -> what the frame has seen and learned of it."""
+        return self.named(f"sources:{frame}")
