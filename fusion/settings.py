@@ -59,9 +59,9 @@ def parse_duration(value: object) -> float:
 
 Duration = Annotated[
     float,
+    Field(allow_inf_nan=True),
     BeforeValidator(parse_duration),
     PlainSerializer(lambda seconds: "never" if seconds == math.inf else seconds),
-    Field(allow_inf_nan=True),
 ]
 """Seconds; infinite for "never"."""
 
