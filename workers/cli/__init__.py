@@ -1,0 +1,96 @@
+"""The `dsfusion` command. Each subcommand is `command` in the file of its name."""
+
+import importlib
+import os
+import sys
+from typing import Any
+
+import click
+
+from fusion.errors import FusionError
+from workers.cli.options import URL_IN_USE, Exit
+from workers.errors import UnavailableError
+
+COMMANDS = {
+    "Get started": {
+        "demo": "Watch a simulated scene being fused. Needs no set-up.",
+        "init": "Write a config to start from.",
+        "check": "Check a config, and show what it means.",
+        "up": "Run everything: Redis if needed, workers and the live page.",
+    },
+    "Send and read": {
+        "publish": "Send reports from a file, standard input or flags.",
+        "watch": "Follow results as they come.",
+        "get": "Show an entity's result as of now.",
+        "explain": "Show each source's part in an entity's result.",
+        "sources": "Show each source's trust, dissent and last report.",
+    },
+    "Work offline": {
+        "replay": "Fuse a file of reports without Redis.",
+        "fit": "Turn a labelled table into a config.",
+        "evaluate": "Score a config on a labelled table.",
+    },
+    "Operate": {
+        "worker": "Run the fusion daemon.",
+        "serve": "Run the HTTP API and the live page.",
+        "mqtt": "Bridge MQTT topics to reports.",
+        "status": "Show each shard's worker, backlog and size.",
+        "rejected": "List refused reports, or send them again.",
+        "forget": "Remove one entity.",
+        "reshard": "Move everything stored to a new shard count.",
+    },
+}
+"""Summaries live here so that `--help` imports no command."""
+
+
+class Commands(click.Group):
+    """Loads only the command that is asked for, and turns its failure into one message."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [name for section in COMMANDS.values() for name in section]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        command: click.Command = importlib.import_module(f"workers.cli.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, section in COMMANDS.items():
+            with formatter.section(title):
+                formatter.write_dl([(f"{name:8}", summary) for name, summary in section.items()])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            try:
+                return super().invoke(ctx)
+            finally:
+                sys.stdout.flush()
+        except KeyboardInterrupt:
+            ctx.exit(Exit.INTERRUPTED)
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the last flush
+            ctx.exit(Exit.OK)
+        except (click.ClickException, click.exceptions.Exit):
+            raise
+        except Exception as error:
+            failure = _explain(error, ctx)
+            click.echo(f"error: {failure}", err=True)
+            ctx.exit(Exit.UNAVAILABLE if isinstance(failure, UnavailableError) else Exit.USAGE)
+
+
+def _explain(error: Exception, ctx: click.Context) -> Exception:
+    """The error in the user's terms. A bug of ours keeps its traceback."""
+    if isinstance(error, FusionError | OSError):
+        return error
+    from workers.connection import FAILURES, explain_failure
+
+    if isinstance(error, FAILURES) and URL_IN_USE in ctx.meta:
+        return explain_failure(error, ctx.meta[URL_IN_USE])
+    raise error
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="dsfusion", prog_name="dsfusion")
+def main() -> None:
+    """Streaming Dempster-Shafer sensor fusion on Redis."""

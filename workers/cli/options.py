@@ -1,0 +1,80 @@
+"""What commands share: options, exit codes, and how a config is found.
+
+@click.command()
+@config_option
+@redis_option
+def command(config_path: Path | None, redis_url: str | None) -> None:
+    config = need_config(config_path, redis_url)  # config.redis.url is the one to use
+"""
+
+from enum import IntEnum
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+if TYPE_CHECKING:
+    from workers.client import Client
+    from workers.config import Config
+
+DEFAULT_CONFIG = Path("dsfusion.toml")
+URL_IN_USE = "dsfusion.url"
+"""Where the context keeps the URL, so that a failure of Redis can name it."""
+
+
+class Exit(IntEnum):
+    OK = 0
+    REJECTED = 1
+    NOT_FOUND = 1
+    USAGE = 2
+    """A wrong call or config."""
+    UNAVAILABLE = 2
+    """Redis cannot be used. Never 1, which a script would take for "nothing found"."""
+    INTERRUPTED = 130
+
+
+config_option = click.option(
+    "--config",
+    "-c",
+    "config_path",
+    type=click.Path(dir_okay=False, path_type=Path),
+    envvar="DSFUSION_CONFIG",
+    show_envvar=True,
+    help=f"The config file.  [default: ./{DEFAULT_CONFIG}]",
+)
+redis_option = click.option(
+    "--redis-url",
+    metavar="URL",
+    envvar="DSFUSION_REDIS_URL",
+    show_envvar=True,
+    help="Overrides the config's URL.",
+)
+frame_option = click.option("--frame", metavar="NAME", help="Needed only with several frames.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
+
+
+def need_config(path: Path | None, redis_url: str | None = None) -> "Config":
+    """The config, with `redis_url` in place of its own."""
+    from workers.config import load_config
+
+    config = load_config(path or DEFAULT_CONFIG)
+    if redis_url:
+        redis = config.redis.model_copy(update={"url": redis_url})
+        config = config.model_copy(update={"redis": redis})
+    click.get_current_context().meta[URL_IN_USE] = config.redis.url
+    return config
+
+
+def find_config(path: Path | None, redis_url: str | None = None) -> "Config | None":
+    """The same, or None when no file is named and there is none in this folder."""
+    return need_config(path, redis_url) if path or DEFAULT_CONFIG.exists() else None
+
+
+def open_client(path: Path | None, redis_url: str | None) -> "Client":
+    """A client that closes with the command. Without a file it uses the workers' config."""
+    from workers.client import Client
+
+    context = click.get_current_context()
+    client = context.with_resource(Client(redis_url, config=find_config(path, redis_url)))
+    context.meta[URL_IN_USE] = client.url
+    return client

@@ -1,0 +1,198 @@
+"""The one place where connections to Redis are built.
+
+Whatever the URL says, replies are RESP2 and bytes, and no command is ever sent twice: after a
+timeout the first try may have landed, and only the caller knows whether a second is safe.
+"""
+
+import asyncio
+from typing import Any
+
+import redis
+import redis.asyncio
+import redis.asyncio.retry
+from redis import exceptions
+from redis.backoff import NoBackoff
+from redis.cluster import ClusterNode
+from redis.retry import Retry
+from redis.sentinel import MasterNotFoundError
+
+from workers.address import Address, parse_url, redact
+from workers.errors import UnavailableError
+
+__all__ = [
+    "FAILURES",
+    "AnyAsyncRedis",
+    "AnyRedis",
+    "connect",
+    "connect_async",
+    "explain_failure",
+    "open_socket",
+    "open_socket_async",
+    "redact",
+]
+
+AnyRedis = redis.Redis | redis.RedisCluster
+AnyAsyncRedis = redis.asyncio.Redis | redis.asyncio.RedisCluster
+
+FAILURES = (exceptions.RedisError, exceptions.RedisClusterException)
+"""Everything redis-py raises: its Cluster errors have a root of their own."""
+
+_DEFAULTS = {
+    "protocol": 2,
+    "socket_connect_timeout": 2.0,
+    "socket_timeout": 5.0,  # every blocking read must wait for less than this
+    "driver_info": None,  # CLIENT SETINFO would need one more ACL right
+}
+
+
+def connect(url: str) -> AnyRedis:
+    """A client for any form of URL. Only a Cluster is contacted before the first command."""
+    address = parse_url(url)
+    options = _DEFAULTS | address.options | {"retry": Retry(NoBackoff(), 0)}
+    if address.kind == "cluster":
+        nodes = [ClusterNode(*node) for node in address.nodes]
+        return redis.RedisCluster(startup_nodes=nodes, require_full_coverage=False, **options)
+    if address.kind == "sentinel":
+        sentinels = redis.Sentinel(address.nodes, sentinel_kwargs=_for_sentinels(options))
+        return redis.Redis.from_pool(_SentinelPool(address.service, sentinels, **options))
+    return redis.Redis(*address.nodes[0], **options)
+
+
+def connect_async(url: str) -> AnyAsyncRedis:
+    """The same for asyncio. Nothing is contacted before the first command."""
+    address = parse_url(url)
+    options = _DEFAULTS | address.options | {"retry": redis.asyncio.retry.Retry(NoBackoff(), 0)}
+    if address.kind == "cluster":
+        nodes = [redis.asyncio.cluster.ClusterNode(*node) for node in address.nodes]
+        return redis.asyncio.RedisCluster(
+            startup_nodes=nodes, require_full_coverage=False, **options
+        )
+    if address.kind == "sentinel":
+        sentinels = redis.asyncio.Sentinel(address.nodes, sentinel_kwargs=_for_sentinels(options))
+        pool = _AsyncSentinelPool(address.service, sentinels, **options)
+        return redis.asyncio.Redis.from_pool(pool)
+    host, port = address.nodes[0]
+    return redis.asyncio.Redis(host=host, port=port, **options)
+
+
+def _for_sentinels(options: dict[str, Any]) -> dict[str, Any]:
+    """Take out the Sentinels' own credentials. They share TLS and timeouts with the primary."""
+    own = {name: options.pop(f"sentinel_{name}", None) for name in ("username", "password")}
+    return options | own | {"db": 0}
+
+
+class _SentinelPool(redis.SentinelConnectionPool):
+    """Closes its connections to the Sentinels too, which redis-py leaves open."""
+
+    def disconnect(self, inuse_connections: bool = True) -> None:
+        super().disconnect(inuse_connections)
+        if inuse_connections:
+            self.sentinel_manager.close()
+
+
+class _AsyncSentinelPool(redis.asyncio.SentinelConnectionPool):
+    async def disconnect(self, inuse_connections: bool = True) -> None:
+        await super().disconnect(inuse_connections)
+        if inuse_connections:
+            await self.sentinel_manager.aclose()
+
+
+def open_socket(client: AnyRedis, key: str) -> redis.Connection:
+    """A dedicated, open connection to the primary that serves `key` right now.
+
+    Disconnect it after any error and ask again: the primary is looked up afresh each time.
+    """
+    kind, options = _locate(client, key)
+    socket: redis.Connection = getattr(redis, kind)(**options)
+    socket.connect()
+    return socket
+
+
+async def open_socket_async(client: AnyRedis, key: str) -> redis.asyncio.Connection:
+    """The same for asyncio. The rare look-up runs in a thread, so it is written once."""
+    kind, options = await asyncio.to_thread(_locate, client, key)
+    socket: redis.asyncio.Connection = getattr(redis.asyncio, kind)(**options)
+    await socket.connect()
+    return socket
+
+
+def _locate(client: AnyRedis, key: str) -> tuple[str, dict[str, Any]]:
+    """The name of the connection class for `key`'s primary, and its arguments."""
+    if isinstance(client, redis.RedisCluster):
+        client.nodes_manager.initialize(disconnect_startup_nodes_pools=False)
+        client = client.get_redis_connection(client.get_node_from_key(key))
+    pool = client.connection_pool
+    options = {
+        name: value
+        for name, value in pool.connection_kwargs.items()
+        if name in (*_DEFAULTS, "host", "port", "path", "db", "username", "password", "client_name")
+        or name in ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
+        or name in ("ssl_cert_reqs", "ssl_check_hostname")
+    }
+    if isinstance(pool, redis.SentinelConnectionPool):
+        options["host"], options["port"] = pool.get_master_address()
+    if "path" in options:
+        return "UnixDomainSocketConnection", options
+    tls = issubclass(pool.connection_class, redis.SSLConnection)
+    return "SSLConnection" if tls else "Connection", options
+
+
+def explain_failure(error: BaseException, url: str) -> UnavailableError:
+    """One of `FAILURES` as a message that has the remedy and no secret."""
+    address = parse_url(url)
+    while isinstance(error, exceptions.RedisClusterException) and error.__cause__:
+        error = error.__cause__
+    said = " ".join(str(error).split()).rstrip(".")[:300]
+    for name in ("password", "sentinel_password"):
+        if secret := address.options.get(name):
+            said = said.replace(secret, "***")
+    return UnavailableError(f"Redis at {redact(url)} {_diagnose(error, said, address)}")
+
+
+def _diagnose(error: BaseException, said: str, address: Address) -> str:
+    match error:
+        case exceptions.OutOfMemoryError():
+            return (
+                "is full (maxmemory) and takes no more reports; let the workers drain the "
+                "backlog, lower `retention`, or raise maxmemory"
+            )
+        case exceptions.AuthenticationError() | exceptions.AuthenticationWrongNumberOfArgsError():
+            return "refused the login; give the right one, as in redis://user:password@host:6379"
+        case exceptions.NoPermissionError():
+            return f"denied a command ({said}); grant the user that right with ACL SETUSER"
+        case exceptions.AskError() | exceptions.ClusterCrossSlotError() if address.kind == "single":
+            return "is part of a Cluster; start the URL with redis+cluster://"
+        case _ if "cluster support disabled" in said or "mode is not enabled" in said:
+            return "is not a Cluster; start the URL with redis://"
+        case exceptions.ReadOnlyError():
+            return "is a read-only replica; give the primary's URL, or redis+sentinel://"
+        case exceptions.BusyLoadingError():
+            return "is still loading its data; try again shortly"
+        case MasterNotFoundError():
+            return (
+                f'has no Sentinel that knows a live primary of "{address.service}"; check the '
+                "name, the Sentinels' addresses and any ?sentinel_password="
+            )
+        case (
+            exceptions.AskError()
+            | exceptions.TryAgainError()
+            | exceptions.ClusterError()
+            | exceptions.RedisClusterException()
+        ):
+            return f"is a Cluster that cannot serve this now ({said}); check `CLUSTER INFO`"
+        case _ if "CERTIFICATE_VERIFY_FAILED" in said:
+            return (
+                f"has a certificate that is not trusted ({said}); use the host name that it "
+                "is for, and name its authority with ?ssl_ca_certs=FILE"
+            )
+        case exceptions.ConnectionError() | exceptions.TimeoutError() | OSError():
+            if "refused" in said or "Connect call failed" in said:
+                return "cannot be reached; start it (`dsfusion up` does), or correct the URL"
+            return (
+                f"does not answer ({said}); check that it is up, and the URL: its host, "
+                "rediss:// for TLS and only then, and any certificate files"
+            )
+        case _ if "WRONGTYPE" in said:
+            return "holds something else at one of our keys; delete it, or use another namespace"
+        case _:
+            return f"refused a command ({said}); see its log, and use Redis 7 or later, or Valkey"
