@@ -1,0 +1,59 @@
+"""The options of every command that reads a table."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from workers.tables.options import TableOptions
+
+Command = Callable[..., Any]
+
+_OPTIONS = {
+    "time": click.option("--time", metavar="COLUMN", help="The table's column of times."),
+    "entity": click.option("--entity", metavar="COLUMN", help="The table's column of entities."),
+    "as_entity": click.option(
+        "--as-entity", metavar="NAME", help="The entity of every row, if no column has it."
+    ),
+    "source": click.option(
+        "--source", metavar="COLUMN", help="The column of sources, if each row is one report."
+    ),
+    "value": click.option(
+        "--value", metavar="COLUMN", help="The column of readings, if each row is one report."
+    ),
+    "ignore": click.option(
+        "--ignore", metavar="COLUMN", multiple=True, help="A column to leave out; repeatable."
+    ),
+    "header": click.option(
+        "--header/--no-header",
+        default=None,
+        help="Whether a row names the columns. [default: look]",
+    ),
+    "timezone": click.option(
+        "--timezone", default="UTC", show_default=True, help="For times that have no offset."
+    ),
+    "day_first": click.option(
+        "--day-first/--month-first", default=None, help="How to read a date such as 01/02/2027."
+    ),
+    "encoding": click.option("--encoding", default="utf-8-sig", help="[default: UTF-8]"),
+}
+
+
+def table_options(*, without: tuple[str, ...] = ()) -> Callable[[Command], Command]:
+    """Add the options, and hand them to the command as one argument, `table: TableOptions`."""
+    names = [field.name for field in dataclasses.fields(TableOptions) if field.name not in without]
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def gathered(*arguments: Any, **options: Any) -> Any:
+            table = TableOptions(**{name: options.pop(name) for name in names})
+            return command(*arguments, table=table, **options)
+
+        decorated: Command = gathered
+        for name in reversed(_OPTIONS):
+            decorated = _OPTIONS[name](decorated) if name in names else decorated
+        return decorated
+
+    return decorate

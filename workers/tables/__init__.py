@@ -1,0 +1,1 @@
+"""CSV files as people really save them: their layout, their cells, and what they hold."""

@@ -1,0 +1,111 @@
+"""Numbers, times and gaps, however a spreadsheet spelled them."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from datetime import datetime, tzinfo
+
+from dateutil import parser, tz
+
+from fusion.errors import InputError, show
+
+_MISSING = frozenset({"", "?", "-", "--", "na", "n/a", "#n/a", "nan", "\\n"})
+_PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
+_WITH_MARK = {
+    ".": re.compile(r"[+-]?([1-9]\d{0,2}([, ']\d{3})+|\d+)(\.\d+)?([eE][+-]?\d+)?", re.ASCII),
+    ",": re.compile(r"[+-]?([1-9]\d{0,2}([. ']\d{3})+|\d+)(,\d+)?([eE][+-]?\d+)?", re.ASCII),
+}
+_DATE = re.compile(
+    r"(\d{4}([-/.])\d\d?\2\d\d?|\d\d?([-/.])\d\d?\3(\d\d){1,2}"
+    r"|\d\d?[- ][a-z]{3,9}\.?[- ](\d\d){1,2}|[a-z]{3,9}\.? \d\d?,? \d{4})([T ,].{0,40})?",
+    re.IGNORECASE,
+)
+_YEAR_LAST = re.compile(r"(\d\d?)([-/.])(\d\d?)\2")
+
+
+def is_missing(cell: str) -> bool:
+    return cell.lower() in _MISSING
+
+
+def is_date(cell: str) -> bool:
+    return bool(_DATE.fullmatch(cell))
+
+
+def plain_number(cell: str, decimal: str) -> str | None:
+    """A number as Python spells it, else None. `decimal` settles the likes of "1,234"."""
+    if not cell.isascii():
+        cell = unicodedata.normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-")
+    if len(cell) > 64:
+        return None
+    if decimal == "." and _PLAIN.fullmatch(cell):
+        return cell
+    for mark in (decimal, *_WITH_MARK):
+        if _WITH_MARK[mark].fullmatch(cell):
+            return re.sub(f"(?![{mark}])[., ']", "", cell).replace(mark, ".")
+    return cell if _PLAIN.fullmatch(cell) else None
+
+
+def decimal_mark(cells: Iterable[str], separator: str) -> str:
+    """The mark of the first number that reads only one way; else what the separator suggests."""
+    commas = False
+    for cell in cells:
+        marks = [mark for mark, number in _WITH_MARK.items() if number.fullmatch(cell)]
+        if len(marks) == 1:
+            return marks[0]
+        commas |= bool(marks) and "," in cell
+    return "," if commas and separator == ";" else "."
+
+
+class Clock:
+    """Reads one column's times. Whether days come first is learned from `sample` if not given."""
+
+    def __init__(
+        self, sample: Iterable[str], decimal: str, zone: str, day_first: bool | None
+    ) -> None:
+        found = tz.gettz(zone)
+        if found is None:
+            raise InputError(f'--timezone: {show(zone)} is unknown; give one like "Europe/Paris"')
+        self._zone: tzinfo = found
+        self._decimal = decimal
+        clues = (clue for clue in map(_day_comes_first, sample) if clue is not None)
+        self._day_first = next(clues, None) if day_first is None else day_first
+
+    def seconds(self, cell: str) -> float | None:
+        """Unix seconds, or None if the cell is no time. Raises `InputError` if it may be two."""
+        if not is_date(cell):
+            number = plain_number(cell, self._decimal)
+            return (
+                None if number is None else float(number) / (1000 if float(number) >= 1e11 else 1)
+            )
+        try:
+            time = datetime.fromisoformat(cell)
+        except ValueError:
+            day_first = self._order(cell)
+            try:
+                time = parser.parse(cell, dayfirst=day_first, tzinfos=_known_offset)
+            except (ValueError, OverflowError):
+                return None
+        return (time if time.tzinfo else time.replace(tzinfo=self._zone)).timestamp()
+
+    def _order(self, cell: str) -> bool:
+        if not _YEAR_LAST.match(cell):
+            return False
+        if self._day_first is None:
+            raise InputError(
+                f"{show(cell)} may be day/month or month/day; give --day-first or --month-first"
+            )
+        return self._day_first
+
+
+def _day_comes_first(cell: str) -> bool | None:
+    date = _YEAR_LAST.match(cell)
+    if date and (date[2] == "." or int(date[1]) > 12):
+        return True
+    return False if date and int(date[3]) > 12 else None
+
+
+def _known_offset(name: str | None, offset: int | None) -> int | None:
+    """Refuse a zone such as "CST", which names several, where dateutil would ignore it."""
+    if name and offset is None:
+        raise ValueError(name)
+    return offset
