@@ -4,12 +4,12 @@ import fnmatch
 import math
 import re
 from functools import cached_property
-from typing import Annotated, Literal, Self, get_args
+from typing import Annotated, Literal, Self, TypeVar, get_args
 
 from pydantic import BeforeValidator, Field, PlainSerializer, field_validator, model_validator
 
 from fusion.errors import InputError, show
-from fusion.frame import Frame
+from fusion.frame import TOLERANCE, Frame
 from fusion.models import Model
 from fusion.strict import Share, Strict
 
@@ -33,6 +33,11 @@ RULES_USED: tuple[str, ...] = (*get_args(NormalRule), "abstain")
 """What a result's `rule` can say."""
 
 STATUSES = ("unknown", "ok", "contested", "conflict")
+
+Criterion = Literal["pignistic", "belief", "plausibility", "interval_dominance", "cost"]
+CRITERIA: tuple[str, ...] = get_args(Criterion)
+
+T = TypeVar("T")
 
 MAX_KEEP = 1024
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
@@ -109,8 +114,66 @@ class ConflictSettings(Strict):
 class DecisionSettings(Strict):
     """How the fused evidence becomes a decision."""
 
-    criterion: Literal["pignistic"] = "pignistic"
+    criterion: Criterion = "pignistic"
     margin: Share = 0.05
+    min_belief: Share = 0.0
+    hysteresis: Share = 0.0
+    prior: dict[str, Share] | None = None
+    costs: dict[str, dict[str, Annotated[float, Field(ge=0, le=1e12, strict=True)]]] | None = None
+    """`costs[decided][true]`. One that is left out is 1 for a mistake, and otherwise 0."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _costs_imply_their_criterion(cls, table: object) -> object:
+        if isinstance(table, dict) and table.get("costs") is not None:
+            return {"criterion": "cost", **table}
+        return table
+
+    @model_validator(mode="after")
+    def _criterion_uses_what_is_given(self) -> Self:
+        if (self.criterion == "cost") != (self.costs is not None):
+            raise InputError('criterion = "cost" and costs go together; give both, or neither')
+        if self.prior is not None and self.criterion not in ("pignistic", "cost"):
+            raise InputError(
+                f"criterion = {show(self.criterion)} does not use a prior; "
+                'remove the prior, or use "pignistic" or "cost"'
+            )
+        return self
+
+    def prior_on(self, frame: Frame) -> list[float]:
+        """Each hypothesis's prior. Those that are not named share what is left of 1."""
+        named = _by_place(frame, self.prior or {}, "decision.prior")
+        total, others = sum(named.values()), len(frame) - len(named)
+        prior = [named.get(h, (1 - total) / max(others, 1)) for h in range(len(frame))]
+        if total > 1.02 + TOLERANCE or (not others and total < 0.98 - TOLERANCE):
+            raise InputError(f"decision.prior: the shares sum to {total:.6g}; scale them to 1")
+        if min(prior) < 1e-12:
+            name = frame.hypotheses[prior.index(min(prior))]
+            raise InputError(
+                f"decision.prior: nothing is left for {show(name)}, so no evidence could ever "
+                "show it; give it a small share"
+            )
+        return prior
+
+    def costs_on(self, frame: Frame) -> list[list[float]]:
+        """The cost matrix in units of the cheapest mistake, so that `margin` fits any currency."""
+        places = range(len(frame))
+        rows = _by_place(frame, self.costs or {}, "decision.costs")
+        named = [_by_place(frame, rows.get(row, {}), "decision.costs") for row in places]
+        costs = [[named[row].get(true, float(row != true)) for true in places] for row in places]
+        mistakes = (costs[row][true] for row in places for true in places if row != true)
+        unit = min((cost for cost in mistakes if cost > 1e-12), default=1.0)
+        return [[cost / unit for cost in row] for row in costs]
+
+
+def _by_place(frame: Frame, table: dict[str, T], field: str) -> dict[int, T]:
+    places: dict[int, T] = {}
+    for name, value in table.items():
+        bits = frame.bits(name, field)
+        if bits.bit_count() != 1 or bits.bit_length() - 1 in places:
+            raise InputError(f"{field}: {show(name)} must name one hypothesis, once")
+        places[bits.bit_length() - 1] = value
+    return places
 
 
 class FrameSettings(Strict):
@@ -131,6 +194,10 @@ class FrameSettings(Strict):
     @model_validator(mode="after")
     def _fits_the_frame(self) -> Self:
         frame = self.frame
+        if self.decision.prior is not None:
+            self.decision.prior_on(frame)
+        if self.decision.costs is not None:
+            self.decision.costs_on(frame)
         for name, source in self.sources.items():
             if source.model:
                 source.model.check(frame, f"sources.{name}.model")

@@ -1,0 +1,66 @@
+"""Averages of inputs: for a group of sources, and for the rules that combine an average."""
+
+import numpy as np
+
+from fusion.kernels.bits import EMPTY
+from fusion.kernels.jit import Record, kernel
+from fusion.kernels.table import add, place, reset
+from fusion.kernels.wide import times
+from fusion.kernels.workspace import DONE, NOBODY, TOO_COMPLEX
+
+
+def merge_groups(work: Record) -> int:
+    """List the inputs as terms, with the average of each group in place of its members."""
+    leaders = work.tables[1]
+    reset(leaders, work.count)
+    for index in range(work.count - 1, -1, -1):  # chain each member to the next of its group
+        row = leaders.rows[place(leaders, np.uint64(work.groups[index]), EMPTY)]
+        work.links[index] = row.exponent if row.mass and work.groups[index] else NOBODY
+        row.mass, row.exponent = row.mass + 1.0, index
+    merged = 0
+    for index in range(work.count):
+        row = leaders.rows[place(leaders, np.uint64(work.groups[index]), EMPTY)]
+        if work.groups[index] and row.exponent != index:
+            continue
+        member = index
+        while member != NOBODY:
+            work.values[member] = 1.0 / row.mass
+            member = work.links[member]
+        first, last = work.terms[index].first, work.terms[index].last
+        if work.links[index] != NOBODY:
+            first = work.free_row
+            _append_average(work, index)
+            last = work.free_row
+        work.terms[merged].first, work.terms[merged].last = first, last
+        merged += 1
+    work.term_count = merged
+    return DONE
+
+
+@kernel
+def _append_average(work: Record, member: int) -> int:
+    """Write past the inputs the average of the terms chained by `links`, weighted by `values`.
+
+    Once there are too many sets, the masses of further ones go to the whole frame.
+    """
+    table, rows, index, outcome = work.tables[0], 0, member, DONE
+    while index != NOBODY:
+        rows += work.terms[index].last - work.terms[index].first
+        index = work.links[index]
+    reset(table, min(rows, work.max_sets + 1))
+    while member != NOBODY:
+        for row in range(work.terms[member].first, work.terms[member].last):
+            mass, exponent = work.masses[row], work.exponents[row]
+            mass, exponent = times(mass, exponent, work.values[member], np.int64(0))
+            bits = work.sets[row]
+            if table.count >= work.max_sets:
+                bits, work.approximate, outcome = work.whole, 1, TOO_COMPLEX
+            if mass:
+                add(table, bits, mass, exponent)
+        member = work.links[member]
+    for index in range(table.count):
+        focal, row = table.rows[index], work.free_row + index
+        work.sets[row], work.masses[row] = focal.set, focal.mass
+        work.exponents[row] = focal.exponent
+    work.free_row += table.count
+    return outcome

@@ -1,0 +1,48 @@
+"""The rules that are a conjunction, and differ in what they do about its conflict."""
+
+import numpy as np
+
+from fusion.kernels.bits import EMPTY, Bits
+from fusion.kernels.jit import Record, call, kernel
+from fusion.kernels.terms import emit
+from fusion.kernels.wide import plus, times
+from fusion.kernels.workspace import DONE, TOO_COMPLEX
+
+FURTHER_RELIABILITY = 0.9
+
+
+def discounted(work: Record) -> int:
+    """Dempster's rule after discounting each input, so that none can veto a hypothesis."""
+    for index in range(work.term_count):
+        work.terms[index].reliability = FURTHER_RELIABILITY
+    return int(call(work.conjoin, work))
+
+
+def conjunctive(work: Record) -> int:
+    """The conflict stays on the empty set (Smets 1990)."""
+    return _give_conflict_to(work, EMPTY)
+
+
+def yager(work: Record) -> int:
+    """The conflict of all inputs together goes to the whole frame, once (Yager 1987)."""
+    return _give_conflict_to(work, work.whole)
+
+
+@kernel
+def _give_conflict_to(work: Record, heir: Bits) -> int:
+    if call(work.conjoin, work) == TOO_COMPLEX:
+        return TOO_COMPLEX
+    kept, kept_exponent = work.survived.mass, work.survived.exponent
+    if work.approximate:  # thinning can add to what survives
+        kept, kept_exponent = 1.0 - work.conflict, 0
+    inherited, inherited_exponent = work.conflict, np.int64(0)
+    count, work.fused_count = work.fused_count, 0
+    for row in range(count):
+        mass, exponent = work.fused_masses[row], work.fused_exponents[row]
+        mass, exponent = times(mass, exponent, kept, kept_exponent)
+        if work.fused_sets[row] == heir:
+            inherited, inherited_exponent = plus(inherited, inherited_exponent, mass, exponent)
+        else:
+            emit(work, work.fused_sets[row], mass, exponent)
+    emit(work, heir, inherited, inherited_exponent)
+    return DONE
