@@ -70,6 +70,14 @@ class Frame:
             bits |= self._bits.get(folded, self.whole)
         return bits
 
+    def focal_bits(self, key: SetLike) -> int:
+        """The bitmask of a set that is given a mass, and so cannot be empty."""
+        if bits := self.bits(key, "mass"):
+            return bits
+        raise InputError(
+            f'mass: {show(key)} is the empty set; name a hypothesis, or "*" for all', "empty_set"
+        )
+
     def members(self, bits: int) -> tuple[str, ...]:
         """The hypotheses in a bitmask, in the frame's order."""
         return tuple(name for index, name in enumerate(self._hypotheses) if bits >> index & 1)
@@ -83,12 +91,7 @@ class Frame:
         focal: dict[int, float] = {}
         total = 0.0
         for key, mass in masses.items():
-            bits = self.bits(key, "mass")
-            if not bits:
-                raise InputError(
-                    f'mass: {show(key)} is the empty set; name a hypothesis, or "*" for all',
-                    "empty_set",
-                )
+            bits = self.focal_bits(key)
             total += check_mass(key, mass)
             if mass:
                 focal[bits] = focal.get(bits, 0.0) + float(mass)

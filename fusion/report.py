@@ -1,6 +1,7 @@
 """A report, and the rules it must meet. Nothing here loads the compiler."""
 
 import re
+from contextlib import suppress
 from datetime import datetime
 from typing import Any
 
@@ -30,11 +31,12 @@ class Report(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
 
 def check_name(field: str, name: object) -> str:
     """An entity, source or id as text."""
+    if type(name) is str and 0 < len(name) <= MAX_NAME_BYTES and name.isascii():
+        return name
     if isinstance(name, str | int) and not isinstance(name, bool):
-        text = str(name)
-        if 0 < len(text.encode(errors="ignore")) == len(text.encode(errors="replace")):
-            if len(text.encode()) <= MAX_NAME_BYTES:
-                return text
+        with suppress(ValueError):  # half a surrogate pair, or an integer of thousands of digits
+            if 0 < len(str(name).encode()) <= MAX_NAME_BYTES:
+                return str(name)
     raise InputError(
         f"{field}: {show(name)} is not a name; give text of 1 to {MAX_NAME_BYTES} bytes",
         f"bad_{field}",
@@ -48,13 +50,11 @@ _EPOCH = datetime.fromisoformat("1970-01-01T00:00:00Z")
 def parse_time(time: object) -> int:
     """A report's time in microseconds since 1970."""
     time_us = -1
-    if isinstance(time, int | float) and not isinstance(time, bool) and abs(time) < 1e300:
+    if isinstance(time, (float, int)) and not isinstance(time, bool) and abs(time) < 1e300:
         time_us = to_microseconds(float(time))
     elif isinstance(time, str) and _RFC_3339.fullmatch(time):
-        try:
+        with suppress(ValueError):
             time_us = (datetime.fromisoformat(time.upper()) - _EPOCH) // datetime.resolution
-        except ValueError:
-            time_us = -1
     if not 0 <= time_us <= LAST_TIME_US:
         raise InputError(
             f"time: {show(time)} is not a time; give Unix seconds or milliseconds, "
@@ -65,7 +65,7 @@ def parse_time(time: object) -> int:
 
 
 def to_microseconds(time: float) -> int:
-    """From Unix seconds, or milliseconds from 1e11 up; -1 if it is neither. Kernels compile this."""
+    """From Unix seconds, or milliseconds from 1e11 up; else -1. The kernels compile this."""
     if not 0 <= time <= LAST_TIME_US // 1000:
         return -1
     whole, unit_us = int(time), 1000 if time >= 1e11 else 1_000_000

@@ -40,6 +40,7 @@ CRITERIA: tuple[str, ...] = get_args(Criterion)
 T = TypeVar("T")
 
 MAX_KEEP = 1024
+MAX_NAMED_SOURCES = 4096
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _PART = r"(\d+(?:\.\d+)?)\s*(ms|s|m|h|d|w)(?:ec(?:ond)?s?|in(?:ute)?s?|(?:ou)?rs?|ays?|eeks?)?\s*"
 
@@ -189,7 +190,7 @@ class FrameSettings(Strict):
     dedupe_window: Duration = 600.0
     conflict: ConflictSettings = ConflictSettings()
     decision: DecisionSettings = DecisionSettings()
-    sources: dict[str, SourceSettings] = Field(default={}, max_length=4096)
+    sources: dict[str, SourceSettings] = Field(default={}, max_length=MAX_NAMED_SOURCES)
 
     @model_validator(mode="after")
     def _fits_the_frame(self) -> Self:

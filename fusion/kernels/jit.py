@@ -6,6 +6,7 @@ compiled without reference counting, and a call between two of them passes one p
 
 import functools
 import hashlib
+import mmap
 import re
 import sys
 from collections.abc import Callable
@@ -31,7 +32,13 @@ _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 def kernel(function: F) -> F:
     """Compile a function that only other kernels call. It is cached as part of them."""
-    return cast(F, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+    compiled = numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+    resolve = compiled.get_call_template
+    # Or numba would compile it again for each constant that it is called with.
+    compiled.get_call_template = lambda kinds, named: resolve(
+        tuple(map(numba.types.unliteral, kinds)), named
+    )
+    return cast(F, compiled)
 
 
 def entry(function: F) -> F:
@@ -51,7 +58,12 @@ def box(dtype: np.dtype[Any]) -> Array:
 
     Python hands an entry the box, not the record: numba takes an array ten times faster.
     """
-    return np.zeros(1, dtype)
+    return np.frombuffer(pages(dtype.itemsize), dtype)
+
+
+def pages(size: int) -> mmap.mmap:
+    """Zeroed bytes that take memory only once written. numpy's own would take 2 MB at a time."""
+    return mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
 
 
 @functools.cache
