@@ -82,6 +82,11 @@ class Frame:
         """The hypotheses in a bitmask, in the frame's order."""
         return tuple(name for index, name in enumerate(self._hypotheses) if bits >> index & 1)
 
+    def places_of(self, names: Iterable[str]) -> dict[int, int]:
+        """For each of the names that is in the frame: its index among them -> its index here."""
+        found = {index: self._bits.get(_fold(name)) for index, name in enumerate(names)}
+        return {index: bits.bit_length() - 1 for index, bits in found.items() if bits}
+
     def key(self, bits: int) -> str:
         """A bitmask as the wire spells it."""
         return "*" if bits == self.whole else "|".join(self.members(bits))
