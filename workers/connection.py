@@ -5,6 +5,7 @@ timeout the first try may have landed, and only the caller knows whether a secon
 """
 
 import asyncio
+from collections.abc import Callable
 from typing import Any
 
 import redis
@@ -37,7 +38,7 @@ AnyAsyncRedis = redis.asyncio.Redis | redis.asyncio.RedisCluster
 FAILURES = (exceptions.RedisError, exceptions.RedisClusterException)
 """Everything redis-py raises: its Cluster errors have a root of their own."""
 
-_DEFAULTS = {
+_DEFAULTS: dict[str, Any] = {
     "protocol": 2,
     "socket_connect_timeout": 2.0,
     "socket_timeout": 5.0,  # every blocking read must wait for less than this
@@ -48,7 +49,8 @@ _DEFAULTS = {
 def connect(url: str) -> AnyRedis:
     """A client for any form of URL. Only a Cluster is contacted before the first command."""
     address = parse_url(url)
-    options = _DEFAULTS | address.options | {"retry": Retry(NoBackoff(), 0)}
+    options = _DEFAULTS | address.options
+    options["retry"] = Retry(NoBackoff(), 0)
     if address.kind == "cluster":
         nodes = [ClusterNode(*node) for node in address.nodes]
         return redis.RedisCluster(startup_nodes=nodes, require_full_coverage=False, **options)
@@ -61,7 +63,8 @@ def connect(url: str) -> AnyRedis:
 def connect_async(url: str) -> AnyAsyncRedis:
     """The same for asyncio. Nothing is contacted before the first command."""
     address = parse_url(url)
-    options = _DEFAULTS | address.options | {"retry": redis.asyncio.retry.Retry(NoBackoff(), 0)}
+    options = _DEFAULTS | address.options
+    options["retry"] = redis.asyncio.retry.Retry(NoBackoff(), 0)
     if address.kind == "cluster":
         nodes = [redis.asyncio.cluster.ClusterNode(*node) for node in address.nodes]
         return redis.asyncio.RedisCluster(
@@ -108,9 +111,9 @@ def open_socket(client: AnyRedis, key: str) -> redis.Connection:
     return socket
 
 
-async def open_socket_async(client: AnyRedis, key: str) -> redis.asyncio.Connection:
-    """The same for asyncio. The rare look-up runs in a thread, so it is written once."""
-    kind, options = await asyncio.to_thread(_locate, client, key)
+async def open_socket_async(client: Callable[[], AnyRedis], key: str) -> redis.asyncio.Connection:
+    """The same for asyncio. Getting the client and the rare look-up both run in a thread."""
+    kind, options = await asyncio.to_thread(lambda: _locate(client(), key))
     socket: redis.asyncio.Connection = getattr(redis.asyncio, kind)(**options)
     await socket.connect()
     return socket

@@ -6,6 +6,7 @@ import logging
 import os
 import re
 import shutil
+import signal
 import socket
 import subprocess
 import time
@@ -63,10 +64,17 @@ def find_server() -> Path:
     return install(VALKEY) / "valkey-server"
 
 
+def is_free(port: int) -> bool:
+    """Whether we could listen there, on loopback."""
+    with suppress(OSError), socket.create_server((HOST, port)):
+        return True
+    return False
+
+
 def free_port(preferred: int = 0) -> int:
-    """`preferred` if nothing on loopback listens there, else any free port."""
-    with suppress(OSError), socket.create_server((HOST, preferred)) as probe:
-        return int(probe.getsockname()[1])
+    """`preferred` if it is free, else any port that is."""
+    if preferred and is_free(preferred):
+        return preferred
     with socket.create_server((HOST, 0)) as probe:
         return int(probe.getsockname()[1])
 
@@ -100,11 +108,8 @@ def run_server(
         *("--maxmemory-policy", "noeviction", *arguments),
     ]
     log_file = folder / "server.log"
-    with log_file.open("wb") as output:
-        # In a group of its own, it outlives a Ctrl-C for as long as the workers need to finish.
-        process = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, process_group=0
-        )
+    with log_file.open("wb") as output, _deaf_to_ctrl_c():
+        process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
     try:
         _wait_until_ready(process, log_file)
         yield Server(process, port)
@@ -114,6 +119,16 @@ def run_server(
             process.wait(30)
         process.kill()
         process.wait()
+
+
+@contextmanager
+def _deaf_to_ctrl_c() -> Iterator[None]:
+    """A child inherits this mask, so the server stays up until the workers have finished."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _wait_until_ready(process: subprocess.Popen[bytes], log_file: Path) -> None:

@@ -81,7 +81,7 @@ class Commands(click.Group):
 
 def _explain(error: Exception, ctx: click.Context) -> Exception:
     """The error in the user's terms. A bug of ours keeps its traceback."""
-    if isinstance(error, FusionError | OSError):
+    if isinstance(error, FusionError | OSError | UnicodeError):
         return error
     from workers.connection import FAILURES, explain_failure
 

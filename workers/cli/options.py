@@ -7,6 +7,7 @@ def command(config_path: Path | None, redis_url: str | None) -> None:
     config = need_config(config_path, redis_url)  # config.redis.url is the one to use
 """
 
+import json
 from enum import IntEnum
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -78,3 +79,11 @@ def open_client(path: Path | None, redis_url: str | None) -> "Client":
     client = context.with_resource(Client(redis_url, config=find_config(path, redis_url)))
     context.meta[URL_IN_USE] = client.url
     return client
+
+
+def as_value(text: str) -> object:
+    """A flag's text as what it spells: a number, null, a list and so on, or else as text."""
+    try:
+        return json.loads(text, parse_constant=str)
+    except (ValueError, RecursionError):
+        return text

@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e
+
+.PHONY: demo test lint bench chaos
+
+demo: .venv/.base
+	$(BIN)/dsfusion demo $(ARGS)
+
+test: .venv/.dev
+	$(BIN)/python -m pytest -n 2 $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: .venv/.bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+chaos: .venv/.dev
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "dsfusion needs Python 3.11 or later; name one, as in: make PYTHON=python3.12"; exit 2; }
+	$(PYTHON) -m venv .venv
+
+# Each file marks a finished install: of the package alone, or with the extra of that name.
+.venv/.base .venv/.dev .venv/.bench: pyproject.toml constraints.txt | $(BIN)/python
+	@echo "Installing the pinned dependencies into .venv"
+	@$(INSTALL) '.$(if $(filter %.base,$@),,[$(subst .venv/.,,$@)])'
+	@touch $@

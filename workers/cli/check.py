@@ -1,0 +1,85 @@
+"""`dsfusion check`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+from rich.console import RenderableType
+from rich.text import Text
+
+from fusion.errors import show
+from fusion.settings import FrameSettings
+from workers.address import parse_url, redact
+from workers.cli import output
+from workers.cli.options import (
+    DEFAULT_CONFIG,
+    config_option,
+    json_option,
+    need_config,
+    redis_option,
+)
+from workers.config import Config
+
+
+@click.command()
+@json_option
+@config_option
+@redis_option
+def command(as_json: bool, config_path: Path | None, redis_url: str | None) -> None:
+    """Load the config as a worker would, and show what it means. Redis is not contacted."""
+    config = need_config(config_path, redis_url)
+    parse_url(config.redis.url)
+    url, warnings = redact(config.redis.url), list(_warnings(config))
+    if as_json:
+        settings = config.model_dump(mode="json")
+        settings["redis"]["url"] = url
+        output.print_json({"config": settings, "digest": config.digest(), "warnings": warnings})
+        return
+    output.display(
+        Text(output.plain(f"{config_path or DEFAULT_CONFIG} is valid"), "green"),
+        output.plain(
+            f"Redis at {url}, namespace {config.redis.namespace}, "
+            f"{output.counted(config.redis.shards, 'shard')}; config digest {config.digest()}"
+        ),
+        *(part for name, frame in config.frames.items() for part in _describe(name, frame)),
+    )
+    for warning in warnings:
+        output.warn(f"warning: {warning}")
+
+
+def _warnings(config: Config) -> Iterator[str]:
+    for frame_name, frame in config.frames.items():
+        for name, source in frame.sources.items():
+            which = f"source {show(name)} of frame {show(frame_name)}"
+            if source.model and not source.model.is_informative(frame.frame):
+                yield (
+                    f"the model of {which} carries no information; "
+                    "make different readings favour different hypotheses"
+                )
+            if source.reliability == 0:
+                yield f"{which} has reliability 0, so its reports never count"
+
+
+def _describe(name: str, frame: FrameSettings) -> list[RenderableType]:
+    conflict = frame.conflict
+    rows = (
+        [
+            source_name,
+            f"{source.reliability:g}",
+            output.span(source.half_life),
+            output.span(source.ttl or frame.ttl),
+            source.keep,
+            source.model and source.model.kind,
+            source.group,
+        ]
+        for source_name, source in zip([*frame.sources, "(any other)"], frame.policies, strict=True)
+    )
+    headings = ["source", ">reliability", ">half-life", ">ttl", ">keep", "model", "group"]
+    return [
+        Text.assemble("\n", (name, "bold"), ": ", output.plain(", ".join(frame.hypotheses))),
+        f"rule {frame.rule}{', learning whom to trust' if frame.learn else ''}; "
+        f"decision by {frame.decision.criterion}, margin {frame.decision.margin:g}",
+        f"contested when {conflict.measure} passes {conflict.warn:g}; "
+        f"in conflict past {conflict.limit:g}, with fallback {frame.fallback}",
+        output.table(headings, rows),
+    ]

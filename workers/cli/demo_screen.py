@@ -1,0 +1,56 @@
+"""What the demo shows."""
+
+from rich.console import Group, RenderableType
+from rich.progress_bar import ProgressBar
+from rich.text import Text
+
+from fusion.result import Result
+from workers.cli import output
+from workers.demo.play import Player
+from workers.demo.scene import ACTS, TRACKS, Act
+
+WIDTH = 78
+HEADINGS = ["track", "truth", "decision", "belief", "status", ">conflict", "suspect", ">sources"]
+
+
+def frame(act: Act, share: float, player: Player) -> RenderableType:
+    """The act, the sensors and each track's newest result. `share` of the act is over."""
+    number = ACTS.index(act) + 1
+    sensors = Text("  ").join(
+        [
+            _sensor("camera", "wrong" if act.camera_is_bad else None),
+            _sensor("lidar", None),
+            _sensor("radar", "silent" if act.radar_is_silent else None),
+            _sensor("scale", None),
+        ]
+    )
+    rows = (_row(player.latest[track]) for track in TRACKS if track in player.latest)
+    return Group(
+        Text.assemble((f"\n{number}/{len(ACTS)}  ", "dim"), (act.title, "bold")),
+        act.story,
+        "",
+        sensors,
+        "",
+        output.table(HEADINGS, rows),
+        ProgressBar(total=1, completed=share, width=WIDTH) if share < 1 else Group(),
+    )
+
+
+def _sensor(name: str, fault: str | None) -> Text:
+    return Text(f"✗ {name} ({fault})", "bold red") if fault else Text(f"✓ {name}", "green")
+
+
+def _row(result: Result) -> list[object]:
+    truth = TRACKS[result.entity]
+    leader = max(result.probability, key=result.probability.__getitem__)
+    belief = output.interval(result.belief[leader], result.plausibility[leader], width=12)
+    return [
+        result.entity,
+        Text(truth, "dim"),
+        Text(result.decision or "none", "bold" if result.decision == truth else "bold red"),
+        belief + f" {result.belief[leader]:.2f}",
+        Text(f"{result.status:9}", output.STATUS_STYLES[result.status]),
+        f"{result.conflict:.2f}",
+        Text(result.suspect or output.NOTHING, "yellow"),
+        result.sources,
+    ]

@@ -1,0 +1,52 @@
+"""`dsfusion explain`."""
+
+from pathlib import Path
+
+import click
+from rich.text import Text
+
+from fusion.result import Part, Result
+from workers.cli import output
+from workers.cli.options import config_option, frame_option, json_option, open_client, redis_option
+
+LEFT_OUT = {
+    "expired": "older than its ttl",
+    "withdrawn": "withdrawn",
+    "vacuous": "says nothing",
+    "stuck": "its reading is stuck",
+}
+
+
+@click.command()
+@click.argument("entity")
+@frame_option
+@json_option
+@config_option
+@redis_option
+def command(
+    entity: str, frame: str | None, as_json: bool, config_path: Path | None, redis_url: str | None
+) -> None:
+    """Show each source's report on ENTITY, and what it does to the result.
+
+    A source's effect is how far it moves the probability of the leading hypothesis.
+    """
+    explanation = open_client(config_path, redis_url).explain(entity, frame)
+    if explanation is None:
+        output.not_found(entity)
+    if as_json:
+        output.print_json(explanation)
+        return
+    result = explanation.result
+    headings = ["source", "report", ">age", ">reliability", "effect", "without it"]
+    parts = output.table(headings, (_row(part, result) for part in explanation.parts))
+    output.display(*output.describe(result), "", parts)
+
+
+def _row(part: Part, result: Result) -> list[object]:
+    source = Text(output.plain(part.source), "yellow" if part.source == result.suspect else "")
+    report = [source, output.masses(part.mass) or None, output.span(part.age_seconds)]
+    if part.left_out:
+        return [*report, None, Text(f"left out: {LEFT_OUT[part.left_out]}", "dim"), None]
+    leader = result.decision or max(result.probability, key=result.probability.__getitem__)
+    effect = f"{part.effect.get(leader, 0.0):+.3f} {leader}"
+    return [*report, f"{part.reliability:.3f}", effect, part.decision_without or "no decision"]

@@ -1,0 +1,27 @@
+"""`dsfusion get`."""
+
+from pathlib import Path
+
+import click
+
+from workers.cli import output
+from workers.cli.options import config_option, frame_option, json_option, open_client, redis_option
+
+
+@click.command()
+@click.argument("entity")
+@frame_option
+@json_option
+@config_option
+@redis_option
+def command(
+    entity: str, frame: str | None, as_json: bool, config_path: Path | None, redis_url: str | None
+) -> None:
+    """Show ENTITY's result as of now, with decay and expiry applied."""
+    result = open_client(config_path, redis_url).get(entity, frame)
+    if result is None:
+        output.not_found(entity)
+    if as_json:
+        output.print_json(result)
+    else:
+        output.display(*output.describe(result))

@@ -1,0 +1,128 @@
+"""How commands print. What came from a user is shown as text: never markup or a control code."""
+
+import sys
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from typing import NoReturn
+
+import click
+import msgspec
+from rich import box
+from rich.console import Console, RenderableType
+from rich.table import Column, Table
+from rich.text import Text
+
+from fusion.errors import show
+from fusion.result import Result
+from workers.cli.options import Exit
+
+STATUS_STYLES = {"ok": "green", "contested": "yellow", "conflict": "bold red", "unknown": "dim"}
+NOTHING = "-"
+
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        self.quiet = True
+        raise BrokenPipeError  # the command group ends quietly; rich would exit with 1
+
+
+def console(*, stderr: bool = False) -> Console:
+    """In a pipe or a file, nothing is wrapped to fit a screen."""
+    is_screen = (sys.stderr if stderr else sys.stdout).isatty()
+    width = None if is_screen else 200
+    return _Console(stderr=stderr, width=width, markup=False, emoji=False, highlight=False)
+
+
+def display(*parts: RenderableType) -> None:
+    screen = console()
+    for part in parts:
+        screen.print(part)
+
+
+def print_json(value: object) -> None:
+    click.echo(msgspec.json.encode(value))
+
+
+def plain(value: object) -> str:
+    """A value with every unprintable character spelled out."""
+    text = NOTHING if value is None else str(value)
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def warn(message: object) -> None:
+    click.echo(plain(message), err=True)
+
+
+def not_found(entity: str) -> NoReturn:
+    warn(f"nothing is stored for {show(entity)}: it has had no report, or all have expired")
+    raise click.exceptions.Exit(Exit.NOT_FOUND)
+
+
+def table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> Table:
+    """A heading that starts with ">" is that of a column of numbers."""
+    columns = [
+        Column(name.lstrip(">"), justify="right" if name[:1] == ">" else "left", overflow="fold")
+        for name in headings
+    ]
+    grid = Table(
+        *columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0)
+    )
+    for row in rows:
+        grid.add_row(*(cell if isinstance(cell, Text) else Text(plain(cell)) for cell in row))
+    return grid
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def span(seconds: float) -> str:
+    for unit, size in (("d", 86400), ("h", 3600), ("m", 60), ("s", 1)):
+        if seconds >= size:
+            return "never" if seconds == float("inf") else f"{round(seconds / size, 1):g}{unit}"
+    return f"{max(seconds, 0) * 1000:.0f}ms"
+
+
+def moment(unix_seconds: float) -> str:
+    """In local time."""
+    return datetime.fromtimestamp(unix_seconds).isoformat(" ", "seconds")
+
+
+def masses(mass: Mapping[str, float]) -> str:
+    return ", ".join(f"{key} {share:.3g}" for key, share in mass.items())
+
+
+def status(result: Result) -> Text:
+    return Text(result.status, STATUS_STYLES[result.status])
+
+
+def interval(belief: float, plausibility: float, width: int = 20) -> Text:
+    """Solid up to the belief, then shaded up to the plausibility."""
+    solid, possible = round(belief * width), round(plausibility * width)
+    return Text.assemble(
+        ("█" * solid + "░" * (possible - solid), "cyan"), ("·" * (width - possible), "dim")
+    )
+
+
+def describe(result: Result) -> list[RenderableType]:
+    """A headline, the measures, and each hypothesis with the most probable first."""
+    headline = Text.assemble(
+        (plain(result.entity), "bold"),
+        f" in {plain(result.frame)}: ",
+        (plain(result.decision or "no decision"), "bold cyan"),
+        " (",
+        status(result),
+        f", suspect {plain(result.suspect)})" if result.suspect else ")",
+    )
+    measures = (
+        f"{counted(result.sources, 'source')}, rule {result.rule}, conflict {result.conflict:.3f}, "
+        f"disagreement {result.disagreement:.3f}{', approximate' if result.approximate else ''}"
+    )
+    rows = []
+    for name in sorted(result.probability, key=result.probability.__getitem__, reverse=True):
+        shares = (result.probability[name], result.belief[name], result.plausibility[name])
+        rows.append([name, *(f"{share:.3f}" for share in shares), interval(*shares[1:])])
+    headings = ["hypothesis", ">probability", ">belief", ">plausibility", ""]
+    return [headline, Text(measures, "dim"), "", table(headings, rows)]

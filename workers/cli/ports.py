@@ -1,0 +1,29 @@
+"""The ports of `up` and `demo`."""
+
+import click
+
+from workers.embedded import free_port, is_free
+from workers.errors import ConfigError
+from workers.stack import METRICS_PORT, PAGE_PORT
+
+page_port_option = click.option(
+    "--port",
+    type=click.IntRange(1, 65535),
+    metavar="PORT",
+    help=f"For the live page and the HTTP API.  [default: {PAGE_PORT}, or any that is free]",
+)
+metrics_port_option = click.option(
+    "--metrics-port",
+    type=click.IntRange(0, 65535),
+    metavar="PORT",
+    help=f"For /metrics, or 0 for none.  [default: {METRICS_PORT}, or any that is free]",
+)
+
+
+def choose_port(asked: int | None, default: int) -> int:
+    """A port that was asked for is never swapped for another."""
+    if asked is None:
+        return free_port(default)
+    if asked and not is_free(asked):
+        raise ConfigError(f"port {asked} is in use or not allowed; give another")
+    return asked

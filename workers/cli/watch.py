@@ -1,0 +1,95 @@
+"""`dsfusion watch`."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from fusion.result import Result
+from workers.cli import output
+from workers.cli.options import Exit, config_option, json_option, open_client, redis_option
+from workers.client import Client, GapError, Update
+from workers.client.feed import Stream
+
+COLORS = {"ok": "green", "contested": "yellow", "conflict": "red", "unknown": "bright_black"}
+
+
+@click.command()
+@click.option("--changes", is_flag=True, help="Only results whose decision or status changed.")
+@click.option("--entity", metavar="NAME", help="Only this entity.")
+@click.option("--frame", metavar="NAME", help="Only this frame.")
+@click.option(
+    "--after",
+    metavar="POSITION",
+    help='Where an earlier watch ended, or "start" for all that is kept.  [default: now]',
+)
+@click.option("--count", type=click.IntRange(1), metavar="N", help="End after this many.")
+@json_option
+@config_option
+@redis_option
+def command(
+    changes: bool,
+    entity: str | None,
+    frame: str | None,
+    after: str | None,
+    count: int | None,
+    as_json: bool,
+    config_path: Path | None,
+    redis_url: str | None,
+) -> None:
+    """Follow results as they come, one a line. At the end, say how to go on from there."""
+    client = open_client(config_path, redis_url)
+    stream: Stream = "changes" if changes else "results"
+    position, shown = after or client.position(stream), 0
+    gaps: list[GapError] = []
+    batches = _across_gaps(client, stream, position, gaps)
+    try:
+        while shown != count:
+            updates = next(batches)
+            wanted = [update for update in updates if _matches(update, entity, frame)]
+            wanted = wanted[: count - shown] if count else wanted
+            if wanted and as_json:
+                click.echo(b"\n".join(update.data for update in wanted))
+            elif wanted:
+                click.echo("\n".join(_line(update.result) for update in wanted))
+            shown += len(wanted)
+            position = (wanted if shown == count else updates)[-1].position
+    finally:
+        if position not in (after, "start"):
+            output.warn(f"to go on from here: --after {position}")
+    raise click.exceptions.Exit(Exit.NOT_FOUND if gaps else Exit.OK)
+
+
+def _across_gaps(
+    client: Client, stream: Stream, position: str, gaps: list[GapError]
+) -> Iterator[list[Update]]:
+    while True:
+        try:
+            yield from filter(None, client.batches(stream, position))
+        except GapError as gap:
+            output.warn(f"warning: {gap}")
+            gaps[:], position = [gap], gap.position
+
+
+def _matches(update: Update, entity: str | None, frame: str | None) -> bool:
+    if entity is None and frame is None:
+        return True
+    result = update.result
+    return entity in (None, result.entity) and frame in (None, result.frame)
+
+
+def _line(result: Result) -> str:
+    decision = "no decision"
+    if result.decision:
+        decision = f"{result.decision} {result.probability.get(result.decision, 0):.2f}"
+    return "  ".join(
+        [
+            output.moment(result.time),
+            f"{result.frame}  {output.plain(result.entity):12}",
+            click.style(f"{output.plain(decision):14}", bold=True),
+            click.style(f"{result.status:9}", fg=COLORS[result.status]),
+            f"disagreement {result.disagreement:.2f}",
+            output.counted(result.sources, "source"),
+            *([f"suspect {output.plain(result.suspect)}"] if result.suspect else []),
+        ]
+    )

@@ -1,0 +1,28 @@
+"""The client for producers and consumers. It loads neither numba nor numpy until `get`.
+
+Each operation is written once, as a plan (see plans.py) that `Client` and `AsyncClient` both run.
+"""
+
+from fusion.report import Report
+from workers.client.asynchronous import AsyncClient
+from workers.client.blocking import Client
+from workers.client.feed import GapError, Update
+from workers.client.intake import Refusal
+from workers.client.publishing import PublishError, Receipt
+from workers.client.rejects import Rejected
+from workers.client.status import ShardStatus
+from workers.errors import UnavailableError
+
+__all__ = [
+    "AsyncClient",
+    "Client",
+    "GapError",
+    "PublishError",
+    "Receipt",
+    "Refusal",
+    "Rejected",
+    "Report",
+    "ShardStatus",
+    "UnavailableError",
+    "Update",
+]

@@ -1,0 +1,147 @@
+"""From what a producer hands over to entries that are checked, stamped and safe to resend."""
+
+import hashlib
+import math
+import secrets
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from fusion.errors import InputError, show
+from fusion.report import Report, parse_time
+from fusion.settings import FrameSettings
+from workers import wire
+
+ReportLike = Report | Mapping[str, Any] | bytes
+"""A report, its fields, or its JSON."""
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """A report that was not sent, and why. `index` is its place in the input, from 0."""
+
+    index: int
+    reason: str
+    detail: str
+
+
+def one_of(report: ReportLike | None, fields: dict[str, Any]) -> ReportLike:
+    """The argument of `publish`. Keywords are checked, where a misspelt field would be ignored."""
+    if report is not None and fields:
+        raise TypeError("give a report or its fields, not both")
+    return Report(**fields) if report is None else report
+
+
+class Gate:
+    """Lets through the reports that a worker with these frames would accept."""
+
+    def __init__(self, frames: Mapping[str, FrameSettings] | None) -> None:
+        self.frames = frames
+        self._check = wire.Checker(frames).check
+        limits = [
+            min(source.ttl or frame.ttl, frame.max_skew)
+            for frame in (frames or {}).values()
+            for source in frame.policies
+        ]
+        self._safe_seconds = min(limits, default=math.inf)
+        """A time this near to now is good for every source."""
+
+    def admit(
+        self, items: Sequence[ReportLike], first_index: int = 0
+    ) -> tuple[list[Report], list[bytes], list[Refusal]]:
+        """The good reports as stamped copies, their JSON, and the refusals of the others."""
+        reports, entries, refusals = [], [], []
+        first_us, prefix = _clock.reserve(len(items)), secrets.token_urlsafe(6)
+        decode, check = wire.decode, self._check
+        for place, item in enumerate(items):
+            try:
+                data = item if type(item) is bytes else _to_json(item)
+                report = decode(data)
+                check(report)
+                if report.time is None:
+                    report.time = (first_us + place) / 1e6
+                    if report.id is None:
+                        report.id = f"{prefix}{place}"
+                else:
+                    self._check_time(report, first_us)
+                    if report.id is None:  # so that publishing a file again is a resend
+                        report.id = hashlib.blake2b(_encode(report), digest_size=8).hexdigest()
+                entry = _encode(report)
+                if len(entry) > wire.MAX_ENTRY_BYTES:
+                    decode(entry)  # the stamps took it past the limit
+            except InputError as error:
+                refusals.append(Refusal(first_index + place, error.reason, str(error)))
+            else:
+                reports.append(report)
+                entries.append(entry)
+        return reports, entries, refusals
+
+    def _check_time(self, report: Report, now_us: int) -> None:
+        """The worker judges by the time of arrival. This machine's clock stands in for that."""
+        age_seconds = (now_us - parse_time(report.time)) / 1e6
+        if not self.frames or abs(age_seconds) < self._safe_seconds:
+            return
+        frame = self.frames[wire.frame_of(report.frame, self.frames)]
+        ttl = frame.policies[frame.policy_of(str(report.source))].ttl or frame.ttl
+        if age_seconds >= ttl:
+            raise InputError(
+                f"time: {show(report.time)} is {age_seconds:,.0f} s ago, past its ttl ({ttl:g} s); "
+                "leave time out, or for an old file use `dsfusion replay` or `publish --now`",
+                "expired",
+            )
+        if -age_seconds > frame.max_skew:
+            raise InputError(
+                f"time: {show(report.time)} is {-age_seconds:,.0f} s from now, past max_skew "
+                f"({frame.max_skew:g} s); set the producer's clock, or leave time out",
+                "future",
+            )
+
+
+class _Clock:
+    """Times that only ever rise.
+
+    Of two reports with one time the later arrival wins, so without this a resend of the older
+    one could replace the newer.
+    """
+
+    MAX_LEAD_US = 10_000_000
+    """If the system's clock is set back by more than this, follow it: workers would refuse
+    times from the future."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._next_us = 0
+
+    def reserve(self, count: int) -> int:
+        """The first of `count` microseconds."""
+        with self._lock:
+            now_us = time.time_ns() // 1000
+            is_ahead = now_us < self._next_us < now_us + self.MAX_LEAD_US
+            first_us = self._next_us if is_ahead else now_us
+            self._next_us = first_us + count
+            return first_us
+
+
+def _plain(value: Any) -> Any:
+    """numpy's numbers and arrays, and any mapping, as JSON has them."""
+    if isinstance(value, Mapping):
+        return dict(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise TypeError(f"{show(value)} has no JSON form")
+
+
+def _to_json(item: object) -> bytes:
+    """Going through JSON checks every type by the worker's own rules, and makes our copy."""
+    try:
+        return _encode(item)
+    except (TypeError, ValueError, OverflowError, RecursionError) as error:
+        raise InputError(f"the report is not JSON ({error}); use plain data", "bad_json") from None
+
+
+_clock = _Clock()
+_encode = msgspec.json.Encoder(enc_hook=_plain).encode

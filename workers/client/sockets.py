@@ -1,0 +1,117 @@
+"""The two runners of plans. Each call borrows a socket, so threads or tasks can share a client."""
+
+import asyncio
+import math
+import os
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import closing
+from typing import Generic, TypeVar
+
+import redis
+import redis.asyncio
+
+from workers.client.plans import Call, Pause, Plan, Receive, Send, T
+from workers.connection import FAILURES, AnyRedis, open_socket, open_socket_async
+
+Socket = TypeVar("Socket")
+
+
+class _Pool(Generic[Socket]):
+    def __init__(self, client: Callable[[], AnyRedis]) -> None:
+        self._client = client
+        self._idle: defaultdict[tuple[int, str], list[Socket]] = defaultdict(list)
+
+    def _shelf(self, call: Call) -> list[Socket]:
+        return self._idle[os.getpid(), call.lane]  # a forked child must not share its parent's
+
+    def _borrow(self, call: Call) -> Socket | None:
+        try:
+            return self._shelf(call).pop()
+        except IndexError:
+            return None
+
+    def _take_all(self) -> list[Socket]:
+        idle, self._idle = self._idle, defaultdict(list)
+        return [socket for shelf in idle.values() for socket in shelf]
+
+
+class Sockets(_Pool[redis.Connection]):
+    def run(self, plan: Plan[T]) -> T:
+        busy: dict[Call, redis.Connection] = {}
+        try:
+            with closing(plan):
+                while True:
+                    step = next(plan)
+                    if isinstance(step, Pause):
+                        time.sleep(step.seconds)
+                        continue
+                    try:
+                        self._do(step, busy)
+                    except FAILURES as error:
+                        step.call.error = error
+                        self.close()  # what broke one socket has likely broken the idle ones
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
+        finally:
+            for socket in busy.values():  # replies may still be on their way
+                socket.disconnect()
+
+    def _do(self, step: Send | Receive, busy: dict[Call, redis.Connection]) -> None:
+        call = step.call
+        if isinstance(step, Send):
+            if call in busy:
+                busy.pop(call).disconnect()
+            busy[call] = self._borrow(call) or open_socket(self._client(), call.lane)
+            busy[call].send_packed_command([call.packed], check_health=False)
+        else:
+            read = busy[call].read_response
+            call.replies = [read() for _ in range(call.count)]
+            self._shelf(call).append(busy.pop(call))
+
+    def close(self) -> None:
+        for socket in self._take_all():
+            socket.disconnect()
+
+
+class AsyncSockets(_Pool[redis.asyncio.Connection]):
+    async def run(self, plan: Plan[T]) -> T:
+        busy: dict[Call, redis.asyncio.Connection] = {}
+        try:
+            with closing(plan):
+                while True:
+                    step = next(plan)
+                    if isinstance(step, Pause):
+                        await asyncio.sleep(step.seconds)
+                        continue
+                    try:
+                        await self._do(step, busy)
+                    except FAILURES as error:
+                        step.call.error = error
+                        await self.close()
+        except StopIteration as end:
+            return end.value  # type: ignore[no-any-return]
+        finally:
+            for socket in busy.values():
+                await socket.disconnect(nowait=True)
+
+    async def _do(self, step: Send | Receive, busy: dict[Call, redis.asyncio.Connection]) -> None:
+        call = step.call
+        if isinstance(step, Send):
+            if call in busy:
+                await busy.pop(call).disconnect(nowait=True)
+            busy[call] = self._borrow(call) or await open_socket_async(self._client, call.lane)
+            await busy[call].send_packed_command([call.packed], check_health=False)
+        else:
+            read = busy[call].read_response
+            try:  # one timer for all the replies: one for each would cost more than the reply
+                async with asyncio.timeout(busy[call].socket_timeout):
+                    call.replies = [await read(timeout=math.inf) for _ in range(call.count)]
+            except TimeoutError:
+                raise redis.TimeoutError("Timeout reading from socket") from None
+            self._shelf(call).append(busy.pop(call))
+
+    async def close(self) -> None:
+        for socket in self._take_all():
+            await socket.disconnect(nowait=True)
