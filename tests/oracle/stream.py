@@ -199,11 +199,12 @@ def is_close(actual, expected):
     return actual == expected
 
 
-def assert_same(results, expected):
+def assert_same(results, expected, ignore=()):
     """Assert that published results, as dicts, are those expected of each entity, in order."""
     actual = by_entity(results)
     assert actual.keys() == expected.keys()
     for key, wanted in expected.items():
         for place, (got, want) in enumerate(zip(actual[key], wanted, strict=False)):
+            want = {name: value for name, value in want.items() if name not in ignore}
             assert is_close(got, want), f"result {place} of {key}\n got {got}\nwant {want}"
         assert len(actual[key]) == len(wanted), f"{key} ends\n {actual[key][-1]}\n {wanted[-1]}"

@@ -1,0 +1,146 @@
+"""Prometheus metrics, worked out from the tallies when they are scraped.
+
+Every label's values come from the config, so each series is there from the start and no input
+can add one.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+from prometheus_client.core import Metric
+from prometheus_client.utils import floatToGoString
+
+from fusion.events import OUTCOMES
+from fusion.settings import STATUSES, FrameSettings
+from workers.health import Health
+from workers.service import Service
+from workers.tally import LATENCY_BOUNDS, SHARE_BOUNDS
+from workers.wire import REASONS
+
+FAMILIES = {
+    "reports": ("counter", "Entries processed."),
+    "rejected": ("counter", "Entries sent to the rejected stream."),
+    "forwarded": ("counter", "Reports passed on to their own shard."),
+    "lost": ("counter", "Entries that something else removed before they were read."),
+    "results": ("counter", "Results, by status."),
+    "decisions": ("counter", "Results, by decision; empty for null."),
+    "suspect": ("counter", "Results that named this source as the suspect."),
+    "conflict": ("histogram", "Conflict K of results."),
+    "disagreement": ("histogram", "Disagreement of results."),
+    "latency_seconds": ("histogram", "From a report's arrival to its commit."),
+    "lag_seconds": ("gauge", "How far processing is behind the input."),
+    "entities": ("gauge", "Entities stored."),
+    "shard_active": ("gauge", "Whether this worker processes the shard."),
+    "source_last_report_timestamp_seconds": ("gauge", "When the source last reported."),
+    "source_ttl_seconds": ("gauge", "How long the source's reports count."),
+    "source_trust": ("gauge", "The source's learned trust, or its configured reliability."),
+    "source_dissent": ("gauge", "The recent share of its reports that opposed the result."),
+    "ready": ("gauge", "Whether /readyz answers 200."),
+    "redis_errors": ("counter", "Failed attempts to use Redis."),
+    "restarts": ("counter", "Child processes that died and were replaced."),
+    "config": ("info", "A digest of the config's frames."),
+}
+_SUFFIXES = {"counter": "_total", "info": "_info"}
+
+
+class Sample(NamedTuple):
+    family: str
+    labels: dict[str, str]
+    value: Any
+    suffix: str = ""
+
+
+class Collector:
+    def __init__(self, service: Service) -> None:
+        self._service, self._digest = service, service.config.digest()
+
+    def collect(self) -> Iterable[Metric]:
+        families = {
+            name: Metric(f"dsfusion_{name}", meaning, kind)
+            for name, (kind, meaning) in FAMILIES.items()
+        }
+        for name, labels, value, suffix in self._samples():
+            family = families[name]
+            family.add_sample(
+                family.name + _SUFFIXES.get(family.type, suffix), labels, float(value)
+            )
+        return families.values()
+
+    def _samples(self) -> Iterator[Sample]:
+        health, tallies = self._service.health(), self._service.tallies
+        yield Sample("config", {"digest": self._digest}, 1)
+        yield from _of_worker(health, [tally.record for tally in tallies])
+        for name, settings in self._service.config.frames.items():
+            records = [tally.frames[name][0] for tally in tallies]
+            for sample in (
+                *_of_frame(settings, records, health.active),
+                *_of_sources(settings, records, health.active),
+            ):
+                yield sample._replace(labels={"frame": name} | sample.labels)
+
+
+def _total(records: Sequence[Any], field: str) -> Any:
+    return sum(record[field] for record in records)
+
+
+def _counts(family: str, label: str, values: Iterable[str], counts: Any) -> Iterator[Sample]:
+    for value, count in zip(values, counts, strict=False):
+        yield Sample(family, {label: value}, count)
+
+
+def _of_worker(health: Health, records: Sequence[Any]) -> Iterator[Sample]:
+    yield Sample("ready", {}, not health.problems)
+    yield Sample("redis_errors", {}, health.redis_errors)
+    yield Sample("restarts", {}, health.restarts)
+    yield Sample("forwarded", {}, _total(records, "forwarded"))
+    yield Sample("reports", {"frame": "", "outcome": "rejected"}, _total(records, "unframed"))
+    yield from _counts("rejected", "reason", REASONS, _total(records, "rejects"))
+    for shard, record in enumerate(records):
+        labels, active = {"shard": str(shard)}, shard in health.active
+        yield Sample("shard_active", labels, active)
+        yield Sample("lag_seconds", labels, record["lag_seconds"] if active else 0)
+        yield Sample("lost", labels, record["lost"])
+
+
+def _of_frame(
+    settings: FrameSettings, records: Sequence[Any], active: Sequence[int]
+) -> Iterator[Sample]:
+    decisions = ("", *settings.frame.hypotheses)
+    yield from _counts("reports", "outcome", OUTCOMES, _total(records, "outcomes"))
+    yield from _counts("results", "status", STATUSES, _total(records, "statuses"))
+    yield from _counts("decisions", "decision", decisions, _total(records, "decisions"))
+    yield from _histogram("conflict", SHARE_BOUNDS, records)
+    yield from _histogram("disagreement", SHARE_BOUNDS, records)
+    yield from _histogram("latency_seconds", LATENCY_BOUNDS, records)
+    for shard, record in enumerate(records):
+        yield Sample("entities", {"shard": str(shard)}, record["entities"] * (shard in active))
+
+
+def _histogram(family: str, bounds: Sequence[float], records: Sequence[Any]) -> Iterator[Sample]:
+    field = family.removesuffix("_seconds")
+    counts = list(accumulate(_total(records, field)))
+    for bound, count in zip([*map(floatToGoString, bounds), "+Inf"], counts, strict=True):
+        yield Sample(family, {"le": bound}, count, "_bucket")
+    yield Sample(family, {}, counts[-1], "_count")
+    yield Sample(family, {}, _total(records, f"{field}_sum"), "_sum")
+
+
+def _of_sources(
+    settings: FrameSettings, records: Sequence[Any], active: Sequence[int]
+) -> Iterator[Sample]:
+    places: dict[str, list[int]] = {}
+    for place, name in enumerate([*settings.sources, "other"]):  # a config may name one "other"
+        places.setdefault(name, []).append(place)
+    for name, own in places.items():
+        policy, labels = settings.policies[own[0]], {"source": name}
+        everywhere = [record["sources"][place] for record in records for place in own]
+        here = [records[shard]["sources"][place] for shard in active for place in own]
+        last_report = max(row["last_report"] for row in everywhere)
+        # A trust of 0 means that the shard has yet to gauge the source.
+        trust = min((row["trust"] for row in here if row["trust"]), default=policy.reliability)
+        yield Sample("suspect", labels, _total(everywhere, "suspects"))
+        yield Sample("source_last_report_timestamp_seconds", labels, last_report)
+        yield Sample("source_ttl_seconds", labels, policy.ttl or settings.ttl)
+        yield Sample("source_trust", labels, trust)
+        yield Sample("source_dissent", labels, max((row["dissent"] for row in here), default=0))

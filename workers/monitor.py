@@ -1,0 +1,107 @@
+"""The HTTP server for /metrics, /healthz and /readyz."""
+
+import errno
+import logging
+import socket
+import socketserver
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from http import HTTPStatus
+from typing import Any
+
+from prometheus_client import CollectorRegistry, MetricsHandler
+
+from workers.errors import ConfigError
+from workers.metrics import Collector
+from workers.service import Service
+
+log = logging.getLogger(__name__)
+
+
+@contextmanager
+def monitor(service: Service, host: str, port: int, *, patient: bool = False) -> Iterator[None]:
+    """Serve in the background.
+
+    When `patient`, a port in use is no error, and is taken once it is free. So the metrics of a
+    standby on the same machine appear where those of the worker that it replaces were.
+    """
+    with _Server(service, host, port) as server:
+        try:
+            server.listen()
+        except OSError as error:
+            if not (patient and error.errno == errno.EADDRINUSE):
+                raise ConfigError(
+                    f"cannot serve metrics on {server.address}: {error.strerror}; "
+                    "give another --metrics-host or --metrics-port, or port 0 for none"
+                ) from None
+            log.warning(
+                "the metrics port is in use; no metrics until it is free, or give --metrics-port",
+                extra={"address": server.address},
+            )
+        thread = threading.Thread(target=server.run, name="monitor", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            server.closing.set()
+            thread.join()
+
+
+class _Server(socketserver.ThreadingTCPServer):
+    allow_reuse_address = daemon_threads = True
+    timeout = 0.25
+
+    def __init__(self, service: Service, host: str, port: int) -> None:
+        self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        self.address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+        self.service, self.closing, self.listening = service, threading.Event(), False
+        registry = CollectorRegistry(auto_describe=False)
+        registry.register(Collector(service))
+        super().__init__((host, port), _Handler.factory(registry), bind_and_activate=False)
+
+    def listen(self) -> None:
+        self.server_bind()
+        self.server_activate()
+        self.listening = True
+        log.info("serving metrics", extra={"url": f"http://{self.address}/metrics"})
+
+    def run(self) -> None:
+        while not self.listening and not self.closing.wait(1):
+            with suppress(OSError):
+                self.listen()
+        while not self.closing.is_set():
+            self.handle_request()
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        if not isinstance(sys.exception(), OSError):  # a scraper may hang up
+            log.exception("a request for metrics failed")
+
+
+class _Handler(MetricsHandler):
+    server: _Server
+    timeout = 10
+
+    def do_GET(self) -> None:
+        match self.path.partition("?")[0]:
+            case "/metrics":
+                super().do_GET()
+            case "/healthz":
+                self._judge(self.server.service.health().stuck)
+            case "/readyz":
+                self._judge(self.server.service.health().problems)
+            case _:
+                self._reply(HTTPStatus.NOT_FOUND, "try /metrics, /healthz or /readyz")
+
+    def _judge(self, problems: list[str]) -> None:
+        status = HTTPStatus.SERVICE_UNAVAILABLE if problems else HTTPStatus.OK
+        self._reply(status, "\n".join(dict.fromkeys(problems)) or "ok")
+
+    def _reply(self, status: HTTPStatus, text: str) -> None:
+        body = f"{text}\n".encode()
+        self.send_response(status)
+        self.send_header("Content-Type", "text/plain; charset=utf-8")
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        self.wfile.write(body)

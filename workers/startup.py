@@ -1,0 +1,90 @@
+"""What a worker makes sure of before it takes a shard."""
+
+import logging
+import time
+from contextlib import suppress
+from typing import Any
+
+import redis
+
+from workers.config import Config
+from workers.connection import FAILURES, AnyRedis, connect, explain_failure, redact
+from workers.errors import ConfigError
+from workers.keys import Keys
+from workers.leases import Leases
+
+log = logging.getLogger(__name__)
+
+
+def load_kernels(config: Config) -> None:
+    """Load the kernels from the disk's cache, or compile them and say so."""
+    from numba.core import event  # a supervisor never needs the compiler
+
+    from workers.pipeline import Pipeline
+
+    class Announcer(event.Listener):  # type: ignore[misc]
+        announced = False
+
+        def on_start(self, _: object) -> None:
+            if not self.announced:
+                log.info("compiling the kernels, which takes a while; later starts reuse them")
+            self.announced = True
+
+        def on_end(self, _: object) -> None:
+            pass
+
+    started = time.monotonic()
+    with event.install_listener("numba:compile", Announcer()):
+        Pipeline(config, 0).warm()
+    seconds = round(time.monotonic() - started, 2)
+    log.info("kernels are loaded", extra={"seconds": seconds, "config_digest": config.digest()})
+
+
+def check_redis(config: Config) -> None:
+    """Raise `UnavailableError` or `ConfigError` unless Redis can serve this config."""
+    url = config.redis.url
+    try:
+        with connect(url) as client:
+            for server in _primaries(client):
+                _check_server(_describe(server), f"Redis at {redact(url)}")
+            # Changes nothing, yet fails on a replica, before Redis 7, or without the rights.
+            Leases(client, config.redis).release([0])
+            check_shard_count(config, client.hget(Keys(config.redis.namespace, 0).meta, "shards"))
+    except FAILURES as error:
+        raise explain_failure(error, url) from None
+
+
+def _primaries(client: AnyRedis) -> list[redis.Redis]:
+    if isinstance(client, redis.RedisCluster):
+        return [client.get_redis_connection(node) for node in client.get_primaries()]
+    return [client]
+
+
+def _describe(server: redis.Redis) -> dict[str, Any]:
+    """As much as the server will tell: managed services deny INFO, CONFIG or both."""
+    with suppress(redis.ResponseError):
+        return dict(server.info())
+    with suppress(redis.ResponseError):
+        return {"maxmemory_policy": server.config_get("maxmemory-policy").get("maxmemory-policy")}
+    return {}
+
+
+def _check_server(facts: dict[str, Any], name: str) -> None:
+    version, policy = str(facts.get("redis_version", 7)), str(facts.get("maxmemory_policy"))
+    if int(version.partition(".")[0]) < 7:
+        raise ConfigError(f"{name} is version {version}; use Redis 7 or later, or Valkey")
+    # The volatile policies evict only keys that expire, and of ours only leases do.
+    if policy.startswith("allkeys"):
+        raise ConfigError(
+            f"{name} has maxmemory-policy {policy}, which can drop stored evidence; "
+            "set it to noeviction"
+        )
+
+
+def check_shard_count(config: Config, stored: Any) -> None:
+    """`stored` is the field `shards` of a meta hash. A standby checks it before it is needed."""
+    if stored not in (None, b"%d" % config.redis.shards):
+        raise ConfigError(
+            f"redis.shards: the config says {config.redis.shards}, but Redis holds "
+            f"{stored.decode()}; change it back, or run `dsfusion reshard`"
+        )

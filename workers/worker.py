@@ -1,0 +1,152 @@
+"""The daemon: holds its fair share of the shards, and runs a thread for each."""
+
+import logging
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+
+from workers.config import Config
+from workers.connection import FAILURES, AnyRedis, connect
+from workers.drain import is_drained
+from workers.health import STUCK_SECONDS, Health, Outage
+from workers.leases import LEASE_MS, RENEW_SECONDS, Leases
+from workers.runner import Runner
+from workers.service import Service
+from workers.shard import Shard
+from workers.startup import check_redis, load_kernels
+from workers.tally import Tally
+
+TURN_SECONDS = 0.2
+DRAIN_TURN_SECONDS = 0.02
+
+log = logging.getLogger(__name__)
+
+
+class Worker(Service):
+    """`run()` blocks until `stop()` or, under `drain`, until all input is processed."""
+
+    def __init__(
+        self, config: Config, *, drain: bool = False, tallies: Sequence[Tally] | None = None
+    ) -> None:
+        tallies = tallies or [Tally(config) for _ in range(config.redis.shards)]
+        super().__init__(config, drain, tallies)
+        self._runners: dict[int, Runner] = {}
+        self._outage = Outage(config.redis.url)
+        self._share: int | None = None
+        self._ended_errors = 0
+        self._drain_until_ms = 0
+        self._turned_at = self._renewed_at = 0.0
+
+    def run(self) -> None:
+        check_redis(self.config)
+        self.serve()
+
+    def serve(self) -> None:
+        """Run with no first check of Redis, so that an outage is waited out even at the start."""
+        load_kernels(self.config)
+        self._turned_at, self.loading = time.monotonic(), False
+        with ExitStack() as stack:
+            client = None
+            while not self.stopping:
+                try:
+                    if client is None:
+                        client = stack.enter_context(connect(self.config.redis.url))
+                        leases = Leases(client, self.config.redis)
+                        stack.callback(self._leave, leases)
+                    self._turn(client, leases)
+                except FAILURES as error:
+                    pause_seconds = self._outage.failed(error)
+                else:
+                    self._outage.ended()
+                    pause_seconds = DRAIN_TURN_SECONDS if self.drain else TURN_SECONDS
+                self._turned_at = time.monotonic()
+                self.pause(pause_seconds)
+
+    def health(self) -> Health:
+        if self.loading:
+            return Health(unready=["loading the kernels"])
+        runners = self._runners.copy()
+        stuck = [f"shard {shard} hangs" for shard, runner in runners.items() if runner.stuck]
+        unready = [
+            runner.outage.cause
+            for runner in runners.values()
+            if runner.outage.cause and not runner.working
+        ]
+        silent_seconds = time.monotonic() - self._turned_at
+        if silent_seconds > STUCK_SECONDS:
+            stuck.append("the main loop hangs")
+        if self.stopping:
+            unready.append("stopping")
+        elif cause := self._outage.cause:
+            unready.append(cause)
+        elif self._share is None or silent_seconds > LEASE_MS / 1000:
+            unready.append("waiting for Redis to answer")
+        errors = sum(runner.outage.errors for runner in runners.values())
+        return Health(
+            loaded=True,
+            active=[shard for shard, runner in runners.items() if runner.working],
+            stuck=stuck,
+            unready=unready,
+            redis_errors=self._outage.errors + self._ended_errors + errors,
+        )
+
+    def _turn(self, client: AnyRedis, leases: Leases) -> None:
+        leases.release(self._collect_ended())
+        share = leases.share()
+        if share != self._share:
+            fields = {"worker": leases.name, "share": share}
+            log.info("taking a share of the shards" if share else "standing by", extra=fields)
+        self._renew(leases)
+        for shard in sorted(self._runners)[share:]:
+            self._runners[shard].stop.set()
+        if len(self._runners) < share:
+            for shard in leases.claim(share - len(self._runners), self._runners):
+                self._start(client, shard)
+        self._share = share
+        if self.drain and self._has_drained(client, leases.now_ms):
+            log.info("all input is processed")
+            self.drained = True
+            self.stop()
+
+    def _start(self, client: AnyRedis, shard: int) -> None:
+        log.info("took the shard", extra={"shard": shard})
+        loop = Shard(self.config, shard, client, self.tallies[shard])
+        self._runners[shard] = Runner(loop, shard, self.config.redis.url, self.wake)
+
+    def _renew(self, leases: Leases) -> None:
+        if time.monotonic() - self._renewed_at > RENEW_SECONDS:
+            for shard in self._runners.keys() - leases.renew(self._runners):
+                log.warning("another worker took the shard", extra={"shard": shard})
+                self._runners[shard].stop.set()
+            self._renewed_at = time.monotonic()
+
+    def _collect_ended(self) -> list[int]:
+        """Forget the threads that have ended, and return their shards."""
+        ended = []
+        for shard, runner in list(self._runners.items()):
+            if runner.error:
+                raise runner.error
+            if runner.ended:
+                log.info("gave up the shard", extra={"shard": shard})
+                self._ended_errors += self._runners.pop(shard).outage.errors
+                ended.append(shard)
+            elif runner.working:
+                runner.outage.ended()
+        return ended
+
+    def _has_drained(self, client: AnyRedis, now_ms: int) -> bool:
+        # Timers never run out while evidence decays, so only those due at the start are awaited.
+        self._drain_until_ms = self._drain_until_ms or now_ms
+        idle = all(runner.shard.caught_up for runner in self._runners.values())
+        return idle and is_drained(client, self.config, self._drain_until_ms)
+
+    def _leave(self, leases: Leases) -> None:
+        """Finish the batches in hand, then make way for the others at once."""
+        for runner in self._runners.values():
+            runner.stop.set()
+        for runner in self._runners.values():
+            runner.thread.join()
+        with suppress(*FAILURES):  # then the leases expire by themselves
+            leases.release(self._runners)
+            leases.leave()
+        log.info("stopped")
