@@ -1,0 +1,238 @@
+"""The per-entity step for one frame. The library, `replay`, `get` and the worker all run this."""
+
+import math
+from array import array
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+
+from fusion.errors import InputError
+from fusion.events import QUERY, WAKE, Events, Intake
+from fusion.kernels import records, render, verdict
+from fusion.kernels.entity import NEVER
+from fusion.kernels.jit import Array, address, box, pages
+from fusion.kernels.packing import MAX_STATE_BYTES
+from fusion.kernels.sensors import MAX_PARAMETERS, SENSOR, sense
+from fusion.kernels.step import run
+from fusion.kernels.workspace import MAX_FUSED_SETS, WORKSPACE
+from fusion.ledger import Ledger
+from fusion.refusals import damaged, refusal
+from fusion.report import Report
+from fusion.result import Result
+from fusion.settings import FrameSettings
+from fusion.state import TICK_MS, layout_tag
+
+_HEAP_MARGIN = 3 * MAX_STATE_BYTES // 2
+_HEAP_BYTES = 8 << 20
+_TEXT_BYTES = 4 << 20
+_encode_lines = msgspec.json.Encoder().encode_lines
+
+
+@dataclass(slots=True)
+class Step:
+    """What a batch of events comes to."""
+
+    states: dict[str, bytes]
+    """Of the entities that changed; empty for one that is deleted."""
+    timers: dict[int, list[str]]
+    """The entities to `wake`, by Unix millisecond."""
+    results: list[bytes]
+    """JSON. With each go a byte of `routes` and one of `rows`."""
+    routes: bytes
+    """TO_RESULTS and TO_CHANGES: where each result is published."""
+    rows: Array
+    events: Array
+    outcomes: Array
+    """For each event, an index of OUTCOMES, or above it for one that was refused."""
+    errors: dict[int, InputError]
+    """Why, by the event's index."""
+
+
+class Engine:
+    """Takes states and events, and gives new states and results. Not for two threads at once.
+
+    It has no clock, and keeps nothing between steps but its `ledger` of sources.
+    """
+
+    def __init__(self, name: str, settings: FrameSettings) -> None:
+        self.name = name
+        self.settings = settings
+        self.intake = Intake(settings)
+        self.box = box(records.ENGINE)
+        self.ledger = Ledger(name, settings, self.box)
+        self._configure()
+        self._configure_sources()
+        self._configure_results()
+        self._make_heap(b"")
+
+    def step(
+        self,
+        events: Events,
+        states: Mapping[str, bytes],
+        arrivals_us: Array,
+        causes: bytes,
+        clocks_us: Array | None = None,
+    ) -> Step:
+        """Apply events, in order, to the states of their entities.
+
+        `causes` has a line of JSON for each event. An entity's timers run up to the event's clock
+        first, which is its arrival unless it has been forwarded since.
+        """
+        before = [states.get(entity, b"") for entity in events.slots]
+        self._load(b"".join(before))
+        table = np.frombuffer(b"".join(events.packed), records.EVENT)
+        slots = np.zeros(len(before), records.SLOT)
+        outcomes = np.zeros(len(arrivals_us), np.uint8)
+        places = np.empty(len(arrivals_us), np.int64)
+        arguments = (
+            table,
+            slots,
+            array("q", map(len, before)),
+            array("Q", events.keys),
+            array("d", events.numbers),
+            _encode_lines([*events.slots, *events.names]),
+            causes,
+            arrivals_us,
+            arrivals_us if clocks_us is None else clocks_us,
+            outcomes,
+            places,
+        )
+        step, resume = Step({}, {}, [], b"", self._rows[:0], table, outcomes, events.errors), False
+        while True:
+            done, row_count, text_size, heap_used, refused = run(self.box, *arguments, resume)
+            self._take_results(step, row_count, text_size)
+            if done:
+                break
+            if heap_used >= len(self._heap) - _HEAP_MARGIN:
+                self._make_heap(self._heap[:heap_used])
+            resume = True
+        self._take_states(step, events, slots)
+        self.ledger.name(places, events.names)
+        if refused:
+            self._explain_refusals(step, events, arrivals_us)
+        return step
+
+    def wake(self, entities: Iterable[str], states: Mapping[str, bytes], now_us: int) -> Step:
+        """Run the entities' timers up to a time, and set their next."""
+        return self._step_at(Events.about(WAKE, entities), states, now_us)
+
+    def result(self, entity: str, state: bytes, now_us: int, without: str | None = None) -> Result:
+        """An entity's result as of a time, or what it would be `without` a source."""
+        step = self._step_at(Events.about(QUERY, [entity], without), {entity: state}, now_us)
+        if step.outcomes[0] == records.DAMAGED:
+            raise damaged(entity)
+        return msgspec.json.decode(step.results[-1], type=Result)
+
+    def read(self, reports: Sequence[Report]) -> Events:
+        """Check reports, and lay them out for `step`."""
+        return self.intake.read(reports)
+
+    def _step_at(self, events: Events, states: Mapping[str, bytes], now_us: int) -> Step:
+        count = len(events.packed)
+        return self.step(events, states, np.full(count, now_us), b"null\n" * count)
+
+    def _load(self, states: bytes) -> None:
+        if max(len(states), len(self._heap) - _HEAP_MARGIN) > _HEAP_BYTES:
+            self._make_heap(states)  # also gives back what a large batch took
+        else:
+            self._heap[: len(states)] = states
+
+    def _make_heap(self, used: bytes) -> None:
+        limit = max(2 * len(used), _HEAP_BYTES)
+        self._heap = pages(limit + _HEAP_MARGIN)
+        self._heap[: len(used)] = used
+        self.box["heap"], self.box["heap_limit"] = _address_of(self._heap), limit
+
+    def _take_results(self, step: Step, count: int, text_size: int) -> None:
+        if count:
+            rows = self._rows[:count]
+            step.rows = np.concatenate([step.rows, rows]) if step.results else rows.copy()
+            step.results += self._text[: text_size - 1].split(b"\n")
+            step.routes += self._routes[:count].tobytes()
+
+    def _take_states(self, step: Step, events: Events, slots: Array) -> None:
+        heap, states, timers = self._heap, step.states, defaultdict(list)
+        columns = (slots[field].tolist() for field in ("changed", "at", "size", "tick"))
+        for entity, changed, at, size, tick in zip(events.slots, *columns, strict=True):
+            if changed:
+                states[entity] = heap[at : at + size]
+                if tick and size:
+                    timers[tick * TICK_MS].append(entity)
+        step.timers = timers
+
+    def _explain_refusals(self, step: Step, events: Events, arrivals_us: Array) -> None:
+        for index in np.flatnonzero(step.outcomes > records.REJECTED).tolist():
+            if events.reports:
+                report, outcome = events.reports[index], step.outcomes[index]
+                step.errors[index] = refusal(
+                    self.settings, report, outcome, int(arrivals_us[index])
+                )
+
+    def _configure(self) -> None:
+        settings, engine = self.settings, self.box
+        verdict.configure(engine["work"], settings)
+        engine["judge"] = address(verdict.judge, WORKSPACE)
+        engine["layout"] = layout_tag(settings)
+        engine["max_skew_us"] = _microseconds(settings.max_skew)
+        engine["dedupe_window_us"] = _microseconds(settings.dedupe_window)
+        engine["measures_k"] = settings.conflict.measure == "conflict"
+        engine["sensor"]["size"], engine["sensor"]["whole"] = (
+            len(settings.frame),
+            settings.frame.whole,
+        )
+
+    def _configure_sources(self) -> None:
+        settings, engine = self.settings, self.box
+        groups: dict[str | None, int] = {None: 0}
+        parameters: list[float] = []
+        engine["policy_count"] = len(settings.policies)
+        for index, source in enumerate(settings.policies):
+            engine["policies"][0, index] = (
+                source.reliability,
+                _microseconds(source.half_life),
+                _microseconds(source.ttl or settings.ttl),
+                _microseconds(source.stuck_after),
+                0 if source.keep == "all" else source.keep,
+                groups.setdefault(source.group, len(groups)),
+                len(parameters),
+            )
+            if source.model:
+                parameters += source.model.parameters(settings.frame)
+                engine["sense"] = address(sense, SENSOR)
+            if source.keep == "all":
+                engine["accumulate"] = address(verdict.accumulate, WORKSPACE)
+        if len(parameters) > MAX_PARAMETERS:
+            raise InputError(
+                f"frames.{self.name}.sources: the models hold {len(parameters):,} numbers; "
+                f"share them by globs to stay under {MAX_PARAMETERS:,}"
+            )
+        engine["sensor"]["parameters"][0, : len(parameters)] = parameters
+
+    def _configure_results(self) -> None:
+        settings, engine = self.settings, self.box
+        engine["publishes"] = ("every", "latest", "off").index(settings.results)
+        engine["publishes_mass"] = settings.publish_mass
+        engine["publishes_candidates"] = settings.decision.criterion == "interval_dominance"
+        phrases = render.phrases(self.name, settings.frame.hypotheses)
+        self._phrases = b"".join(phrases)
+        engine["phrases"] = _address_of(self._phrases)
+        engine["phrase_starts"][0, 1 : len(phrases) + 1] = np.cumsum(list(map(len, phrases)))
+        widest_set = sum(map(len, phrases[render.NAME :][: len(settings.frame)])) + 80
+        longest = (
+            2 * len(self._phrases) + 8192 + settings.publish_mass * MAX_FUSED_SETS * widest_set
+        )
+        self._text = pages(_TEXT_BYTES + longest)
+        engine["text"] = _address_of(self._text)
+        engine["text_limit"] = engine["text"] + _TEXT_BYTES
+        self._rows, self._routes = engine["rows"][0], engine["routes"][0]
+
+
+def _address_of(buffer: object) -> int:
+    return int(np.frombuffer(buffer, np.uint8).ctypes.data)  # type: ignore[call-overload]
+
+
+def _microseconds(seconds: float) -> int:
+    return NEVER if seconds == math.inf else round(seconds * 1e6)

@@ -1,0 +1,15 @@
+"""Entries that open a state for Python to read or edit, and pack it again."""
+
+from fusion.kernels.jit import Array, entry
+from fusion.kernels.memory import start_of
+from fusion.kernels.packing import pack, unpack
+
+
+@entry
+def open_state(box: Array, buffer: Array, size: int) -> bool:
+    return unpack(box[0], start_of(buffer), size)
+
+
+@entry
+def close_state(box: Array, buffer: Array) -> int:
+    return pack(box[0], start_of(buffer))

@@ -1,0 +1,109 @@
+"""The engine with its state in memory: the service's behaviour, without Redis."""
+
+import heapq
+from collections.abc import Sequence
+from itertools import accumulate
+
+import msgspec
+import numpy as np
+
+from fusion.engine import Engine, Step
+from fusion.explanation import explain
+from fusion.kernels.records import TO_CHANGES, TO_RESULTS
+from fusion.report import Report, parse_time
+from fusion.result import Explanation, Result, SourceHealth
+from fusion.settings import FrameSettings
+from fusion.state import TICK_MS
+
+_decode = msgspec.json.Decoder(Result).decode
+
+
+class Memory:
+    """The states and timers of one engine, as Redis holds them for a worker."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self.states: dict[str, bytes] = {}
+        self._timers: list[tuple[int, list[str]]] = []
+
+    def wake(self, now_us: int) -> Step:
+        """Run every timer that is due, even one whose tick has not ended."""
+        now_ms, due = now_us // 1000, list[str]()
+        while self._timers and self._timers[0][0] <= now_ms:
+            due += heapq.heappop(self._timers)[1]
+        soon = []
+        while self._timers and self._timers[0][0] <= now_ms + TICK_MS:
+            soon.append(heapq.heappop(self._timers))
+        for timer in soon:
+            heapq.heappush(self._timers, timer)
+            due += timer[1]
+        return self.keep(self.engine.wake(due, self.states, now_us))
+
+    def keep(self, step: Step) -> Step:
+        """Take in a step's states and timers."""
+        self.states.update(step.states)
+        if not all(step.states.values()):
+            for entity in [entity for entity, state in step.states.items() if not state]:
+                del self.states[entity]
+        for timer in step.timers.items():
+            heapq.heappush(self._timers, timer)
+        return step
+
+
+class Tracker:
+    """Fuses reports about any number of entities, exactly as a worker would.
+
+    Time moves only with the reports, and with `advance`.
+    """
+
+    def __init__(self, settings: FrameSettings, name: str = "default") -> None:
+        self._engine = Engine(name, settings)
+        self._memory = Memory(self._engine)
+        self._now_us = 0
+        self._count = 0
+        self._route = TO_CHANGES if settings.results == "off" else TO_RESULTS
+
+    def push(self, reports: Sequence[Report]) -> list[Result]:
+        """The results of reports that arrive in this order, each at its own time or now if later.
+
+        `cause` counts reports from 1. A report that is not valid raises `InputError` before any is
+        applied; one that is refused on arrival, as expired, raises it once the others are.
+        """
+        for report in reports:
+            self._engine.intake.check(report)
+        times_us = (0 if report.time is None else parse_time(report.time) for report in reports)
+        arrivals_us = np.array(list(accumulate(times_us, max, initial=self._now_us)))
+        causes = b"".join(b"%d\n" % (self._count + 1 + index) for index in range(len(reports)))
+        events = self._engine.read(reports)
+        step = self._engine.step(events, self._memory.states, arrivals_us[1:], causes)
+        self._memory.keep(step)
+        self._now_us, self._count = int(arrivals_us[-1]), self._count + len(reports)
+        for error in step.errors.values():
+            raise error
+        return self._results(step, self._memory.wake(self._now_us))
+
+    def advance(self, time: float | str) -> list[Result]:
+        """The results of silence up to a time."""
+        self._now_us = max(self._now_us, parse_time(time))
+        return self._results(self._memory.wake(self._now_us))
+
+    def get(self, entity: str) -> Result | None:
+        """An entity's result as of now; None if nothing is stored for it."""
+        state = self._memory.states.get(entity)
+        return self._engine.result(entity, state, self._now_us) if state else None
+
+    def explain(self, entity: str) -> Explanation | None:
+        state = self._memory.states.get(entity)
+        return explain(self._engine, entity, state, self._now_us) if state else None
+
+    def sources(self) -> list[SourceHealth]:
+        return self._engine.ledger.health()
+
+    def _results(self, *steps: Step) -> list[Result]:
+        results = [
+            _decode(text)
+            for step in steps
+            for text, route in zip(step.results, step.routes, strict=True)
+            if route & self._route
+        ]
+        return sorted(results, key=lambda result: result.time)
