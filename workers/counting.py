@@ -1,0 +1,78 @@
+"""How a commit that has landed is added to the tally."""
+
+from collections import defaultdict
+
+from fusion.engine import Engine
+from fusion.kernels.jit import Array, Record, entry, kernel
+from fusion.kernels.records import APPLIED, REJECTED
+from fusion.result import SourceHealth
+from workers.pipeline import Output
+from workers.tally import LATENCY_BOUNDS, SHARE_BOUNDS, Tally
+from workers.wire import REASONS
+
+_REASON_PLACES = {reason: place for place, reason in enumerate(REASONS)}
+
+
+def count(tally: Tally, output: Output, now_us: int) -> None:
+    for frame, step in output.steps.items():
+        _count_results(tally.frames[frame], step.rows)
+    if batch := output.batch:
+        for frame, share in batch.shares.items():
+            step, arrivals_us = output.steps[frame], share.entries.arrivals_us
+            _count_reports(tally.frames[frame], step.events, step.outcomes, arrivals_us, now_us)
+        if batch.errors or batch.forwards:
+            tally.record["unframed"] += len(batch.errors)
+            tally.record["forwarded"] += len(batch.forwards)
+        rejects = tally.record["rejects"]
+        for reject in output.rejects:
+            rejects[_REASON_PLACES[reject.reason]] += 1
+
+
+def gauge_sources(tally: Tally, engine: Engine) -> int:
+    """Refresh a frame's gauges of its sources, and return how many sources there are."""
+    by_policy, sources = defaultdict(list[SourceHealth]), engine.ledger.health()
+    for source in sources:
+        by_policy[engine.settings.policy_of(source.source)].append(source)
+    for policy, alike in by_policy.items():
+        gauges = tally.frames[engine.name]["sources"][0, policy]
+        gauges["last_report"] = max(gauges["last_report"], *(one.last_report for one in alike))
+        gauges["trust"] = min(source.trust for source in alike)
+        gauges["dissent"] = max(source.dissent for source in alike)
+    return len(sources)
+
+
+@entry
+def _count_results(box: Array, rows: Array) -> None:
+    tally = box[0]
+    for row in rows:
+        tally.statuses[row.status] += 1
+        tally.decisions[1 + row.decision] += 1
+        if row.suspect >= 0:
+            tally.sources[row.suspect].suspects += 1
+        tally.conflict[_bucket(SHARE_BOUNDS, row.conflict - 1e-9)] += 1
+        tally.conflict_sum += row.conflict
+        tally.disagreement[_bucket(SHARE_BOUNDS, row.disagreement - 1e-9)] += 1
+        tally.disagreement_sum += row.disagreement
+
+
+@entry
+def _count_reports(
+    box: Array, events: Array, outcomes: Array, arrivals_us: Array, now_us: int
+) -> None:
+    tally = box[0]
+    for index in range(len(events)):
+        tally.outcomes[min(outcomes[index], REJECTED)] += 1
+        seconds = max(0, now_us - arrivals_us[index]) / 1e6
+        tally.latency[_bucket(LATENCY_BOUNDS, seconds)] += 1
+        tally.latency_sum += seconds
+        if outcomes[index] == APPLIED:
+            source = tally.sources[events[index].policy]
+            source.last_report = max(source.last_report, arrivals_us[index] / 1e6)
+
+
+@kernel
+def _bucket(bounds: Record, value: float) -> int:
+    place = 0
+    for bound in bounds:
+        place += value > bound
+    return place

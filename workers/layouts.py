@@ -1,0 +1,24 @@
+"""The hypotheses of each layout that a shard's states may have, kept in its meta hash."""
+
+from collections.abc import Mapping
+
+import msgspec
+
+from fusion.settings import FrameSettings
+from fusion.state import layout_tag
+
+
+def layout_field(frame: str, settings: FrameSettings) -> dict[str, bytes]:
+    """What a worker adds to the meta hash before it writes a state."""
+    hypotheses = msgspec.json.encode(settings.frame.hypotheses)
+    return {f"layout:{frame}:{layout_tag(settings)}": hypotheses}
+
+
+def stored_layouts(meta: Mapping[str, bytes], frame: str) -> dict[int, list[str]]:
+    """A frame's hypotheses, by layout tag."""
+    fields = ((*name.rpartition(":")[::2], value) for name, value in meta.items())
+    return {
+        int(tag): msgspec.json.decode(hypotheses)
+        for prefix, tag, hypotheses in fields
+        if prefix == f"layout:{frame}"
+    }

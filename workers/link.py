@@ -1,0 +1,91 @@
+"""A connection on which commands are sent ahead, and their replies collected later."""
+
+import hashlib
+from collections import deque
+from importlib.resources import files
+from typing import Any, Self
+
+import hiredis
+import redis
+
+from workers.connection import AnyRedis, open_socket
+
+Command = tuple[bytes | str | int, ...]
+_WAIT_MS = 2000
+
+
+class NotReplicated(redis.RedisError):
+    """A write has landed, but fewer replicas than `wait_replicas` have confirmed it."""
+
+
+class Script:
+    """One of the files in `lua/`."""
+
+    def __init__(self, name: str) -> None:
+        self.source = (files("workers") / "lua" / f"{name}.lua").read_bytes()
+        self.sha = hashlib.sha1(self.source, usedforsecurity=False).hexdigest()
+
+
+class Reply:
+    """Call it for the reply. That first reads those before it, and raises the first error."""
+
+    __slots__ = ("_link", "arrived", "value")
+
+    def __init__(self, link: "Link") -> None:
+        self._link, self.arrived = link, False
+        self.value: Any = None
+
+    def __call__(self) -> Any:
+        while not self.arrived:
+            self._link.receive()
+        return self.value
+
+
+class Link:
+    """To the primary that serves a key. After any failure, close it and open another."""
+
+    def __init__(self, client: AnyRedis, key: str, replicas: int = 0) -> None:
+        self._socket = open_socket(client, key)
+        self._replicas = replicas
+        self._unsent: list[bytes] = []
+        self._awaited: deque[tuple[Reply, object]] = deque()
+        self._loaded: set[Script] = set()
+
+    def ask(self, *command: bytes | str | int) -> Reply:
+        """Queue a command. It leaves with the next `flush`, or when a reply is wanted."""
+        reply = Reply(self)
+        self._unsent.append(hiredis.pack_command(command))
+        self._awaited.append((reply, command[0]))
+        return reply
+
+    def run(self, script: Script, keys: list[str], arguments: list[Any]) -> Reply:
+        """Queue a script."""
+        if script not in self._loaded:
+            self._loaded.add(script)
+            self.ask("SCRIPT", "LOAD", script.source)
+        return self.ask("EVALSHA", script.sha, len(keys), *keys, *arguments)
+
+    def replicate(self, write: Reply) -> Reply:
+        """A reply that comes once the replicas, if any are asked for, have the write."""
+        return self.ask("WAIT", self._replicas, _WAIT_MS) if self._replicas else write
+
+    def flush(self) -> None:
+        if self._unsent:
+            data, self._unsent = b"".join(self._unsent), []
+            self._socket.send_packed_command([data], check_health=False)  # type: ignore[no-untyped-call]
+
+    def receive(self) -> None:
+        self.flush()
+        reply, command = self._awaited.popleft()
+        reply.value, reply.arrived = self._socket.read_response(), True
+        if command == "WAIT" and reply.value < self._replicas:
+            raise NotReplicated(f"{reply.value} of {self._replicas} replicas confirmed a write")
+
+    def close(self) -> None:
+        self._socket.disconnect()  # type: ignore[no-untyped-call]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,105 @@
+"""Brings a shard's stored state in line with this worker's config, before any input is read."""
+
+import logging
+import zlib
+from collections.abc import Iterator, Mapping
+
+from fusion.engine import Engine
+from fusion.errors import InputError, show
+from fusion.settings import FrameSettings
+from fusion.state import layout_tag, read_head
+from fusion.stored import Adapter
+from workers.config import Config
+from workers.errors import ConfigError
+from workers.layouts import layout_field, stored_layouts
+from workers.store import Store
+
+log = logging.getLogger(__name__)
+
+
+class Adapters:
+    """Gives any of a frame's states in the present layout. `meta` is its shard's meta hash."""
+
+    def __init__(self, frame: str, settings: FrameSettings, meta: Mapping[str, bytes]) -> None:
+        self._frame = frame
+        self._adapters = {
+            tag: Adapter(settings, hypotheses)
+            for tag, hypotheses in stored_layouts(meta, frame).items()
+            if tag != layout_tag(settings)
+        }
+        self.can_refuse = any(adapter.can_refuse for adapter in self._adapters.values())
+
+    def adapt(self, entity: str, state: bytes) -> bytes:
+        adapter = self._adapters.get(read_head(state).layout)
+        try:
+            return adapter.adapt(state) if adapter else state
+        except InputError as error:
+            raise ConfigError(
+                f"frames.{self._frame}.hypotheses: for entity {show(entity)}, {error}, which is no "
+                "longer there; keep that hypothesis until its reports have expired, remove such "
+                "entities with `dsfusion forget`, or give the frame a new name"
+            ) from None
+
+
+def migrate(store: Store, config: Config, engines: Mapping[str, Engine]) -> Iterator[None]:
+    """Refuse a config that cannot be honoured, else adopt it. Yields wherever it may be stopped.
+
+    A state names its own layout, and the meta hash keeps the hypotheses of each, so a sweep that
+    was cut short can be taken up by any config.
+    """
+    if (shards := store.meta.get("shards")) not in (None, b"%d" % config.redis.shards):
+        raise ConfigError(
+            f"redis.shards: the config says {config.redis.shards}, but Redis holds "
+            f"{shards.decode()}; change it back, or run `dsfusion reshard`"
+        )
+    stale = {
+        frame: Adapters(frame, settings, store.meta)
+        for frame, settings in config.frames.items()
+        if store.meta.get(f"settled:{frame}") != _terms(settings)
+    }
+    for frame, adapters in stale.items():
+        for page in store.scan_states(frame) if adapters.can_refuse else ():
+            for entity, state in page.items():
+                adapters.adapt(entity, state)
+            yield
+    writes = store.writes()
+    writes.meta |= {"shards": config.redis.shards, "frames": config.frames_json()}
+    for frame in stale:
+        writes.meta |= {f"settled:{frame}": "", **layout_field(frame, config.frames[frame])}
+    store.commit(writes)()
+    for frame, adapters in stale.items():
+        yield from _sweep(store, engines[frame], adapters)
+    _mention_dropped(store, config)
+
+
+def _terms(settings: FrameSettings) -> bytes:
+    """All that stored states and timers depend on."""
+    durations = [(source.ttl or settings.ttl, source.half_life) for source in settings.policies]
+    return b"%d:%d" % (layout_tag(settings), zlib.crc32(repr(durations).encode()))
+
+
+def _sweep(store: Store, engine: Engine, adapters: Adapters) -> Iterator[None]:
+    """Rewrite each state, and set its timer afresh."""
+    frame = engine.name
+    if count := store.entity_count(frame)():
+        about = {"shard": store.keys.shard, "frame": frame, "entities": count}
+        log.info("adapting stored state to the config", extra=about)
+    for page in store.scan_states(frame):
+        states = {entity: adapters.adapt(entity, state) for entity, state in page.items()}
+        step = engine.wake(states, states, now_us=0)
+        writes = store.writes()
+        writes.put_states(frame, states | step.states)
+        writes.set_timers(frame, step.timers)
+        store.commit(writes)()
+        yield
+    writes = store.writes()
+    writes.meta[f"settled:{frame}"] = _terms(engine.settings)
+    store.commit(writes)()
+
+
+def _mention_dropped(store: Store, config: Config) -> None:
+    stored = [name.removeprefix("settled:") for name in store.meta if name.startswith("settled:")]
+    for frame in stored:
+        if frame not in config.frames and (count := store.entity_count(frame)()):
+            about = {"shard": store.keys.shard, "frame": frame, "entities": count}
+            log.warning("the config lacks a stored frame; its state is left as it is", extra=about)

@@ -1,0 +1,124 @@
+"""From entries to what must be written: decode, route, step, merge. It does no input or output."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from itertools import compress
+
+import numpy as np
+
+from fusion.engine import Engine, Step
+from fusion.errors import InputError
+from fusion.events import Events
+from fusion.kernels.jit import Array
+from fusion.report import Report
+from workers.config import Config
+from workers.entries import Entries
+from workers.keys import shard_of
+from workers.wire import Reject, decode, frame_of
+
+
+@dataclass(slots=True)
+class Share:
+    """One frame's part of a batch."""
+
+    indexes: list[int]
+    entries: Entries
+    events: Events
+
+
+@dataclass(slots=True)
+class Batch:
+    """Entries, decoded and sorted out. Their entities' states can now be fetched."""
+
+    entries: Entries
+    shares: dict[str, Share]
+    errors: dict[int, InputError]
+    """Of the entries that reached no frame."""
+    forwards: list[tuple[int, bytes, bytes]]
+    """The shard, the id and the data of each report that belongs elsewhere."""
+
+    def rejects(self, errors: dict[int, InputError]) -> list[Reject]:
+        ids, data = self.entries.ids, self.entries.data
+        return [
+            Reject(error.reason, str(error), ids[index], data[index])
+            for index, error in sorted(errors.items())
+        ]
+
+
+@dataclass(slots=True)
+class Output:
+    """All that one commit writes."""
+
+    steps: dict[str, Step] = field(default_factory=dict)
+    results: list[bytes] = field(default_factory=list)
+    routes: bytes = b""
+    rejects: list[Reject] = field(default_factory=list)
+    batch: Batch | None = None
+    """What it consumes, if anything."""
+
+    def add(self, step: Step) -> None:
+        self.results += step.results
+        self.routes += step.routes
+
+    def sort(self, ranks: Iterable[Array]) -> None:
+        """Order the results stably by their ranks, which come step by step."""
+        order = np.argsort(np.concatenate(list(ranks)), kind="stable")
+        self.results = [self.results[index] for index in order.tolist()]
+        self.routes = np.frombuffer(self.routes, np.uint8)[order].tobytes()
+
+    def routed(self, route: int) -> list[bytes]:
+        """The results for TO_RESULTS, or for TO_CHANGES."""
+        return list(
+            compress(self.results, (np.frombuffer(self.routes, np.uint8) & route).tobytes())
+        )
+
+
+class Pipeline:
+    """The engines of one shard. With no shard, every entity is its own."""
+
+    def __init__(self, config: Config, shard: int | None) -> None:
+        self.engines = {name: Engine(name, settings) for name, settings in config.frames.items()}
+        self._shard = shard
+        self._shards = 1 if shard is None else config.redis.shards
+
+    def read(self, entries: Entries) -> Batch:
+        batch = Batch(entries, {}, dict(entries.errors), [])
+        piles: dict[str | None, dict[int, Report]] = {name: {} for name in self.engines}
+        if len(piles) == 1:
+            (piles[None],) = piles.values()
+        shards = self._shards
+        for index, data in enumerate(entries.data):
+            try:
+                report = decode(data)
+                pile = piles.get(report.frame)
+                if pile is None:
+                    pile = piles[frame_of(report.frame, self.engines)]
+                if shards == 1 or (home := shard_of(str(report.entity), shards)) == self._shard:
+                    pile[index] = report
+                else:
+                    batch.forwards.append((home, entries.ids[index], data))
+            except InputError as error:
+                batch.errors.setdefault(index, error.with_traceback(None))
+        for name, engine in self.engines.items():
+            if pile := piles[name]:
+                indexes, events = list(pile), engine.read(list(pile.values()))
+                batch.shares[name] = Share(indexes, entries.select(indexes), events)
+        return batch
+
+    def apply(self, batch: Batch, states: Mapping[str, Mapping[str, bytes]]) -> Output:
+        """Step each frame from its entities' states. Results and rejects keep the input's order."""
+        output, errors = Output(batch=batch), dict(batch.errors)
+        for name, share in batch.shares.items():
+            entries = share.entries
+            step = output.steps[name] = self.engines[name].step(
+                share.events, states[name], entries.arrivals_us, entries.causes(), entries.clocks_us
+            )
+            output.add(step)
+            errors.update((share.indexes[index], error) for index, error in step.errors.items())
+        if len(output.steps) > 1:
+            output.sort(
+                np.array(batch.shares[name].indexes)[step.rows["event"]]
+                for name, step in output.steps.items()
+            )
+        output.rejects = batch.rejects(errors)
+        return output

@@ -1,0 +1,89 @@
+"""The worker's pipeline over a file, with state in memory and time taken from the reports."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import msgspec
+import numpy as np
+
+from fusion.kernels.records import TO_CHANGES, TO_RESULTS
+from fusion.report import parse_time
+from fusion.tracker import Memory
+from workers.config import Config
+from workers.entries import Entries
+from workers.pipeline import Output, Pipeline
+from workers.wire import Reject
+
+
+@dataclass(slots=True)
+class Replayed:
+    """What one batch would have put in each stream. A reject's id is its line number."""
+
+    results: list[bytes]
+    changes: list[bytes]
+    rejects: list[Reject]
+
+
+class _Timed(msgspec.Struct, gc=False):
+    time: float | str | None = None
+
+
+def replay(
+    config: Config, lines: Iterable[tuple[int, bytes]], until: float | None = None
+) -> Iterator[Replayed]:
+    """Fuse (line number, JSON) pairs in order of time, each arriving at its own.
+
+    Timers run up to the last report, or on to `until`, in Unix seconds.
+    """
+    pipeline = Pipeline(config, None)
+    memories = {name: Memory(engine) for name, engine in pipeline.engines.items()}
+    states = {name: memory.states for name, memory in memories.items()}
+    now_us = 0
+    for entries in _sorted_batches(lines, config.worker.batch_size):
+        output = pipeline.apply(pipeline.read(entries), states)
+        for name, step in output.steps.items():
+            memories[name].keep(step)
+        now_us = max(now_us, _last_accepted_us(entries, output.rejects))
+        yield _with_timers(output, memories, now_us)
+    if until is not None:
+        yield _with_timers(Output(), memories, max(now_us, parse_time(until)))
+
+
+def _sorted_batches(lines: Iterable[tuple[int, bytes]], size: int) -> Iterator[Entries]:
+    numbers, data, times, time_us = [], [], [], 0
+    decode = msgspec.json.Decoder(_Timed).decode
+    for number, line in lines:
+        try:
+            if (time := decode(line).time) is not None:
+                time_us = parse_time(time)
+        except (ValueError, RecursionError):
+            pass  # the pipeline rejects it, and says why
+        numbers.append(number)
+        data.append(line)
+        times.append(time_us)
+    times_us = np.array(times, np.int64)
+    order = np.argsort(times_us, kind="stable")
+    for start in range(0, len(order), size):
+        places = order[start : start + size]
+        indexes, arrivals_us = places.tolist(), times_us[places]
+        ids = [b"%d" % numbers[index] for index in indexes]
+        yield Entries(ids, [data[index] for index in indexes], arrivals_us, arrivals_us)
+
+
+def _last_accepted_us(entries: Entries, rejects: list[Reject]) -> int:
+    """A rejected report changes nothing, not even the time."""
+    rejected = {reject.id for reject in rejects}
+    for index in reversed(range(len(entries.ids))):
+        if entries.ids[index] not in rejected:
+            return int(entries.arrivals_us[index])
+    return 0
+
+
+def _with_timers(output: Output, memories: dict[str, Memory], now_us: int) -> Replayed:
+    """A batch's results and those of the timers due by then, in order of time."""
+    steps = [*output.steps.values(), *(memory.wake(now_us) for memory in memories.values())]
+    merged = Output()
+    for step in steps:
+        merged.add(step)
+    merged.sort(step.rows["time_us"] for step in steps)
+    return Replayed(merged.routed(TO_RESULTS), merged.routed(TO_CHANGES), output.rejects)

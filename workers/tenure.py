@@ -1,0 +1,166 @@
+"""What a worker knows of a shard while the commit id is its own, and the commits that it makes."""
+
+import logging
+import math
+import time
+from collections import deque
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from fusion.engine import Engine
+from workers.cache import StateCache
+from workers.config import Config
+from workers.counting import count, gauge_sources
+from workers.link import Reply
+from workers.pipeline import Batch, Output
+from workers.store import Store, Writes
+from workers.tally import Tally
+
+_SOURCES_GAUGED_PER_SECOND = 500
+
+log = logging.getLogger(__name__)
+
+
+class Prepared(NamedTuple):
+    """A commit that is ready to be sent."""
+
+    writes: Writes
+    output: Output
+
+
+class Tenure:
+    def __init__(
+        self, store: Store, config: Config, engines: Mapping[str, Engine], tally: Tally
+    ) -> None:
+        self._store, self._engines, self._tally = store, engines, tally
+        self._cache = StateCache(store, engines, config.worker.cache_mb << 20)
+        self.states = self._cache.states
+        self.has_forwarded = False
+        self._in_flight: deque[tuple[Reply, Output]] = deque()
+        self._counts = {
+            name: int(store.meta.get(name, 0)) for name in ("consumed", "removed", "lost")
+        }
+        self._timers_ms = {frame: store.next_timer_ms(frame) for frame in engines}
+        self._clock_ms = 0
+        """All input that arrived before this has been read, so timers may run up to it."""
+        self._redis_ahead_seconds = 0.0
+        """Redis's clock, less `time.monotonic()`."""
+        self._gauges_at = 0.0
+        self.restore_ledgers()
+
+    def restore_ledgers(self) -> None:
+        for frame, engine in self._engines.items():
+            engine.ledger.restore(self._store.sources(frame))
+
+    def note_time(self, now_ms: int, batch: Batch | None, busy: bool) -> None:
+        """Move the clock after a read that began at `now_ms`, and left input behind if `busy`."""
+        self._redis_ahead_seconds = now_ms / 1000 - time.monotonic()
+        read_ms = int(batch.entries.clocks_us[-1]) // 1000 if batch else now_ms
+        self._clock_ms = read_ms if busy else max(read_ms, now_ms)
+        self._tally.record["lag_seconds"] = max(0, now_ms - read_ms) / 1000 if busy else 0
+
+    @property
+    def timers_are_due(self) -> bool:
+        return min(self._timers_ms.values()) <= self._clock_ms
+
+    @property
+    def idle_ms(self) -> float:
+        """How long until the next timer."""
+        return min(self._timers_ms.values()) - self._now_us() // 1000
+
+    def fetch(self, batch: Batch) -> Callable[[], None]:
+        """Ask for the states that a batch needs. Call the answer to wait for them."""
+        waits = [
+            self._cache.fetch(frame, share.events.slots) for frame, share in batch.shares.items()
+        ]
+
+        def wait() -> None:
+            for fetched in waits:
+                fetched()
+
+        return wait
+
+    def prepare(self, output: Output, last_id: bytes = b"") -> Prepared:
+        """Take an output as done, and lay out its commit."""
+        writes = self._store.writes()
+        writes.publish(output.results, output.routes)
+        self._cache.keep({frame: step.states for frame, step in output.steps.items()})
+        for frame, step in output.steps.items():
+            writes.put_states(frame, step.states)
+            if step.timers:
+                writes.set_timers(frame, step.timers)
+                self._timers_ms[frame] = min(self._timers_ms[frame], *step.timers)
+            if self._engines[frame].settings.learn:  # then results depend on the ledger
+                writes.put_sources(frame, self._engines[frame].ledger.changes())
+        if batch := output.batch:
+            writes.reject(output.rejects)
+            writes.forward(batch.forwards)
+            writes.consume(last_id)
+            self.has_forwarded |= bool(batch.forwards)
+            self._counts["consumed"] += len(batch.entries.ids)
+            self._counts["removed"] += len(batch.entries.ids)
+            writes.meta |= self._counts
+        return Prepared(writes, output)
+
+    def commit(self, prepared: Prepared) -> None:
+        """Send a commit without waiting for it. At most two are in flight."""
+        self._in_flight.append((self._store.commit(prepared.writes), prepared.output))
+        self._store.link.flush()
+        self.settle(leaving=2)
+
+    def settle(self, leaving: int = 0) -> None:
+        """Wait for the commits in flight, and count those that have landed."""
+        while self._in_flight and (len(self._in_flight) > leaving or self._in_flight[0][0].arrived):
+            reply, output = self._in_flight.popleft()
+            reply()
+            count(self._tally, output, self._now_us())
+
+    def run_timers(self) -> None:
+        """Run some of the timers that are due."""
+        frame = min(self._timers_ms, key=self._timers_ms.__getitem__)
+        members, entities = self._store.due_timers(frame, self._clock_ms)
+        self._cache.fetch(frame, entities)()
+        step = self._engines[frame].wake(entities, self.states[frame], self._clock_ms * 1000)
+        prepared = self.prepare(Output({frame: step}, step.results, step.routes))
+        prepared.writes.drop_timers(frame, members)
+        self.commit(prepared)
+        self._timers_ms[frame] = self._store.next_timer_ms(frame)
+        self.settle()
+
+    def audit(self) -> None:
+        """With nothing in flight: notice lost input, save the ledgers, and refresh the gauges."""
+        writes = self._store.writes()
+        unexplained = self._store.evidence_removed() - self._counts["removed"]
+        self._store.check_ownership()
+        if unexplained:
+            self._counts["removed"] += unexplained
+            self._counts["lost"] += max(0, unexplained)
+            writes.meta |= self._counts
+        for frame, engine in self._engines.items():
+            writes.put_sources(frame, engine.ledger.changes())
+            self._tally.frames[frame]["entities"] = self._store.entity_count(frame)()
+        if writes.commands or writes.meta:
+            self._store.commit(writes)()
+        if unexplained:
+            self._report_loss(unexplained)
+        if time.monotonic() >= self._gauges_at:
+            sources = sum(gauge_sources(self._tally, engine) for engine in self._engines.values())
+            self._gauges_at = time.monotonic() + sources / _SOURCES_GAUGED_PER_SECOND
+
+    def leave(self) -> None:
+        """Save what is unsaved, and note that the end was clean."""
+        self.audit()
+        writes = self._store.writes()
+        writes.meta["running"] = 0
+        self._store.commit(writes)()
+
+    def _report_loss(self, entries: int) -> None:
+        about = {"shard": self._store.keys.shard}
+        if entries < 0:
+            log.error("the evidence stream was deleted, with any unread input", extra=about)
+        else:
+            log.error("something else removed unread input", extra=about | {"entries": entries})
+            self._tally.record["lost"] += entries
+
+    def _now_us(self) -> int:
+        return math.floor((time.monotonic() + self._redis_ahead_seconds) * 1e6)

@@ -1,0 +1,128 @@
+"""Reports and results as they travel: JSON. Nothing here loads the compiler."""
+
+import re
+from collections.abc import Mapping
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import msgspec
+
+from fusion.errors import InputError, show, suggest
+from fusion.events import Intake, check_form
+from fusion.report import Report
+from fusion.result import Result
+from fusion.settings import FrameSettings
+
+MAX_ENTRY_BYTES = 256 * 1024
+MAX_DEPTH = 128
+"""Objects and arrays inside one another, in ignored fields too."""
+
+REASONS = (
+    *("no_data", "bad_json", "too_large", "too_deep", "unknown_frame", "bad_frame"),
+    *("bad_entity", "bad_source", "bad_id", "bad_time", "future", "expired", "bad_evidence"),
+    *("bad_mass", "bad_sum", "empty_set", "unknown_hypothesis"),
+    *("no_model", "bad_value", "unmapped_value"),
+    *("entity_full", "damaged_state", "poison", "invalid"),
+)
+"""Every `reason` of the rejected stream."""
+
+encode = msgspec.json.Encoder().encode
+decode_result = msgspec.json.Decoder(Result).decode
+_decode = msgspec.json.Decoder(Report).decode
+
+_A_NAME = "text, or a whole number"
+_EXPECTED = {
+    "frame": "the name of a frame",
+    "entity": _A_NAME,
+    "source": _A_NAME,
+    "id": _A_NAME,
+    "time": "Unix seconds, or RFC 3339 text",
+    "mass": 'an object of numbers from 0 to 1, such as {"car": 0.6}',
+}
+_EXAMPLE = '{"entity": "track-7", "source": "radar", "mass": {"car": 0.6}}'
+_STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|([][{}])', re.DOTALL)
+
+
+class Reject(NamedTuple):
+    """A refused entry, field for field as the rejected stream holds it."""
+
+    reason: str
+    detail: str
+    id: bytes
+    data: bytes
+
+
+def decode(data: bytes) -> Report:
+    """An entry's `data` as a report whose fields have the right types, or `InputError`."""
+    if len(data) > MAX_DEPTH and (
+        len(data) > MAX_ENTRY_BYTES or data.count(b"{") + data.count(b"[") > MAX_DEPTH
+    ):
+        _check_bulk(data)
+    try:
+        return _decode(data)
+    except ValueError as error:
+        raise _diagnose(data, error) from None
+
+
+def _check_bulk(data: bytes) -> None:
+    if len(data) > MAX_ENTRY_BYTES:
+        raise InputError(
+            f"data: it has {len(data):,} bytes; send at most {MAX_ENTRY_BYTES:,}", "too_large"
+        )
+    steps = (1 if mark in b"[{" else -1 for mark in _STRING_OR_BRACKET.findall(data) if mark)
+    if (depth := max(accumulate(steps), default=0)) > MAX_DEPTH:
+        raise InputError(f"data: it nests {depth:,} deep; nest at most {MAX_DEPTH}", "too_deep")
+
+
+def _diagnose(data: bytes, error: ValueError) -> InputError:
+    """msgspec names the field at fault. Add its value, and the remedy."""
+    found = re.search(r"field `(\w+)`|at `\$\.(\w+)", str(error))
+    if found is None:
+        text = data[:200].decode(errors="replace")
+        return InputError(
+            f"data: {show(text)} is not a JSON object in UTF-8 ({error}); send one such as {_EXAMPLE}",
+            "bad_json",
+        )
+    field = found[1] or found[2]
+    remedy = f"give {_EXPECTED.get(field, 'a finite number')}"
+    if found[1]:
+        return InputError(f"{field}: missing; {remedy}", f"bad_{field}")
+    return InputError(f"{field}: {_spelling(data, field)} is not allowed; {remedy}", f"bad_{field}")
+
+
+def _spelling(data: bytes, field: str) -> str:
+    """A field's value, or the whole entry where that cannot be picked out."""
+    value: Any
+    try:
+        value = msgspec.json.decode(data)[field]
+    except ValueError:
+        return "the value in " + show(data[:200].decode(errors="replace"), 120)
+    return show(value, 120)
+
+
+def frame_of(name: str | None, frames: Mapping[str, object]) -> str:
+    """The frame that a report or a command means, or `InputError`."""
+    if name is None and len(frames) == 1:
+        return next(iter(frames))
+    if name is None:
+        raise InputError(f"frame: missing; give one of {show(list(frames), 200)}", "unknown_frame")
+    if name not in frames:
+        raise InputError(
+            f"frame: {show(name)} is not one of {show(list(frames), 200)}; {suggest(name, frames)}",
+            "unknown_frame",
+        )
+    return name
+
+
+class Checker:
+    """Checks reports before they are sent, by the worker's own rules."""
+
+    def __init__(self, frames: Mapping[str, FrameSettings] | None) -> None:
+        self._intakes = {name: Intake(settings) for name, settings in (frames or {}).items()}
+
+    def check(self, report: Report) -> None:
+        """Raise `InputError`. With no frames, only what is wrong in any frame can be told."""
+        if self._intakes:
+            self._intakes[frame_of(report.frame, self._intakes)].check(report)
+        else:
+            check_form(report)
