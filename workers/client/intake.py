@@ -15,6 +15,7 @@ from fusion.errors import InputError, show
 from fusion.report import Report, parse_time
 from fusion.settings import FrameSettings
 from workers import wire
+from workers.client.screen import surely_good
 
 ReportLike = Report | Mapping[str, Any] | bytes
 """A report, its fields, or its JSON."""
@@ -54,14 +55,15 @@ class Gate:
         self, items: Sequence[ReportLike], first_index: int = 0
     ) -> tuple[list[Report], list[bytes], list[Refusal]]:
         """The good reports as stamped copies, their JSON, and the refusals of the others."""
-        reports, entries, refusals = [], [], []
+        errors: dict[int, InputError] = {}
+        parsed = _parse(items, errors)
+        needs_check = not surely_good(list(parsed.values()), self.frames)
         first_us, prefix = _clock.reserve(len(items)), secrets.token_urlsafe(6)
-        decode, check = wire.decode, self._check
-        for place, item in enumerate(items):
+        reports, entries = [], []
+        for place, report in parsed.items():
             try:
-                data = item if type(item) is bytes else _to_json(item)
-                report = decode(data)
-                check(report)
+                if needs_check:
+                    self._check(report)
                 if report.time is None:
                     report.time = (first_us + place) / 1e6
                     if report.id is None:
@@ -72,12 +74,16 @@ class Gate:
                         report.id = hashlib.blake2b(_encode(report), digest_size=8).hexdigest()
                 entry = _encode(report)
                 if len(entry) > wire.MAX_ENTRY_BYTES:
-                    decode(entry)  # the stamps took it past the limit
+                    wire.decode(entry)  # the stamps took it past the limit
             except InputError as error:
-                refusals.append(Refusal(first_index + place, error.reason, str(error)))
+                errors[place] = error
             else:
                 reports.append(report)
                 entries.append(entry)
+        refusals = [
+            Refusal(first_index + place, errors[place].reason, str(errors[place]))
+            for place in sorted(errors)
+        ]
         return reports, entries, refusals
 
     def _check_time(self, report: Report, now_us: int) -> None:
@@ -135,12 +141,17 @@ def _plain(value: Any) -> Any:
     raise TypeError(f"{show(value)} has no JSON form")
 
 
-def _to_json(item: object) -> bytes:
-    """Going through JSON checks every type by the worker's own rules, and makes our copy."""
-    try:
-        return _encode(item)
-    except (TypeError, ValueError, OverflowError, RecursionError) as error:
-        raise InputError(f"the report is not JSON ({error}); use plain data", "bad_json") from None
+def _parse(items: Sequence[ReportLike], errors: dict[int, InputError]) -> dict[int, Report]:
+    """Going through JSON checks every type by the worker's own rules, and makes our copies."""
+    parsed, decode = {}, wire.decode
+    for place, item in enumerate(items):
+        try:
+            parsed[place] = decode(item if type(item) is bytes else _encode(item))
+        except InputError as error:
+            errors[place] = error
+        except (TypeError, ValueError, OverflowError, RecursionError) as error:
+            errors[place] = InputError(f"data: not JSON ({error}); send plain data", "bad_json")
+    return parsed
 
 
 _clock = _Clock()

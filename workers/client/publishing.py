@@ -91,9 +91,11 @@ def _address(session: Session, reports: Sequence[Report], entries: list[bytes]) 
 
     by_lane: dict[str, list[bytes]] = {}
     for shard, own in by_shard.items():
-        key = session.keys(shard).evidence.encode()
+        # Packed once, with the last argument's length and bytes left open.
+        xadd = pack(("XADD", session.keys(shard).evidence, "*", "data", ""))
+        xadd = xadd.removesuffix(b"$0\r\n\r\n").replace(b"%", b"%%") + b"$%d\r\n%b\r\n"
         commands = by_lane.setdefault(session.lane(shard), [])
-        commands += [pack((b"XADD", key, b"*", b"data", entry)) for entry in own]
+        commands += [xadd % (len(entry), entry) for entry in own]
     if session.wait_replicas:
         for commands in by_lane.values():
             commands.append(pack(("WAIT", session.wait_replicas, WAIT_MS)))
