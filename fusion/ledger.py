@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import groupby
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -41,7 +42,7 @@ class Ledger:
     def __init__(self, frame: str, settings: FrameSettings, engine_box: Array) -> None:
         self._frame, self._settings = frame, settings
         self._sources, self._touched = engine_box["sources"][0], engine_box["touched"][0]
-        self._names: dict[int, object] = {}
+        self._names: dict[int, Any] = {}
         self._hypotheses = settings.frame.hypotheses if settings.learn else ()
         size = len(self._hypotheses)
         cells = np.frombuffer(pages(8 * MAX_SOURCES * size * (size + 1) + 8))[1:]
@@ -76,8 +77,8 @@ class Ledger:
     def _accounts(self, places: Array) -> list[Account]:
         names, confusions, learns = self._names, self._confusions, self._settings.learn
         return [
-            Account(
-                names[place],  # type: ignore[arg-type]
+            Account(  # type: ignore[call-arg]
+                names[place],
                 *figures,
                 self._hypotheses,
                 confusions[place].tobytes() if learns else b"",

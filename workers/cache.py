@@ -31,7 +31,7 @@ class StateCache:
         )
 
     def keep(self, changes: Mapping[str, dict[str, bytes]]) -> None:
-        """Take in a batch's new states. They stay until the next, as Redis may not have them yet."""
+        """Take in a batch's new states. They stay until the next, since Redis may lack them."""
         if self._bytes > self._limit_bytes:
             self._trim()
         for frame, states in changes.items():

@@ -30,7 +30,7 @@ def count(tally: Tally, output: Output, now_us: int) -> None:
 
 def gauge_sources(tally: Tally, engine: Engine) -> int:
     """Refresh a frame's gauges of its sources, and return how many sources there are."""
-    by_policy, sources = defaultdict(list[SourceHealth]), engine.ledger.health()
+    by_policy, sources = defaultdict[int, list[SourceHealth]](list), engine.ledger.health()
     for source in sources:
         by_policy[engine.settings.policy_of(source.source)].append(source)
     for policy, alike in by_policy.items():

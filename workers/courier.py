@@ -30,7 +30,7 @@ class Courier:
         """Empty the outbox, if the other shards can be reached."""
         link, outbox = self._store.link, self._store.keys.outbox
         while page := link.ask("XRANGE", outbox, "-", "+", "COUNT", _PAGE)():
-            parcels = defaultdict(list[bytes])
+            parcels = defaultdict[int, list[bytes]](list)
             for entry, flat in page:
                 fields, place = as_dict(flat), b"%020d-%020d" % tuple(map(int, entry.split(b"-")))
                 parcels[int(fields[b"shard"])] += place, fields[b"arrived"], fields[b"data"]

@@ -10,7 +10,6 @@ import redis
 
 from workers.connection import AnyRedis, open_socket
 
-Command = tuple[bytes | str | int, ...]
 _WAIT_MS = 2000
 
 
@@ -54,7 +53,7 @@ class Link:
     def ask(self, *command: bytes | str | int) -> Reply:
         """Queue a command. It leaves with the next `flush`, or when a reply is wanted."""
         reply = Reply(self)
-        self._unsent.append(hiredis.pack_command(command))
+        self._unsent.append(hiredis.pack_command(command))  # type: ignore[arg-type]
         self._awaited.append((reply, command[0]))
         return reply
 
@@ -72,7 +71,7 @@ class Link:
     def flush(self) -> None:
         if self._unsent:
             data, self._unsent = b"".join(self._unsent), []
-            self._socket.send_packed_command([data], check_health=False)  # type: ignore[no-untyped-call]
+            self._socket.send_packed_command([data], check_health=False)
 
     def receive(self) -> None:
         self.flush()
@@ -82,7 +81,7 @@ class Link:
             raise NotReplicated(f"{reply.value} of {self._replicas} replicas confirmed a write")
 
     def close(self) -> None:
-        self._socket.disconnect()  # type: ignore[no-untyped-call]
+        self._socket.disconnect()
 
     def __enter__(self) -> Self:
         return self

@@ -80,7 +80,8 @@ def _diagnose(data: bytes, error: ValueError) -> InputError:
     if found is None:
         text = data[:200].decode(errors="replace")
         return InputError(
-            f"data: {show(text)} is not a JSON object in UTF-8 ({error}); send one such as {_EXAMPLE}",
+            f"data: {show(text)} is not a JSON object in UTF-8 ({error}); "
+            f"send one such as {_EXAMPLE}",
             "bad_json",
         )
     field = found[1] or found[2]

@@ -54,9 +54,9 @@ def complete(sensor: Record) -> bool:
 @kernel
 def digest_reading(sensor: Record) -> int:
     """A digest of the keys and numbers in hand, whatever their order."""
-    digest = 0
+    digest, numbers = 0, start_of(sensor.masses)
     for row in range(sensor.count):
-        digest += mix(np.int64(sensor.sets[row]), get_word(start_of(sensor.masses) + 8 * row)[0])
+        digest += mix(int(np.int64(sensor.sets[row])), get_word(numbers + 8 * row)[0])
     return digest
 
 
@@ -227,7 +227,7 @@ def _accumulate(engine: Record, first: int, end: int) -> bool:
 
 @kernel
 def _combine(engine: Record, place: int, end: int) -> bool:
-    """Combine the report with the total at `place`, or with none at `end`. False if it cannot be."""
+    """Combine the report with the total at `place`, or with none at `end`. False if it cannot."""
     work, sensor = engine.work, engine.sensor
     work.count = work.approximate = 0
     if place < end:

@@ -23,9 +23,9 @@ def next_times(engine: Record) -> tuple[int, int]:
         stored = entity.stored[index]
         policy = engine.policies[stored.policy]
         expiry_us = min(expiry_us, stored.time_us + policy.ttl_us)
-        if policy.half_life_us < NEVER and stored.count:
-            if entity.time_us - stored.time_us < FADED_HALF_LIVES * policy.half_life_us:
-                look_us = min(look_us, entity.time_us + policy.half_life_us // LOOKS_PER_HALF_LIFE)
+        decays = policy.half_life_us < NEVER and stored.count > 0
+        if decays and entity.time_us - stored.time_us < FADED_HALF_LIVES * policy.half_life_us:
+            look_us = min(look_us, entity.time_us + policy.half_life_us // LOOKS_PER_HALF_LIFE)
     return expiry_us, look_us
 
 

@@ -74,7 +74,7 @@ def address(function: Callable[[Record], int], dtype: np.dtype[Any]) -> int:
     the rules that they do not use.
     """
     signature = ((numba.from_dtype(dtype),), numba.int64)
-    compiled = CFunc(function, signature, {}, {"_nrt": False, "error_model": "numpy"})
+    compiled: Any = CFunc(function, signature, {}, {"_nrt": False, "error_model": "numpy"})
     compiled._cache = _Cache(function)
     compiled.compile()
     _ALIVE.append(compiled)

@@ -96,7 +96,7 @@ def _read_claim(engine: Record, stored: Record) -> float:
             strength += entity.masses[row]
             members = 0
             for hypothesis in range(size):
-                members += np.int64(bits) >> hypothesis & 1
+                members += int(np.int64(bits)) >> hypothesis & 1
             for hypothesis in range(size):
                 inside = np.int64(bits) >> hypothesis & 1
                 engine.says[hypothesis] += inside * entity.masses[row] / members

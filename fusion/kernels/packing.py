@@ -73,7 +73,7 @@ def pack(engine: Record, at: int) -> int:
     at = put_varint(at, entity.receipt_count)
     at = put_bytes(at, start_of(entity.receipts), 8 * entity.receipt_count)
     at = put_bytes(at, start_of(entity.receipt_times_us), 8 * entity.receipt_count)
-    return at - start
+    return int(at - start)
 
 
 @kernel

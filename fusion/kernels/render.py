@@ -132,7 +132,7 @@ def _put_millionths(at: int, millionths: int) -> int:
         digit, rest = rest % np.uint32(10), np.uint32(rest // np.uint32(10))
         put_byte(at + place, _ZERO + digit)
         places = max(places, place + 1 if digit else 0)
-    return at + places
+    return int(at + places)
 
 
 @kernel
