@@ -3,7 +3,8 @@
 import numpy as np
 
 from fusion.kernels.bits import EMPTY
-from fusion.kernels.jit import Record, kernel
+from fusion.kernels.distance import sum_distances
+from fusion.kernels.jit import Record, call, kernel
 from fusion.kernels.table import add, place, reset
 from fusion.kernels.wide import times
 from fusion.kernels.workspace import DONE, NOBODY, TOO_COMPLEX
@@ -35,6 +36,38 @@ def merge_groups(work: Record) -> int:
         merged += 1
     work.term_count = merged
     return DONE
+
+
+def murphy(work: Record) -> int:
+    """Dempster's rule on as many copies of the average as there are inputs (Murphy 2000)."""
+    for index in range(work.term_count):
+        work.values[index] = 1.0 / work.term_count
+    return _conjoin_average(work)
+
+
+def deng(work: Record) -> int:
+    """Murphy's rule, each input weighted by its summed similarity to the others (Deng 2004)."""
+    if sum_distances(work) != DONE:
+        return TOO_COMPLEX
+    total = 0.0
+    for index in range(work.term_count):
+        work.values[index] = max(work.term_count - 1 - work.values[index], 0.0)
+        total += work.values[index]
+    for index in range(work.term_count):
+        work.values[index] = work.values[index] / total if total else 1.0 / work.term_count
+    return _conjoin_average(work)
+
+
+@kernel
+def _conjoin_average(work: Record) -> int:
+    for index in range(work.term_count):
+        work.links[index] = index + 1 if index + 1 < work.term_count else NOBODY
+    first = work.free_row
+    if _append_average(work, np.int64(0)) != DONE and work.exact:
+        return TOO_COMPLEX
+    for index in range(work.term_count):
+        work.terms[index].first, work.terms[index].last = first, work.free_row
+    return int(call(work.conjoin, work))
 
 
 @kernel

@@ -3,6 +3,7 @@
 import numpy as np
 
 from fusion.kernels.bits import EMPTY, Bits
+from fusion.kernels.distance import sum_distances
 from fusion.kernels.jit import Record, call, kernel
 from fusion.kernels.terms import emit
 from fusion.kernels.wide import plus, times
@@ -18,18 +19,29 @@ def discounted(work: Record) -> int:
     return int(call(work.conjoin, work))
 
 
+def conflict_discount(work: Record) -> int:
+    """Dempster's rule, with each input's reliability 1 less its mean distance to the others."""
+    if sum_distances(work) != DONE:
+        return TOO_COMPLEX
+    for index in range(work.term_count):
+        distance = work.values[index] / max(work.term_count - 1, 1)
+        work.terms[index].reliability = max(1.0 - distance, 0.0)
+    return int(call(work.conjoin, work))
+
+
 def conjunctive(work: Record) -> int:
     """The conflict stays on the empty set (Smets 1990)."""
-    return _give_conflict_to(work, EMPTY)
+    return give_conflict_to(work, EMPTY)
 
 
 def yager(work: Record) -> int:
     """The conflict of all inputs together goes to the whole frame, once (Yager 1987)."""
-    return _give_conflict_to(work, work.whole)
+    return give_conflict_to(work, work.whole)
 
 
 @kernel
-def _give_conflict_to(work: Record, heir: Bits) -> int:
+def give_conflict_to(work: Record, heir: Bits) -> int:
+    """Fill the fused masses with the conjunction as it is before normalising."""
     if call(work.conjoin, work) == TOO_COMPLEX:
         return TOO_COMPLEX
     kept, kept_exponent = work.survived.mass, work.survived.exponent

@@ -1,7 +1,8 @@
 """What goes into a rule and what comes out: terms, and the fused mass function."""
 
-from fusion.kernels.bits import LANES, Bits, add_lanes, cardinality, clear_lanes, lowest, spread
+from fusion.kernels.bits import EMPTY, LANES, Bits, add_lanes, cardinality, clear_lanes, lowest, spread
 from fusion.kernels.jit import Record, kernel
+from fusion.kernels.table import place, reset
 from fusion.kernels.wide import plain
 
 
@@ -40,11 +41,40 @@ def mass_at(work: Record, row: int) -> float:
 
 
 @kernel
+def count_rows(work: Record) -> int:
+    rows = 0
+    for index in range(work.term_count):
+        rows += work.terms[index].last - work.terms[index].first
+    return rows
+
+
+@kernel
+def index_sets(work: Record, spare: int) -> bool:
+    """Put the terms' sets in the first table, and fill `places`. False if there are too many."""
+    table = work.tables[0]
+    reset(table, min(count_rows(work), work.max_sets + 1) + spare)
+    for index in range(work.term_count):
+        for row in range(work.terms[index].first, work.terms[index].last):
+            work.places[row] = place(table, work.sets[row], EMPTY)
+            if table.count > work.max_sets:
+                return False
+    return True
+
+
+@kernel
 def emit(work: Record, bits: Bits, mass: float, exponent: int) -> None:
     """Add a focal set, which is not yet there, to the fused mass function."""
     row = work.fused_count
     work.fused_sets[row], work.fused_masses[row], work.fused_exponents[row] = bits, mass, exponent
     work.fused_count = row + (mass > 0.0)
+
+
+@kernel
+def emit_table(work: Record, table: Record) -> None:
+    """Make a table's rows the fused mass function."""
+    work.fused_count = 0
+    for index in range(table.count):
+        emit(work, table.rows[index].set, table.rows[index].mass, table.rows[index].exponent)
 
 
 @kernel

@@ -111,7 +111,8 @@ WORKSPACE = np.dtype(
         ("contours", "f8", (MAX_INPUTS + 1) * MAX_HYPOTHESES),
         ("tables", TABLE, 2),
         ("numbers", "f8", SCRATCH),
-        ("places", "i4", SCRATCH),
+        ("places", "i4", _ROWS),  # for each row, its set's place in the first table
+        ("moves", "i4", SCRATCH),
     ],
     align=True,
 )

@@ -1,0 +1,138 @@
+"""Proportional conflict redistribution: a product whose sets have nothing in common goes back to
+those sets, in proportion to their weights.
+
+A set's weight is the product of the masses given to it under PCR5 (Smarandache and Dezert), and
+their sum under PCR6 (Martin and Osswald). PCR6+ (Dezert, Dezert and Smarandache 2021) gives nothing
+to a set that only contains all the others, since that took no part in the conflict.
+"""
+
+import numpy as np
+
+from fusion.kernels.bits import EMPTY, Bits
+from fusion.kernels.conjunctive import give_conflict_to
+from fusion.kernels.jit import Record, kernel
+from fusion.kernels.pcr_integral import integral_cost, share_by_integral
+from fusion.kernels.table import add
+from fusion.kernels.terms import emit_table, index_sets, mass_at
+from fusion.kernels.workspace import DONE, TOO_COMPLEX
+
+_PCR5, _PCR6, _PCR6_PLUS = np.arange(3)
+_FEW_STEPS = 20_000
+"""Listing this many costs less than planning an integral."""
+
+
+def pcr5(work: Record) -> int:
+    return _redistribute(work, _PCR5)
+
+
+def pcr6(work: Record) -> int:
+    return _redistribute(work, _PCR6)
+
+
+def pcr6_plus(work: Record) -> int:
+    return _redistribute(work, _PCR6_PLUS)
+
+
+@kernel
+def _redistribute(work: Record, variant: int) -> int:
+    if give_conflict_to(work, EMPTY) != DONE or not index_sets(work, work.fused_count):
+        return TOO_COMPLEX
+    table = work.tables[0]
+    if work.conflict:
+        listing, integral = float(work.term_count), np.inf
+        for index in range(work.term_count):
+            listing *= work.terms[index].last - work.terms[index].first
+        integrable = variant == _PCR6 or (variant == _PCR6_PLUS and _only_frame_is_idle(work))
+        if listing > _FEW_STEPS and integrable:
+            integral = integral_cost(work)
+        if min(listing, integral) > 4 * work.budget:
+            return TOO_COMPLEX
+        if integral < listing:
+            share_by_integral(work, work.whole if variant == _PCR6_PLUS else EMPTY)
+        else:
+            _share_by_listing(work, variant)
+    for row in range(work.fused_count):
+        if work.fused_sets[row]:
+            add(table, work.fused_sets[row], work.fused_masses[row], work.fused_exponents[row])
+    if table.count > work.max_sets:
+        return TOO_COMPLEX
+    emit_table(work, table)
+    return DONE
+
+
+@kernel
+def _only_frame_is_idle(work: Record) -> bool:
+    """Whether the whole frame is the one set that PCR6+ could ever pass over."""
+    table = work.tables[0]
+    if table.count * table.count > work.budget:
+        return False
+    for outer in range(table.count):
+        bits, covered = table.rows[outer].set, EMPTY
+        for inner in range(table.count):
+            if inner != outer and not table.rows[inner].set & ~bits:
+                covered |= table.rows[inner].set
+        if covered == bits and bits != work.whole:
+            return False
+    return True
+
+
+@kernel
+def _share_by_listing(work: Record, variant: int) -> None:
+    """Visit every product. `links` holds the row chosen from each term, and turns like a dial."""
+    chosen, index = work.links, 0
+    for known in range(work.tables[0].count):
+        work.numbers[known] = 0.0
+    for index in range(work.term_count):
+        chosen[index] = work.terms[index].first
+    while index < work.term_count:
+        common, product = work.whole, 1.0
+        for index in range(work.term_count):
+            common &= work.sets[chosen[index]]
+            product *= mass_at(work, chosen[index])
+        if product and not common:
+            _share(work, product, variant)
+        index = 0
+        while index < work.term_count and chosen[index] + 1 == work.terms[index].last:
+            chosen[index] = work.terms[index].first
+            index += 1
+        chosen[index] += 1
+
+
+@kernel
+def _share(work: Record, product: float, variant: int) -> None:
+    """Give one conflicting product back to its sets. Their weights start and end at 0."""
+    weights, total = work.numbers, 0.0
+    scope = _scope(work) if variant == _PCR6_PLUS else EMPTY
+    for index in range(work.term_count):
+        row = work.links[index]
+        known, mass = work.places[row], mass_at(work, row)
+        if variant == _PCR5 and weights[known]:
+            weights[known] *= mass
+        elif variant != _PCR6_PLUS or _is_inside(work.sets[row], scope):
+            weights[known] += mass
+    for index in range(work.term_count):  # each set counts once, at its first term
+        known = work.places[work.links[index]]
+        work.values[index], weights[known] = weights[known], 0.0
+        total += work.values[index]
+    for index in range(work.term_count):
+        row = work.tables[0].rows[work.places[work.links[index]]]
+        row.mass += product / total * work.values[index]
+
+
+@kernel
+def _scope(work: Record) -> Bits:
+    """The union of the chosen sets that PCR6+ keeps: drop the union while it is itself chosen."""
+    scope = work.whole
+    while True:
+        union = EMPTY
+        for index in range(work.term_count):
+            if _is_inside(work.sets[work.links[index]], scope):
+                union |= work.sets[work.links[index]]
+        if union == scope:
+            return scope
+        scope = union
+
+
+@kernel
+def _is_inside(bits: Bits, scope: Bits) -> bool:
+    return bool(bits != scope and not bits & ~scope)

@@ -1,0 +1,74 @@
+"""The rules that give mass to unions. Both carry each product's intersection and its union.
+
+Past its bounds the service gives the lightest products to the whole frame, which claims less than
+the exact result would, and never more.
+"""
+
+import numpy as np
+
+from fusion.kernels.bits import EMPTY, Bits
+from fusion.kernels.jit import Record, kernel
+from fusion.kernels.table import add, place, reset
+from fusion.kernels.terms import emit_table
+from fusion.kernels.wide import increase, plain, times
+from fusion.kernels.workspace import DONE, TOO_COMPLEX
+
+_FEW_PRODUCTS = 1024
+"""A step that small is always worth taking."""
+
+
+def disjunctive(work: Record) -> int:
+    """Each product goes to the union of its sets: at least one source is right (Smets 1993)."""
+    return _unite(work, EMPTY)
+
+
+def dubois_prade(work: Record) -> int:
+    """Each product goes to the intersection of its sets or, if that is empty, to their union."""
+    return _unite(work, work.whole)
+
+
+@kernel
+def _unite(work: Record, start: Bits) -> int:
+    """A row's set is the intersection so far, from `start`; its tag is the union."""
+    before, after = work.tables[0], work.tables[1]
+    reset(before, np.int64(1))
+    add(before, start, 1.0, np.int64(0))
+    possible = (3 if start else 2) ** min(work.size, 32)
+    budget, lumped = work.budget, 0.0
+    for index in range(work.term_count):
+        term = work.terms[index]
+        width, least = term.last - term.first, 0.0
+        allowed = max(budget, _FEW_PRODUCTS)
+        if possible > work.max_sets and not work.exact:
+            allowed = min(allowed, work.max_sets - 1)
+        if before.count * width > allowed:
+            if work.exact:
+                return TOO_COMPLEX
+            work.approximate, least = 1, width / allowed
+        reset(after, min(before.count * width, work.max_sets + width, possible))
+        for known in range(before.count):
+            product = before.rows[known]
+            if least and plain(product.mass, product.exponent) < least:
+                lumped += plain(product.mass, product.exponent)
+                continue
+            _extend(work, product, term, after)
+            budget -= width
+            if after.count > work.max_sets:
+                return TOO_COMPLEX
+        before, after = after, before
+    reset(after, before.count + 1)
+    for known in range(before.count):
+        product = before.rows[known]
+        add(after, product.set if product.set else product.tag, product.mass, product.exponent)
+    add(after, work.whole, lumped, np.int64(0))
+    emit_table(work, after)
+    return DONE
+
+
+@kernel
+def _extend(work: Record, product: Record, term: Record, after: Record) -> None:
+    for row in range(term.first, term.last):
+        bits = work.sets[row]
+        mass, exponent = work.masses[row], work.exponents[row]
+        mass, exponent = times(product.mass, product.exponent, mass, exponent)
+        increase(after.rows[place(after, product.set & bits, product.tag | bits)], mass, exponent)
