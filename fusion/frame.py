@@ -6,7 +6,7 @@ A set of hypotheses is a bitmask: bit i stands for hypothesis i. Nothing here lo
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from numbers import Real
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeGuard, TypeVar
 
 from fusion.errors import InputError, show, suggest
 
@@ -17,6 +17,7 @@ MAX_HYPOTHESES = 64
 TOLERANCE = 1e-9
 """Ties and thresholds are judged to within this."""
 
+T = TypeVar("T")
 SetLike = str | Iterable[str]
 """A set as `"truck|bus"`, as `"*"` for the whole frame, or as its hypotheses one by one."""
 
@@ -24,7 +25,7 @@ SetLike = str | Iterable[str]
 class Frame:
     """Two to 64 hypotheses, of which exactly one is true."""
 
-    __slots__ = ("_bits", "_hypotheses")
+    __slots__ = ("_bits", "_hypotheses", "_spelled")
 
     def __init__(self, hypotheses: Iterable[str]) -> None:
         if isinstance(hypotheses, str):
@@ -44,6 +45,8 @@ class Frame:
                     f"hypotheses: {show(name)} is there twice (letter case is ignored); remove one"
                 )
         self._hypotheses = tuple(name.strip() for name in names)
+        self._spelled = dict(zip(self._hypotheses, self._bits.values(), strict=True))
+        self._spelled["*"] = self.whole
 
     @property
     def hypotheses(self) -> tuple[str, ...]:
@@ -57,6 +60,8 @@ class Frame:
     def bits(self, hypotheses: SetLike, field: str = "set") -> int:
         """The bitmask of a set, whatever its letter case, spacing or order. `""` is empty."""
         if isinstance(hypotheses, str):
+            if hypotheses in self._spelled:
+                return self._spelled[hypotheses]
             hypotheses = hypotheses.split("|") if hypotheses.strip() else ()
         bits = 0
         for name in hypotheses if isinstance(hypotheses, Iterable) else [hypotheses]:
@@ -80,12 +85,22 @@ class Frame:
 
     def members(self, bits: int) -> tuple[str, ...]:
         """The hypotheses in a bitmask, in the frame's order."""
-        return tuple(name for index, name in enumerate(self._hypotheses) if bits >> index & 1)
+        return tuple(self._hypotheses[index] for index in places(bits & self.whole))
 
     def places_of(self, names: Iterable[str]) -> dict[int, int]:
         """For each of the names that is in the frame: its index among them -> its index here."""
         found = {index: self._bits.get(_fold(name)) for index, name in enumerate(names)}
         return {index: bits.bit_length() - 1 for index, bits in found.items() if bits}
+
+    def by_place(self, values: Mapping[str, T], field: str) -> dict[int, T]:
+        """Values that a user gives by hypothesis, by that hypothesis's index."""
+        found: dict[int, T] = {}
+        for name, value in values.items():
+            bits = self.bits(name, field)
+            if bits.bit_count() != 1 or bits.bit_length() - 1 in found:
+                raise InputError(f"{field}: {show(name)} must name one hypothesis, once")
+            found[bits.bit_length() - 1] = value
+        return found
 
     def key(self, bits: int) -> str:
         """A bitmask as the wire spells it."""
@@ -128,13 +143,31 @@ class Frame:
         return f"Frame({list(self._hypotheses)!r})"
 
 
+def places(bits: int) -> Iterator[int]:
+    """The indexes of the hypotheses in a bitmask."""
+    while bits:
+        yield (bits & -bits).bit_length() - 1
+        bits &= bits - 1
+
+
 def _fold(name: str) -> str:
     return name.strip().casefold()
 
 
+def is_number(value: object) -> TypeGuard[float]:
+    return type(value) is float or (isinstance(value, Real) and not isinstance(value, bool))
+
+
+def check_share(field: str, share: object) -> float:
+    """A reliability, or any other number from 0 to 1."""
+    if is_number(share) and 0 <= share <= 1:
+        return float(share)
+    raise InputError(f"{field}: {show(share)} is not a share; give a number from 0 to 1")
+
+
 def check_mass(key: object, mass: object) -> float:
     """One mass, which is a finite number that is not negative."""
-    if isinstance(mass, Real) and not isinstance(mass, bool) and 0 <= float(mass) < math.inf:
+    if is_number(mass) and 0 <= mass < (1e308 if isinstance(mass, int) else math.inf):
         return float(mass)
     raise InputError(
         f"mass: {show(key)} has the mass {show(mass)}; give a number from 0 to 1", "bad_mass"

@@ -4,7 +4,7 @@ import fnmatch
 import math
 import re
 from functools import cached_property
-from typing import Annotated, Literal, Self, TypeVar, get_args
+from typing import Annotated, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, PlainSerializer, field_validator, model_validator
 
@@ -36,8 +36,6 @@ STATUSES = ("unknown", "ok", "contested", "conflict")
 
 Criterion = Literal["pignistic", "belief", "plausibility", "interval_dominance", "cost"]
 CRITERIA: tuple[str, ...] = get_args(Criterion)
-
-T = TypeVar("T")
 
 MAX_KEEP = 1024
 MAX_NAMED_SOURCES = 4096
@@ -143,7 +141,7 @@ class DecisionSettings(Strict):
 
     def prior_on(self, frame: Frame) -> list[float]:
         """Each hypothesis's prior. Those that are not named share what is left of 1."""
-        named = _by_place(frame, self.prior or {}, "decision.prior")
+        named = frame.by_place(self.prior or {}, "decision.prior")
         total, others = sum(named.values()), len(frame) - len(named)
         prior = [named.get(h, (1 - total) / max(others, 1)) for h in range(len(frame))]
         if total > 1.02 + TOLERANCE or (not others and total < 0.98 - TOLERANCE):
@@ -159,22 +157,12 @@ class DecisionSettings(Strict):
     def costs_on(self, frame: Frame) -> list[list[float]]:
         """The cost matrix in units of the cheapest mistake, so that `margin` fits any currency."""
         places = range(len(frame))
-        rows = _by_place(frame, self.costs or {}, "decision.costs")
-        named = [_by_place(frame, rows.get(row, {}), "decision.costs") for row in places]
+        rows = frame.by_place(self.costs or {}, "decision.costs")
+        named = [frame.by_place(rows.get(row, {}), "decision.costs") for row in places]
         costs = [[named[row].get(true, float(row != true)) for true in places] for row in places]
         mistakes = (costs[row][true] for row in places for true in places if row != true)
         unit = min((cost for cost in mistakes if cost > 1e-12), default=1.0)
         return [[cost / unit for cost in row] for row in costs]
-
-
-def _by_place(frame: Frame, table: dict[str, T], field: str) -> dict[int, T]:
-    places: dict[int, T] = {}
-    for name, value in table.items():
-        bits = frame.bits(name, field)
-        if bits.bit_count() != 1 or bits.bit_length() - 1 in places:
-            raise InputError(f"{field}: {show(name)} must name one hypothesis, once")
-        places[bits.bit_length() - 1] = value
-    return places
 
 
 class FrameSettings(Strict):

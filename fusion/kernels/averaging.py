@@ -63,7 +63,7 @@ def _conjoin_average(work: Record) -> int:
     for index in range(work.term_count):
         work.links[index] = index + 1 if index + 1 < work.term_count else NOBODY
     first = work.free_row
-    if _append_average(work, np.int64(0)) != DONE and work.exact:
+    if _append_average(work, 0) != DONE and work.exact:
         return TOO_COMPLEX
     for index in range(work.term_count):
         work.terms[index].first, work.terms[index].last = first, work.free_row
@@ -84,7 +84,7 @@ def _append_average(work: Record, member: int) -> int:
     while member != NOBODY:
         for row in range(work.terms[member].first, work.terms[member].last):
             mass, exponent = work.masses[row], work.exponents[row]
-            mass, exponent = times(mass, exponent, work.values[member], np.int64(0))
+            mass, exponent = times(mass, exponent, work.values[member], 0)
             bits = work.sets[row]
             if table.count >= work.max_sets:
                 bits, work.approximate, outcome = work.whole, 1, TOO_COMPLEX

@@ -4,6 +4,7 @@ A rule reads the terms and fills the fused masses. One that returns TOO_COMPLEX 
 leaves the terms as they were, for its stand-in.
 """
 
+import functools
 from collections.abc import Callable
 
 from fusion.errors import InputError, show, suggest
@@ -43,8 +44,9 @@ STAND_INS = {
 """What the service tries, in order, when a rule is too complex. The other rules thin their work."""
 
 
+@functools.cache
 def rule_address(name: str) -> int:
-    if not isinstance(name, str) or name not in RULES:
+    if name not in RULES:
         choices = "use " + ", ".join(RULES)
         raise InputError(f"rule: {show(name)} is not a rule; {suggest(str(name), RULES, choices)}")
     return address(RULES[name], WORKSPACE)

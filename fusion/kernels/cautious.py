@@ -39,7 +39,7 @@ def weights_of_masses(work: Record) -> int:
     work.fused_count = 0
     for index in range(work.tables[0].count):
         row = work.tables[0].rows[index]
-        emit(work, row.set, math.exp(row.mass), np.int64(0))
+        emit(work, row.set, math.exp(row.mass), 0)
     return DONE
 
 
@@ -158,5 +158,5 @@ def _masses_of_weights(work: Record) -> int:
         total += row.mass
     work.fused_count = 0
     for known in range(lattice.count):
-        emit(work, lattice.rows[known].set, lattice.rows[known].mass / total, np.int64(0))
+        emit(work, lattice.rows[known].set, lattice.rows[known].mass / total, 0)
     return outcome

@@ -78,7 +78,7 @@ def _conjoin_small(work: Record) -> None:
         waiting &= waiting - ONE
     while focal:
         bits = np.uint64(lowest(focal))
-        emit(work, bits, masses[bits] / survived, np.int64(0))
+        emit(work, bits, masses[bits] / survived, 0)
         focal &= focal - ONE
     work.conflict, work.survived.mass, work.survived.exponent = masses[0], survived, 0
 
@@ -94,8 +94,8 @@ def _conjoin_any(work: Record) -> bool:
     for hypothesis in range(work.size):
         work.singles[hypothesis].mass = 0.0
     work.lone, work.conflict, work.effort = EMPTY, 0.0, 0
-    reset(before, np.int64(1))
-    add(before, work.whole, 1.0, np.int64(0))
+    reset(before, 1)
+    add(before, work.whole, 1.0, 0)
     for index in range(work.term_count):
         term = work.terms[index]
         width = term.last - term.first + 1
@@ -150,9 +150,9 @@ def _weigh_singles(work: Record, term: Record) -> None:
 def _intersect(work: Record, focal: Record, term: Record, after: Record) -> None:
     """Share one focal set's mass among its intersections with a term's sets."""
     bits: Bits = focal.set
-    trusted, trusted_exponent = times(focal.mass, focal.exponent, term.reliability, np.int64(0))
+    trusted, trusted_exponent = times(focal.mass, focal.exponent, term.reliability, 0)
     if term.reliability < 1.0:
-        mass, exponent = times(focal.mass, focal.exponent, 1.0 - term.reliability, np.int64(0))
+        mass, exponent = times(focal.mass, focal.exponent, 1.0 - term.reliability, 0)
         add(after, bits, mass, exponent)
     for row in range(term.first, term.last):
         common = bits & work.sets[row]

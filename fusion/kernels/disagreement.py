@@ -111,7 +111,7 @@ def vetoed(work: Record, winners: Bits) -> bool:
 def _carry_scores(work: Record) -> None:
     for hypothesis in range(work.size):
         cell, score = work.reach[hypothesis], work.scores[hypothesis]
-        cell.mass, cell.exponent = times(cell.mass, cell.exponent, score, np.int64(0))
+        cell.mass, cell.exponent = times(cell.mass, cell.exponent, score, 0)
         work.scores[hypothesis] = 1.0
 
 

@@ -1,4 +1,7 @@
-"""Jousselme's distance (2001): d(a, b) = sqrt((a - b) J (a - b) / 2), J(A, B) = |A & B| / |A or B|."""
+"""Jousselme's distance (2001): d(a, b) = sqrt((a - b) J (a - b) / 2).
+
+J(A, B) is the size of the intersection of A and B, over that of their union.
+"""
 
 import math
 
@@ -19,7 +22,7 @@ def distances(work: Record) -> int:
 @kernel
 def sum_distances(work: Record) -> int:
     """Fill `values` with the sum of each term's distances to the others."""
-    if not index_sets(work, np.int64(0)):
+    if not index_sets(work, 0):
         return TOO_COMPLEX
     count, distinct = work.term_count, work.tables[0].count
     if count * distinct > SCRATCH or count_rows(work) * (distinct + count) > 6 * work.budget:

@@ -16,7 +16,7 @@ from fusion.kernels.table import add
 from fusion.kernels.terms import emit_table, index_sets, mass_at
 from fusion.kernels.workspace import DONE, TOO_COMPLEX
 
-_PCR5, _PCR6, _PCR6_PLUS = np.arange(3)
+_PCR5, _PCR6, _PCR6_PLUS = range(3)
 _FEW_STEPS = 20_000
 """Listing this many costs less than planning an integral."""
 

@@ -1,6 +1,15 @@
 """What goes into a rule and what comes out: terms, and the fused mass function."""
 
-from fusion.kernels.bits import EMPTY, LANES, Bits, add_lanes, cardinality, clear_lanes, lowest, spread
+from fusion.kernels.bits import (
+    EMPTY,
+    LANES,
+    Bits,
+    add_lanes,
+    cardinality,
+    clear_lanes,
+    lowest,
+    spread,
+)
 from fusion.kernels.jit import Record, kernel
 from fusion.kernels.table import place, reset
 from fusion.kernels.wide import plain

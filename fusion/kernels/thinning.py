@@ -41,7 +41,7 @@ def thin(work: Record, table: Record, keep: int) -> None:
     if light:
         for hypothesis in range(work.size):
             work.dense[hypothesis] /= light
-        total, exponent = times(total, exponent, light, np.int64(0))
+        total, exponent = times(total, exponent, light, 0)
         _add_stand_ins(work, table, total, exponent)
 
 
@@ -63,7 +63,7 @@ def _add_stand_ins(work: Record, table: Record, total: float, exponent: int) -> 
     arcs, ends, position = work.dense, work.scores, 0.0
     for hypothesis in range(work.size):
         if 0.0 < arcs[hypothesis] < _FAINT:
-            mass, mass_exponent = times(total, exponent, arcs[hypothesis], np.int64(0))
+            mass, mass_exponent = times(total, exponent, arcs[hypothesis], 0)
             dissolve(work, singleton(hypothesis), mass, mass_exponent)
             arcs[hypothesis] = 0.0
         position += arcs[hypothesis]
@@ -78,7 +78,7 @@ def _add_stand_ins(work: Record, table: Record, total: float, exponent: int) -> 
             ahead = ends[hypothesis] - (start + end) / 2
             if (ahead + 1.0 if ahead < 0.0 else ahead) < arcs[hypothesis]:
                 bits |= singleton(hypothesis)
-        mass, mass_exponent = times(total, exponent, end - start, np.int64(0))
+        mass, mass_exponent = times(total, exponent, end - start, 0)
         if bits & (bits - ONE):
             add(table, bits, mass, mass_exponent)
         else:

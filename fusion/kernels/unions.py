@@ -4,8 +4,6 @@ Past its bounds the service gives the lightest products to the whole frame, whic
 the exact result would, and never more.
 """
 
-import numpy as np
-
 from fusion.kernels.bits import EMPTY, Bits
 from fusion.kernels.jit import Record, kernel
 from fusion.kernels.table import add, place, reset
@@ -31,8 +29,8 @@ def dubois_prade(work: Record) -> int:
 def _unite(work: Record, start: Bits) -> int:
     """A row's set is the intersection so far, from `start`; its tag is the union."""
     before, after = work.tables[0], work.tables[1]
-    reset(before, np.int64(1))
-    add(before, start, 1.0, np.int64(0))
+    reset(before, 1)
+    add(before, start, 1.0, 0)
     possible = (3 if start else 2) ** min(work.size, 32)
     budget, lumped = work.budget, 0.0
     for index in range(work.term_count):
@@ -60,7 +58,7 @@ def _unite(work: Record, start: Bits) -> int:
     for known in range(before.count):
         product = before.rows[known]
         add(after, product.set if product.set else product.tag, product.mass, product.exponent)
-    add(after, work.whole, lumped, np.int64(0))
+    add(after, work.whole, lumped, 0)
     emit_table(work, after)
     return DONE
 

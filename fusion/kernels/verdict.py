@@ -1,7 +1,5 @@
 """What the service makes of one entity's inputs: the fused result, its status and its decision."""
 
-import numpy as np
-
 from fusion.frame import TOLERANCE
 from fusion.kernels.averaging import merge_groups
 from fusion.kernels.catalog import STAND_INS, rule_address
@@ -127,7 +125,7 @@ def _follow(work: Record, plan: Array) -> bool:
 @kernel
 def _say_nothing(work: Record) -> None:
     work.fused_count = 0
-    emit(work, work.whole, 1.0, np.int64(0))
+    emit(work, work.whole, 1.0, 0)
     summarize(work)
     apply_prior(work)
     work.decision, work.candidates = NOBODY, work.whole

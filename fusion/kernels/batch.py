@@ -1,0 +1,84 @@
+"""One rule over many entities, read from and written to the caller's arrays."""
+
+import numpy as np
+
+from fusion.frame import completion
+from fusion.kernels.bits import EMPTY
+from fusion.kernels.jit import Array, Record, call, entry, kernel
+from fusion.kernels.library import NOT_NORMAL, set_frame
+from fusion.kernels.table import place, reset
+from fusion.kernels.terms import list_inputs, summarize
+from fusion.kernels.workspace import DONE, NOBODY, TOO_COMPLEX, TOTAL_CONFLICT
+
+BAD_INPUT = NOT_NORMAL + 1
+_FEW_SETS = 16
+"""Among this many, looking at each beats hashing."""
+
+_completion = kernel(completion)
+
+
+@entry
+def combine_entities(
+    box: Array, rule: int, sets: Array, masses: Array, bounds: Array, conflict: Array, go_on: bool
+) -> tuple[int, int, int]:
+    """Fill `conflict`, and `bounds` with belief, plausibility and probability.
+
+    Returns (outcome, entity, source) of the first failure. With `go_on`, total conflict is NaN.
+    """
+    work = box[0]
+    set_frame(work, bounds.shape[2])
+    for entity in range(len(conflict)):
+        work.count = 0
+        for source in range(sets.shape[1]):
+            if not _load(work, sets, masses, entity, source):
+                return BAD_INPUT, entity, source
+        list_inputs(work)
+        outcome = call(work.conjoin, work)
+        conflict[entity] = work.conflict
+        if rule != work.conjoin and work.count and outcome != TOO_COMPLEX:
+            outcome = call(rule, work)
+        if outcome != DONE and not (go_on and outcome == TOTAL_CONFLICT):
+            return outcome, entity, NOBODY
+        summarize(work)
+        blank = 0.0 if outcome == DONE else np.nan
+        for hypothesis in range(np.uint64(work.size)):
+            bounds[0, entity, hypothesis] = work.belief[hypothesis] + blank
+            bounds[1, entity, hypothesis] = work.plausibility[hypothesis] + blank
+            bounds[2, entity, hypothesis] = work.probability[hypothesis] + blank
+    return DONE, NOBODY, NOBODY
+
+
+@kernel
+def _load(work: Record, sets: Array, masses: Array, entity: int, source: int) -> bool:
+    """Append a source as an input, as `Frame.focal` would read it. One with no mass is absent."""
+    width, seen = sets.shape[2], work.tables[0]
+    first = end = np.uint64(work.starts[work.count])
+    total, names_whole = 0.0, False
+    if width > _FEW_SETS:
+        reset(seen, width)
+    for column in range(np.uint64(width)):
+        bits, mass = sets[entity, source, column], masses[entity, source, column]
+        if mass == 0.0:
+            continue
+        if not (mass > 0.0 and EMPTY < bits <= work.whole):
+            return False
+        row = end
+        if width > _FEW_SETS:
+            row = first + np.uint64(place(seen, bits, EMPTY))
+        else:
+            for earlier in range(first, end):
+                row = earlier if work.sets[earlier] == bits else row
+        work.sets[end], work.masses[end], work.exponents[end] = bits, 0.0, 0
+        work.masses[row] += mass
+        end += np.uint64(row == end)
+        total += mass
+        names_whole |= bits == work.whole
+    divisor, rest = _completion(total, names_whole)
+    if end == first or not divisor:
+        return bool(divisor)
+    for row in range(first, end):
+        work.masses[row] /= divisor
+    work.sets[end], work.masses[end], work.exponents[end] = work.whole, rest, 0
+    work.count += 1
+    work.starts[work.count] = end + np.uint64(rest > 0.0)
+    return True
