@@ -20,7 +20,8 @@ WITHDRAWAL: Reading = ((), ())
 MAX_TEXT = 512
 """Characters in a state or label."""
 
-_ABSENT = frozenset({"", "null", "nan", "unavailable", "unknown"})
+ABSENT = frozenset({"", "null", "nan", "unavailable", "unknown"})
+"""The values that withdraw, unless a model declares them."""
 _SYNONYMS = (("on", "true", "1", "yes"), ("off", "false", "0", "no"))
 _A_LABEL = 'a label, or {"label": "car", "confidence": 0.83}'
 _NUMBER = r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?"
@@ -110,7 +111,7 @@ def probability_reader(frame: Frame) -> Reader:
         return read_slowly(value)
 
     def read_slowly(value: Any) -> Reading:
-        if isinstance(value, str) and spell(value) not in _ABSENT:
+        if isinstance(value, str) and spell(value) not in ABSENT:
             value = value.strip("[] ").replace(",", " ").replace(";", " ").split()
         if isinstance(value, list | tuple) and len(value) == len(frame):
             value = dict(zip(frame, value, strict=True))
@@ -137,7 +138,7 @@ def _find(text: str, known: Mapping[str, Reading], what: str) -> Reading:
     for name in next(((spelling, *same) for same in _SYNONYMS if spelling in same), [spelling]):
         if name in known:
             return known[name]
-    if spelling in _ABSENT:
+    if spelling in ABSENT:
         return WITHDRAWAL
     raise InputError(
         f"value: {show(text)} is not among the model's {what} {show(list(known), 200)}; "
@@ -164,7 +165,7 @@ def _share(what: str, value: Any) -> float:
 
 
 def _absent(value: object, expected: str) -> Reading:
-    if spell(_text(value, expected)) in _ABSENT:
+    if spell(_text(value, expected)) in ABSENT:
         return WITHDRAWAL
     raise _bad_value(value, expected)
 

@@ -34,13 +34,13 @@ def table_reports(
     if source is None:
         if len(frames) > 1 and not frame:
             raise InputError(f"{table.name} has a source a column; say of which --frame")
-        evidence = _wide(table, settings, {time, entity}, note)
+        evidence = _wide(table, source_columns(table, settings, {time, entity}, note))
     else:
         texts |= {"frame": table.find("frame"), "id": table.find("id")}
         evidence = _long(table, settings, source, {time, source, *texts.values()})
     clock = table.clock([] if time is None else table.cells(time))
     seconds_of = Memo(clock.seconds)
-    for count, (line, cells) in enumerate(table.rows(table.lines()), 1):
+    for count, (line, cells) in enumerate(table.rows(table.lines(), table.skipped_lines), 1):
         if len(cells) > len(table.names):
             yield line, msgspec.json.encode(table.too_long(cells))
             continue
@@ -63,19 +63,23 @@ def _values(table: Table) -> Memo[str, str | None]:
     )
 
 
-def _wide(
+def source_columns(
     table: Table,
     settings: FrameSettings | None,
     taken: set[int | None],
     note: Callable[[str], None],
-) -> Evidence:
+) -> dict[int, str]:
+    """The sources of a wide table, by place. With settings, only those that have a model."""
     skipped = taken | table.ignored()
     sources = {place: name for place, name in enumerate(table.names) if place not in skipped}
     for name in sources.values():
         table.find(name)  # refuses a name that is there twice
     if settings:
         spelled = {fold(name): name for name in settings.sources}
-        named = {place: spelled.get(fold(name), name) for place, name in sources.items()}
+        named = {
+            place: name if name in settings.sources else spelled.get(fold(name), name)
+            for place, name in sources.items()
+        }
         sources = {p: n for p, n in named.items() if settings.policies[settings.policy_of(n)].model}
         others = [name for place, name in named.items() if place not in sources]
         if not sources:
@@ -85,6 +89,10 @@ def _wide(
             )
         if others:
             note(f"{table.name}: left out {show(others, 200)}, for which the config has no model")
+    return sources
+
+
+def _wide(table: Table, sources: Mapping[int, str]) -> Evidence:
     values = _values(table)
     return lambda cells: [
         {"source": name, "value": value}

@@ -65,16 +65,17 @@ class Table:
         self.sample = [cells for _, cells in rows[start:]]
         self.names = _names(self._header, self.sample)
         """Each column's name: its number if there is no header, and "" if the header gives none."""
+        self._folded = list(map(fold, self.names))
         self.decimal = decimal_mark(chain.from_iterable(self.sample), self.separator)
 
     def lines(self) -> Iterator[str]:
         """The text below the header."""
         return chain(self._head[self.skipped_lines :], self._file)
 
-    def rows(self, lines: Iterable[str]) -> Iterator[Row]:
-        """The rows in `lines()`, short ones padded. One that is too long stays so."""
+    def rows(self, lines: Iterable[str], before: int) -> Iterator[Row]:
+        """The rows in lines that follow `before` others. Short ones are padded; long ones stay."""
         width = len(self.names)
-        for line, cells in self._split(lines, self.skipped_lines):
+        for line, cells in self._split(lines, before):
             if cells == self._header:  # files were joined
                 continue
             if len(cells) != width and not any(cells[width:]):
@@ -86,9 +87,11 @@ class Table:
 
     def find(self, *names: str) -> int | None:
         """The place of the first of these names that a column has."""
-        folded = [fold(name) for name in self.names]
         for name in names:
-            places = [place for place, own in enumerate(folded) if own and own == fold(name)]
+            spellings, wanted = (
+                (self.names, name) if name in self.names else (self._folded, fold(name))
+            )
+            places = [place for place, own in enumerate(spellings) if own and own == wanted]
             if len(places) > 1:
                 raise InputError(f"{self.name}: two columns are named {show(name)}; rename one")
             if places:
@@ -152,7 +155,7 @@ class Table:
 
 def fold(name: str) -> str:
     """A column's name, whatever its letter case, spaces, hyphens or underscores."""
-    return re.sub(r"[\s_-]+", "", name.casefold())
+    return re.sub(r"(?<=\w)[\s_-]+", "", name.strip().casefold())
 
 
 def _is_remark(cells: list[str]) -> bool:

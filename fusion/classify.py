@@ -1,0 +1,124 @@
+"""Dempster-Shafer classifiers as scikit-learn estimators. Each exports to a config."""
+
+from abc import ABC, abstractmethod
+from typing import Any, Literal, Self
+
+import numpy as np
+
+from fusion.errors import InputError, show
+from fusion.fitting.chen import fit_chen
+from fusion.fitting.draft import UNTIMED_TTL_SECONDS, with_thresholds
+from fusion.fitting.evidential import fit_accurate, fit_robust
+from fusion.fitting.rows import judge
+from fusion.fitting.samples import Samples
+from fusion.fitting.toml import to_toml
+from fusion.frame import MAX_HYPOTHESES, Frame
+from fusion.kernels.jit import Array
+from fusion.readings import spell
+from fusion.settings import FrameSettings, parse_duration
+
+try:
+    from sklearn.base import BaseEstimator, ClassifierMixin
+    from sklearn.utils.multiclass import check_classification_targets
+    from sklearn.utils.validation import check_is_fitted, validate_data
+except ImportError as error:
+    raise ImportError("the classifiers need scikit-learn: install dsfusion[classify]") from error
+
+__all__ = ["ChenClassifier", "EvidentialClassifier"]
+
+_NUMBERS = {"dtype": np.float64, "ensure_all_finite": "allow-nan"}
+
+
+class _Classifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
+    """Each feature is a source, and NaN is no evidence. `settings_` is the fitted frame."""
+
+    @abstractmethod
+    def _fit(self, samples: Samples) -> FrameSettings: ...
+
+    def fit(self, X: Any, y: Any) -> Self:
+        readings, targets = validate_data(self, X, y, **_NUMBERS)
+        check_classification_targets(targets)
+        self.classes_, labels = np.unique(targets, return_inverse=True)
+        if not 2 <= (count := len(self.classes_)) <= MAX_HYPOTHESES:
+            raise InputError(f"y: it has {count} class(es); give 2 to {MAX_HYPOTHESES}")
+        numbered = [f"x{place}" for place in range(self.n_features_in_)]
+        sources = list(getattr(self, "feature_names_in_", numbered))
+        samples = Samples(sources, _hypotheses(self.classes_), readings, labels)
+        self.settings_ = with_thresholds(self._fit(samples), samples)
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """The most probable class. On an exact tie, where the service abstains, the first."""
+        places = self.predict_proba(X).argmax(axis=1)
+        classes: Array = self.classes_[places]
+        return classes
+
+    def predict_proba(self, X: Any) -> Array:
+        """(rows, classes): the fused evidence, combined with the prior."""
+        readings = self._readings(X)
+        return judge(self.settings_, readings).probability
+
+    def predict_interval(self, X: Any) -> Array:
+        """(rows, classes, 2): the belief and the plausibility that the features alone give."""
+        readings = self._readings(X)
+        verdicts = judge(self.settings_, readings)
+        return np.dstack([verdicts.belief, verdicts.plausibility])
+
+    def to_config(self, frame: str = "default", ttl: float | str = UNTIMED_TTL_SECONDS) -> str:
+        """A config in TOML, under which the service makes the same decisions."""
+        check_is_fitted(self)
+        return to_toml(self.settings_.model_copy(update={"ttl": parse_duration(ttl)}), frame)
+
+    def _readings(self, X: Any) -> Array:
+        check_is_fitted(self)
+        readings: Array = validate_data(self, X, reset=False, **_NUMBERS)
+        return readings
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+
+class ChenClassifier(_Classifier):
+    """Chen, Whitbrook, Aickelin and Roadknight (2014): a mass per feature, and Dempster's rule.
+
+    Two classes take a sigmoid around a trained threshold, and more take each class's range.
+    `published=True` is the paper's form, which depends on each feature's unit and direction.
+    """
+
+    def __init__(self, published: bool = False) -> None:
+        self.published = published
+
+    def _fit(self, samples: Samples) -> FrameSettings:
+        return fit_chen(samples, self.published)
+
+
+class EvidentialClassifier(_Classifier):
+    """Each feature's likelihoods as a mass function, with reliabilities fitted by log-loss.
+
+    `likelihood="bins"` suits features with several humps. `robust=True` gives up some accuracy to
+    survive one stuck or missing feature, as `dsfusion fit` does.
+    """
+
+    def __init__(
+        self, likelihood: Literal["gaussian", "bins"] = "gaussian", robust: bool = False
+    ) -> None:
+        self.likelihood = likelihood
+        self.robust = robust
+
+    def _fit(self, samples: Samples) -> FrameSettings:
+        if self.likelihood not in ("gaussian", "bins"):
+            raise InputError(f'likelihood: {show(self.likelihood)}; give "gaussian" or "bins"')
+        return (fit_robust if self.robust else fit_accurate)(samples, self.likelihood == "bins")
+
+
+def _hypotheses(classes: Array) -> list[str]:
+    """The classes' own names, unless a frame cannot tell them apart."""
+    names = [
+        spell(str(name)) if isinstance(name, float) else str(name) for name in classes.tolist()
+    ]
+    try:
+        return list(Frame(names))
+    except InputError:
+        return [f"class {place}" for place in range(len(names))]

@@ -1,0 +1,74 @@
+"""An evaluation as a picture."""
+
+from typing import Any
+
+import numpy as np
+
+from fusion.errors import FusionError
+from fusion.fitting.evaluation import Evaluation
+
+try:
+    import matplotlib
+    from matplotlib.figure import Figure
+except ImportError:
+    raise FusionError("a plot needs matplotlib: install dsfusion[plot]") from None
+
+_WORST_SHOWN = 15
+_BLUE, _GREY, _RED = "#2a6fb0", "#777777", "#c4432b"
+
+
+def plot(evaluation: Evaluation) -> Figure:
+    """The confusion matrix, the calibration, and the accuracy under the worst faults."""
+    with matplotlib.rc_context({"text.parse_math": False}):  # names are the user's own text
+        panels = [_confusion, _calibration, *([_faults] if evaluation.faults else [])]
+        figure = Figure(figsize=(5 * len(panels), 4.8), layout="constrained")
+        for draw, axes in zip(panels, figure.subplots(1, len(panels)), strict=True):
+            draw(axes, evaluation)
+        figure.suptitle(
+            f"{evaluation.accuracy:.1%} right and {evaluation.abstentions:.1%} undecided, "
+            f"of {evaluation.rows:,} rows"
+        )
+    return figure
+
+
+def _confusion(axes: Any, evaluation: Evaluation) -> None:
+    counts, names = np.array(evaluation.confusion), [n[:20] for n in evaluation.hypotheses]
+    shares = counts / counts.sum(axis=1, keepdims=True).clip(1)
+    axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")
+    for (row, column), count in np.ndenumerate(counts) if len(names) <= 12 else ():
+        colour = "white" if shares[row, column] > 0.5 else "black"
+        axes.text(column, row, f"{count:,}", ha="center", va="center", color=colour)
+    turned = {"rotation": 45, "ha": "right"} if sum(map(len, names)) > 24 else {}
+    axes.set_xticks(range(len(names) + 1), [*names, "(none)"], **turned)
+    axes.set_yticks(range(len(names)), names)
+    axes.set(title="Confusion", xlabel="decision", ylabel="truth")
+
+
+def _calibration(axes: Any, evaluation: Evaluation) -> None:
+    bands = evaluation.calibration
+    points = [band.probability for band in bands], [band.accuracy for band in bands]
+    axes.plot([0, 1], [0, 1], color=_GREY, linestyle=":", label="calibrated")
+    axes.plot(*points, color=_BLUE, linewidth=1, label="measured; area shows rows")
+    axes.scatter(
+        *points, [12 + 400 * b.rows / evaluation.rows for b in bands], _BLUE, clip_on=False
+    )
+    axes.set(xlabel="highest probability", ylabel="share that was right", xlim=(0, 1), ylim=(0, 1))
+    axes.set_title(f"Calibration (error {evaluation.calibration_error:.3f})")
+    axes.legend(loc="upper left", frameon=False)
+    axes.spines[["top", "right"]].set_visible(False)
+
+
+def _faults(axes: Any, evaluation: Evaluation) -> None:
+    worst = evaluation.faults[:_WORST_SHOWN][::-1]
+    bars = axes.barh(
+        range(len(worst)),
+        [100 * score.accuracy for score in worst],
+        tick_label=[f"{score.source[:20]} {score.fault[:24]}" for score in worst],
+        color=[_RED if score.accuracy < evaluation.majority else _BLUE for score in worst],
+    )
+    axes.bar_label(bars, fmt="%.1f", label_type="center", color="white", fontsize="small")
+    axes.axvline(100 * evaluation.accuracy, color="black", linewidth=1, label="no fault")
+    axes.axvline(100 * evaluation.majority, color="black", linestyle=":", label="commonest truth")
+    axes.set(title="With one source broken", xlabel="accuracy, %", xlim=(0, 100))
+    axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.14), ncols=2, frameon=False)
+    axes.spines[["top", "right"]].set_visible(False)

@@ -1,0 +1,122 @@
+"""How far to trust each source, fitted so that all of them together have the least log-loss.
+
+Sources that repeat one another would otherwise be counted several times. Under Dempster's rule
+plausibilities multiply, so the loss and its gradient have a closed form:
+
+    likelihood   = exp(sharpness * (log_share - (distance - shift) ** 2 / 2) + height)
+    plausibility = 1 - reliability + reliability * likelihood / (the sensor kernel's total)
+    probability  = prior * the product of the sources' plausibilities, scaled to sum to 1
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fusion.fitting.likelihoods import Curves, Shares
+from fusion.fitting.samples import Samples
+from fusion.kernels.jit import Array
+
+# What holds each parameter near its start, in rows' worth of log-loss. A shift also has a pull
+# that does not fade with the count of rows, so that a curve stays close to its source's readings.
+_SHARPNESS_PULL, _RELIABILITY_PULL, _SHIFT_PULL, _SHIFT_PULL_PER_ROW = 5.0, 3.0, 2.0, 0.01
+_WORST_CASE_FOCUS = 20.0
+"""A fault whose loss is 1/20 higher weighs e times as much."""
+_STEPS = 80
+
+
+class Weights(NamedTuple):
+    sharpness: Array
+    reliability: Array
+    shifts: Array
+    """(hypotheses, sources): how far each mean moves, in deviations."""
+    log_prior: Array
+
+
+def equal_weights(samples: Samples) -> Weights:
+    """Each source as it is alone."""
+    ones, counts = np.ones(len(samples.sources)), samples.counts() + 0.5
+    return Weights(ones, ones, np.zeros((len(counts), len(ones))), np.log(counts))
+
+
+def fit_weights(
+    likelihoods: Sequence[Curves | Shares], samples: Samples, most_reliable: float
+) -> Weights:
+    """The weights with the least penalised log-loss on the samples."""
+    terms = [own.terms(column) for own, column in zip(likelihoods, samples.readings.T, strict=True)]
+    parts = np.array(terms, np.float32).transpose(1, 2, 0, 3).copy()
+    curved = (~np.isnan(parts[0])).astype(np.float32)
+    distances, log_shares, heights = np.nan_to_num(parts)  # each (hypotheses, sources, rows)
+    size, count, rows = distances.shape
+    truth, usual_sharpness = _one_hot(samples.labels, size), count**-0.5
+
+    def gradient(*parameters: Array) -> Weights:
+        sharpness, reliability, shifts, log_prior = (p.astype(np.float32) for p in parameters)
+        away = distances - shifts[:, :, None] * curved
+        fits = log_shares - away * away / 2
+        logs = sharpness[:, None] * fits + heights
+        likelihoods = np.exp((logs - logs.max(axis=0)).clip(-30))
+        least = likelihoods.min(axis=0)
+        contours = likelihoods / (likelihoods.sum(axis=0) - (size - 1) * least)
+        plausibilities = 1 + reliability[:, None] * (contours - 1)
+        errors = _softmax(np.log(plausibilities).sum(axis=1) + log_prior[:, None]) - truth
+        by_plausibility = errors[:, None] / plausibilities
+        by_log = by_plausibility * reliability[:, None] * contours
+        is_least = (likelihoods == least).astype(np.float32)
+        by_log -= by_log.sum(axis=0) * contours * (1 - is_least * ((size - 1) / is_least.sum(0)))
+        return Weights(
+            np.einsum("hsr,hsr->s", by_log, fits) + _SHARPNESS_PULL * (sharpness - usual_sharpness),
+            np.einsum("hsr,hsr->s", by_plausibility, contours - 1) - _RELIABILITY_PULL,
+            np.einsum("hsr,hsr->hs", by_log, away) * sharpness
+            + (_SHIFT_PULL + _SHIFT_PULL_PER_ROW * rows) * shifts,
+            errors.sum(axis=1),
+        )
+
+    ones, _, shifts, log_prior = equal_weights(samples)
+    start = [ones * usual_sharpness, ones * min(0.9, most_reliable), shifts, log_prior]
+    lows, highs = (0.01, 0.0, -5.0, log_prior - 5), (10.0, most_reliable, 5.0, log_prior + 5)
+    return Weights(*_descend(gradient, start, lows, highs))
+
+
+def safest_prior(log_plausibilities: Array, labels: Array, log_prior: Array) -> Array:
+    """The log prior with the least log-loss in the worst of (cases, hypotheses, rows)."""
+    truth = _one_hot(labels, len(log_prior))
+
+    def gradient(log_prior: Array) -> list[Array]:
+        probabilities = _softmax(log_plausibilities + log_prior[:, None].astype(np.float32))
+        losses = -np.log((probabilities * truth).sum(axis=1).clip(1e-30)).mean(axis=1)
+        focus = np.exp(_WORST_CASE_FOCUS * (losses - losses.max()))
+        return [focus @ (probabilities - truth).sum(axis=2)]
+
+    return _descend(gradient, [log_prior], [log_prior - 5], [log_prior + 5])[0]
+
+
+def _descend(
+    gradient: Callable[..., Sequence[Array]],
+    start: Sequence[Array],
+    lows: Sequence[Array | float],
+    highs: Sequence[Array | float],
+) -> list[Array]:
+    """Minimise by resilient propagation: a step grows while its slope keeps its sign."""
+    values = list(start)
+    steps, signs = [np.full(v.shape, 0.02) for v in start], [np.zeros(v.shape) for v in start]
+    for _ in range(_STEPS):
+        for index, slope in enumerate(gradient(*values)):
+            agreement = np.sign(slope) * signs[index]
+            growth = np.select([agreement > 0, agreement < 0], [1.2, 0.5], 1.0)
+            steps[index] = np.minimum(steps[index] * growth, 0.3)
+            signs[index] = np.where(agreement < 0, 0, np.sign(slope))
+            moved = values[index] - signs[index] * steps[index]
+            values[index] = moved.clip(lows[index], highs[index])
+    return values
+
+
+def _one_hot(labels: Array, size: int) -> Array:
+    return np.eye(size, dtype=np.float32).take(labels, axis=1)
+
+
+def _softmax(scores: Array) -> Array:
+    """Over the hypotheses, which are the last axis but one."""
+    weights = np.exp((scores - scores.max(axis=-2, keepdims=True)).clip(-60))
+    shares: Array = weights / weights.sum(axis=-2, keepdims=True)
+    return shares

@@ -1,0 +1,77 @@
+"""`dsfusion fit`."""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from workers.cli import output
+from workers.cli.fit_options import (
+    accurate_option,
+    method_option,
+    target_option,
+    wide_table_options,
+)
+from workers.config import parse_config
+from workers.tables.options import TableOptions
+
+if TYPE_CHECKING:
+    from fusion.fitting.recipe import Method
+
+
+@click.command()
+@click.argument("file", metavar="TABLE")
+@target_option
+@click.option(
+    "--output",
+    "-o",
+    "destination",
+    default="-",
+    type=click.Path(dir_okay=False, allow_dash=True),
+    help="The config to write.  [default: standard output]",
+)
+@click.option("--frame", metavar="NAME", help="The frame's name.  [default: the target's]")
+@method_option
+@accurate_option
+@wide_table_options
+def command(
+    file: str,
+    target: str,
+    destination: str,
+    frame: str | None,
+    method: "Method | None",
+    accurate: bool,
+    table: TableOptions,
+) -> None:
+    """Turn TABLE (CSV; - for standard input) into a config.
+
+    Each value of the target becomes a hypothesis, and each other column a source with a fitted
+    model. By default the result survives one stuck or missing source.
+    """
+    if destination != "-" and Path(destination).resolve() == Path(file).resolve():
+        raise click.BadParameter("that is the table itself; name another", param_hint="--output")
+
+    from fusion.fitting.recipe import fit
+    from fusion.fitting.toml import to_toml
+    from workers.tables.labelled import read_labelled
+
+    column, samples = read_labelled(file, target, table, output.warn)
+    settings = fit(samples, method or "gaussian", accurate)
+    name = frame or _frame_name(column)
+    parse_config({"frames": {name: settings}}, "--frame")
+    flags = f"--method {method or 'gaussian'}{' --accurate' * accurate}"
+    heading = f"# Fitted by dsfusion on {output.counted(len(samples), 'row')}, with {flags}.\n\n"
+    text = heading + to_toml(settings, name)
+    with click.open_file(destination, "w", encoding="utf-8") as config:
+        config.write(text)
+    output.warn(
+        f"fitted {output.counted(len(samples.sources), 'source')} and "
+        f"{len(samples.hypotheses)} hypotheses on {output.counted(len(samples), 'row')}; "
+        "`dsfusion evaluate` scores the config on another table"
+    )
+
+
+def _frame_name(column: str) -> str:
+    name = re.sub(r"\W+", "_", column.lower()).strip("_")[:64]
+    return name if name and not name.isdecimal() else "default"

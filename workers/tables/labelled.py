@@ -1,0 +1,141 @@
+"""A wide table with a column of truths, read for `fit` and `evaluate`."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from fusion.errors import InputError, show
+from fusion.fitting.samples import Samples
+from fusion.frame import MAX_HYPOTHESES, Frame
+from fusion.kernels.jit import Array
+from fusion.models import MAX_STATES
+from fusion.readings import MAX_TEXT, spell
+from fusion.report import LAST_TIME_US, check_name
+from fusion.settings import MAX_NAMED_SOURCES, FrameSettings
+from workers.files import open_input
+from workers.tables.cells import is_missing, plain_number
+from workers.tables.matrix import Converter, StateCoder, holds_numbers, read_matrix
+from workers.tables.options import TableOptions
+from workers.tables.reports import source_columns
+from workers.tables.table import Table, open_table
+
+Note = Callable[[str], None]
+
+
+def read_labelled(
+    path: str, target: str, options: TableOptions, note: Note, settings: FrameSettings | None = None
+) -> tuple[str, Samples]:
+    """The target's name and the rows, in order of time.
+
+    With `settings`, they hold its sources and hypotheses; without, all that can be fitted.
+    """
+    with open_input(path) as file, open_table(file, path, options, [target]) as table:
+        truth = table.column("--target", target)
+        time, entity = table.time_place(), table.role("--entity", options.entity, "entity")
+        sources = source_columns(table, settings, {truth, time, entity}, note)
+        if not 0 < len(sources) <= MAX_NAMED_SOURCES:
+            raise InputError(f"{path} has {len(sources)} sources; give 1 to {MAX_NAMED_SOURCES}")
+        coders = {p: StateCoder(table.decimal) for p in sources if not holds_numbers(table, p)}
+        coders |= {
+            p: StateCoder(table.decimal, frozenset()) for p in (truth, entity) if p is not None
+        }
+        converters: dict[int, Converter] = {
+            p: len for p in range(len(table.names)) if p not in sources
+        }
+        converters |= {place: coder.convert for place, coder in coders.items()}
+        if time is not None and time != truth:
+            converters[time] = _time_converter(table, time)
+        matrix = _usable_rows(table, read_matrix(table, converters), truth, time, note)
+    hypotheses, labels = _labels(
+        table.names[truth], coders[truth].names, matrix[:, truth], settings
+    )
+    samples = Samples(
+        [check_name("source", name) for name in sources.values()],
+        hypotheses,
+        matrix.take(list(sources), axis=1),
+        labels,
+        {name: coders[place].names for place, name in sources.items() if place in coders},
+        None if time is None else matrix[:, time].copy(),
+        None if entity is None else np.nan_to_num(matrix[:, entity], nan=-1).astype(np.int64),
+    )
+    return table.names[truth], samples if settings else _for_fitting(samples, path, note)
+
+
+def _time_converter(table: Table, place: int) -> Converter:
+    clock = table.clock(table.cells(place))
+    for cell in table.cells(place)[:1]:
+        clock.seconds(cell)  # raises now if its day and month cannot be told apart
+
+    def convert(cell: str) -> float:
+        seconds = clock.seconds(cell.strip())
+        if seconds is not None and 0 <= seconds <= LAST_TIME_US / 1e6:
+            return seconds
+        if is_missing(cell.strip()):
+            return math.nan
+        raise ValueError("a date and time or Unix seconds, or --ignore the column")
+
+    return convert
+
+
+def _usable_rows(table: Table, matrix: Array, truth: int, time: int | None, note: Note) -> Array:
+    needed = [truth] if time is None else [truth, time]
+    usable = ~np.isnan(matrix[:, needed]).any(axis=1)
+    if not usable.all():
+        what = " or ".join(show(table.names[place]) for place in needed)
+        if not usable.any():
+            raise InputError(f"{table.name}: every row lacks {what}")
+        note(f"{table.name}: left out rows that lack {what}: {np.count_nonzero(~usable):,}")
+        matrix = matrix[usable]
+    if time is not None and (np.diff(matrix[:, time]) < 0).any():
+        matrix = matrix[np.argsort(matrix[:, time], kind="stable")]
+    return matrix
+
+
+def _labels(
+    target: str, names: Sequence[str], codes: Array, settings: FrameSettings | None
+) -> tuple[list[str], Array]:
+    """The hypotheses, and each row's place among them."""
+    codes = codes.astype(np.intp)
+    used = [names[code] for code in np.flatnonzero(np.bincount(codes)).tolist()]
+    if settings is None and not 2 <= len(used) <= MAX_HYPOTHESES:
+        raise InputError(
+            f"--target: {show(target)} has the values {show(used, 100)}, {len(used):,} in all; "
+            f"name a column with 2 to {MAX_HYPOTHESES}"
+        )
+    frame = settings.frame if settings else Frame(sorted(used, key=_natural_order))
+    places = {spell(name): place for place, name in enumerate(frame)}
+    for name in used:
+        if spell(name) not in places:
+            raise InputError(
+                f"--target: {show(target)} has the value {show(name)}, which is not among the "
+                f"config's hypotheses {show(frame.hypotheses, 200)}; add it, or fit again"
+            )
+    return list(frame), np.array([places.get(spell(name), 0) for name in names])[codes]
+
+
+def _natural_order(name: str) -> tuple[float, str]:
+    return float(plain_number(name, ".") or math.inf), name.casefold()
+
+
+def _for_fitting(samples: Samples, path: str, note: Note) -> Samples:
+    """Make switches of the columns of 0 and 1, and leave out those of names or free text."""
+    states, kept = dict(samples.states), []
+    for place, source in enumerate(samples.sources):
+        column, own = samples.readings[:, place], states.get(source, ())
+        if len(own) > min(MAX_STATES, max(20, len(samples) // 2)) or any(
+            len(s) > MAX_TEXT for s in own
+        ):
+            note(f"{path}: left out {show(source)}, which holds names or free text")
+            continue
+        if not own and _is_switch(column[:1000]) and _is_switch(column):
+            states[source] = ("0", "1")
+        kept.append(source)
+    if not kept:
+        raise InputError(f"{path} has no column of numbers or states to fit")
+    return replace(samples, states=states).only(kept)
+
+
+def _is_switch(readings: Array) -> bool:
+    return bool(((readings == 0) | (readings == 1) | np.isnan(readings)).all())
