@@ -1,5 +1,6 @@
 """Whether all input is processed, as Redis sees it, whichever workers hold the shards."""
 
+from fusion.state import TICK_MS
 from workers.config import Config
 from workers.connection import AnyRedis
 from workers.keys import Keys
@@ -8,13 +9,14 @@ from workers.keys import Keys
 def is_drained(client: AnyRedis, config: Config, timers_until_ms: int) -> bool:
     """Whether no report waits, and no timer that was due by `timers_until_ms`."""
     shards = [Keys(config.redis.namespace, shard) for shard in range(config.redis.shards)]
+    last_tick_ms = timers_until_ms + -timers_until_ms % TICK_MS  # timers are set on a grid
     # A forwarded report goes from evidence to outbox to evidence. Looking in that order finds it.
     return not (
         any(client.xlen(keys.evidence) for keys in shards)
         or any(client.xlen(keys.outbox) for keys in shards)
         or any(client.xlen(keys.evidence) for keys in shards)
         or any(
-            client.zrange(keys.timers(frame), 0, timers_until_ms, byscore=True, offset=0, num=1)
+            client.zrange(keys.timers(frame), 0, last_tick_ms, byscore=True, offset=0, num=1)
             for keys in shards
             for frame in config.frames
         )

@@ -20,7 +20,7 @@ def load_kernels(config: Config) -> None:
     """Load the kernels from the disk's cache, or compile them and say so."""
     from numba.core import event  # a supervisor never needs the compiler
 
-    from workers.pipeline import Pipeline
+    from workers.shard import warm
 
     class Announcer(event.Listener):  # type: ignore[misc]
         announced = False
@@ -35,7 +35,7 @@ def load_kernels(config: Config) -> None:
 
     started = time.monotonic()
     with event.install_listener("numba:compile", Announcer()):
-        Pipeline(config, 0).warm()
+        warm(config)
     seconds = round(time.monotonic() - started, 2)
     log.info("kernels are loaded", extra={"seconds": seconds, "config_digest": config.digest()})
 

@@ -1,6 +1,7 @@
 """What a stream entry says, read slowly and with nothing from the product."""
 
 import json
+import re
 from collections import Counter
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -62,6 +63,11 @@ def policy_of(source, frame):
     )
 
 
+def read_number(text):
+    """JSON numbers are doubles, so 1e-400 is 0."""
+    return exact(float(text))
+
+
 def read_name(name):
     require(type(name) in (str, int) and 0 < len(str(name).encode()) <= 256)
     return str(name)
@@ -69,10 +75,10 @@ def read_name(name):
 
 def read_time_us(time):
     if isinstance(time, str):
-        moment = datetime.fromisoformat(time)
-        require(moment.tzinfo)
+        require(re.fullmatch(r".{10}[Tt ]..:..:..(\.\d+)?([Zz]|[+-]..:?..)", time))
+        moment = datetime.fromisoformat(time.upper())
         return (moment - datetime.fromtimestamp(0, UTC)) // datetime.resolution
-    require(type(time) in (int, Decimal) and time >= 0)
+    require(type(time) in (int, Decimal) and 0 <= time < 10**15)
     time_us = Decimal(time) * (1000 if time >= 10**11 else 1_000_000)
     return int(time_us.to_integral(ROUND_HALF_UP))
 
@@ -102,7 +108,9 @@ def read_mass(given, names):
 def read(data, arrival_us, frames):
     """Raises `Rejected`. Sensor models are out of scope, so the only `value` known is null."""
     try:
-        report = json.loads(data.decode(), parse_float=Decimal)
+        # An ignored field may hold any bytes, but half of a surrogate pair is not JSON.
+        report = json.loads(data.decode(errors="surrogateescape"), parse_float=read_number)
+        json.dumps(report, ensure_ascii=False, default=str).encode(errors="surrogateescape")
         require(isinstance(report, dict))
         timed = report.get("time") is not None
         time_us = read_time_us(report["time"]) if timed else arrival_us
@@ -120,6 +128,7 @@ def read(data, arrival_us, frames):
     require(time_us - arrival_us <= microseconds(frame.get("max_skew", 60)))
     require(arrival_us - time_us < policy.ttl_us)
 
-    require((report.get("mass") is None) == ("value" in report) and report.get("value") is None)
-    mass = {} if "value" in report else read_mass(report["mass"], frame["hypotheses"])
+    given = report.get("mass")
+    require(report.get("value") is None and (given is not None or "value" in report))
+    mass = {} if given is None else read_mass(given, frame["hypotheses"])
     return Reading(name, entity, source, policy, report_id, time_us, timed, mass)

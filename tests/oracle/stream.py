@@ -62,43 +62,49 @@ class Newest:
 
 
 class Accumulated:
-    """A source under keep = "all"."""
+    """A source under keep = "all". A report that contradicts each total starts another."""
 
     def __init__(self, policy, frame):
         self.policy, self.whole = policy, frozenset(frame["hypotheses"])
         self.window_us = microseconds(frame.get("dedupe_window", 600))
-        self.masses, self.newest_us, self.receipts = [], None, []
+        self.totals, self.receipts = [], []
+        self.times_us = {}
+        """Of its newest "report" and its last "withdrawal", for as long as each is stored."""
 
     def take(self, new, now_us):
         recent = [old for at_us, old in self.receipts if now_us - at_us < self.window_us]
-        if any(new.resends(old) for old in recent):
+        if any(new.resends(old) for old in recent if new.id or old.timed):
             return "duplicate"
         self.receipts.append((now_us, new))
-        if not new.mass:
-            self.masses, self.newest_us = [], new.time_us
-            return "applied"
-        self.newest_us = max(self.newest_us, new.time_us) if self.masses else new.time_us
-        mass = discount(new.mass, self.policy.reliability, self.whole)
-        if joint := dempster([*self.masses[-1:], mass], self.whole):
-            self.masses[-1:] = [joint]
+        if new.mass:
+            self.times_us["report"] = max(self.times_us.get("report", 0), new.time_us)
+            self.add(discount(new.mass, self.policy.reliability, self.whole))
         else:
-            self.masses.append(mass)
+            self.totals, self.times_us = [], {"withdrawal": new.time_us}
         return "applied"
 
+    def add(self, mass):
+        for place, total in enumerate(self.totals):
+            if joint := dempster([total, mass], self.whole):
+                self.totals[place] = joint
+                return
+        self.totals.append(mass)
+
     def expiries_us(self):
-        return [] if self.newest_us is None else [self.newest_us + self.policy.ttl_us]
+        return [time_us + self.policy.ttl_us for time_us in self.times_us.values()]
 
     def expire(self, now_us):
-        expired = any(due_us <= now_us for due_us in self.expiries_us())
-        if expired:
-            self.masses, self.newest_us = [], None
-        return expired
+        ttl_us, before = self.policy.ttl_us, self.times_us
+        self.times_us = {kind: at_us for kind, at_us in before.items() if now_us - at_us < ttl_us}
+        if "report" not in self.times_us:
+            self.totals = []
+        return before != self.times_us and not self.totals
 
     def is_decaying(self, now_us):
         return False
 
     def inputs(self, now_us):
-        return self.masses
+        return self.totals
 
 
 class Entity:
@@ -116,21 +122,25 @@ class Entity:
             self.evaluate(max(arrival_us, self.evaluated_us), cause, publish=True)
         return outcome
 
-    def due_us(self):
-        """When time alone next matters: an expiry, or a look at decay."""
-        times_us = [inf]
-        for source in self.sources.values():
-            times_us += source.expiries_us()
-            if source.is_decaying(self.evaluated_us):
-                times_us.append(self.evaluated_us + source.policy.half_life_us // 8)
-        return min(times_us)
+    def expiry_us(self):
+        return min((at for each in self.sources.values() for at in each.expiries_us()), default=inf)
+
+    def look_us(self):
+        """Decay is looked at an eighth of the shortest half-life after the last evaluation."""
+        decaying = [each for each in self.sources.values() if each.is_decaying(self.evaluated_us)]
+        waits_us = [source.policy.half_life_us // 8 for source in decaying]
+        return self.evaluated_us + min(waits_us, default=inf)
 
     def advance(self, until_us):
-        while (due_us := self.due_us()) <= until_us and due_us != inf:
+        while (due_us := min(self.expiry_us(), self.look_us())) <= until_us and due_us != inf:
             expired = [source.expire(due_us) for source in self.sources.values()]
-            self.evaluate(int(due_us), None, publish=any(expired))
-            if not any(source.expiries_us() for source in self.sources.values()):
-                self.sources = {}
+            if any(expired) or due_us == self.look_us():
+                self.evaluate(int(due_us), None, publish=any(expired))
+            if not self.is_stored():
+                self.sources = {}  # and with them go the receipts
+
+    def is_stored(self):
+        return any(source.expiries_us() for source in self.sources.values())
 
     def evaluate(self, now_us, cause, publish):
         self.evaluated_us = now_us
@@ -178,7 +188,7 @@ def fold(frames, entries, until_us=inf):
             expected.results[key] = entity.results
             if entity.changes:
                 expected.changes[key] = entity.changes
-            if entity.sources:
+            if entity.is_stored():
                 expected.stored.add(key)
     return expected
 

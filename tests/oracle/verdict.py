@@ -4,14 +4,14 @@ A mass function is a dict from frozenset to Decimal. Nothing here comes from the
 """
 
 from collections import Counter
-from decimal import Decimal, localcontext
+from decimal import MIN_EMIN, Decimal, localcontext
 from math import prod
 
 ZERO, ONE, TOLERANCE = Decimal(0), Decimal(1), Decimal("1e-9")
 
 
 def precisely():
-    return localcontext(prec=60)
+    return localcontext(prec=60, Emin=MIN_EMIN)
 
 
 def exact(number):

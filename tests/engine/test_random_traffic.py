@@ -1,0 +1,63 @@
+"""Without Redis, where each report arrives at its own time, the engine equals the oracle."""
+
+import json
+from decimal import Decimal
+
+import msgspec
+import pytest
+
+from fusion.settings import FrameSettings
+from fusion.tracker import Tracker
+from tests.oracle.reading import Rejected, read_time_us
+from tests.oracle.stream import assert_same, fold
+from tests.oracle.traffic import FRAMES, traffic
+from workers.config import parse_config
+from workers.replay import replay
+from workers.wire import decode
+
+
+def timed_lines(seed, count, frames):
+    """(line number, time in microseconds, bytes) of the random reports that have a time."""
+    lines = []
+    for entry in traffic(seed, count, frames):
+        try:
+            time_us = read_time_us(json.loads(entry.data, parse_float=Decimal)["time"])
+        except (Rejected, KeyError, TypeError, ValueError):
+            continue
+        if time_us < entry.arrival_us + 60_000_000:
+            lines.append((len(lines) + 1, time_us, entry.data))
+    return lines
+
+
+def by_time(lines):
+    return sorted(lines, key=lambda line: line[1])
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_replay_equals_the_oracle(seed):
+    lines = timed_lines(seed, 700, FRAMES)
+    until_us = max(time_us for _, time_us, _ in lines) + 3_000_000
+    expected = fold(FRAMES, by_time(lines), until_us)
+
+    config = parse_config({"frames": FRAMES})
+    parts = list(replay(config, [(number, data) for number, _, data in lines], until_us / 1e6))
+    assert_same([json.loads(data) for part in parts for data in part.results], expected.results)
+    assert_same([json.loads(data) for part in parts for data in part.changes], expected.changes)
+    rejected = [int(reject.id) for part in parts for reject in part.rejects]
+    assert sorted(rejected) == sorted(expected.rejected)
+
+
+@pytest.mark.parametrize("push_size", [1, 50])
+def test_the_tracker_equals_the_oracle(push_size):
+    frames = {"vehicle": FRAMES["vehicle"]}
+    lines = by_time(timed_lines(push_size, 500, frames))
+    until_us = lines[-1][1] + 60_000_000
+    expected = fold(frames, lines, until_us)
+
+    tracker = Tracker(FrameSettings(**frames["vehicle"]), name="vehicle")
+    reports = [decode(data) for number, _, data in lines if number not in expected.rejected]
+    results = []
+    for first in range(0, len(reports), push_size):
+        results += tracker.push(reports[first : first + push_size])
+    results += tracker.advance(until_us / 1e6)
+    assert_same(msgspec.to_builtins(results), expected.results, ignore={"cause"})
