@@ -56,7 +56,7 @@ def connect(url: str) -> AnyRedis:
         return redis.RedisCluster(startup_nodes=nodes, require_full_coverage=False, **options)
     if address.kind == "sentinel":
         sentinels = redis.Sentinel(address.nodes, sentinel_kwargs=_for_sentinels(options))
-        return redis.Redis.from_pool(_SentinelPool(address.service, sentinels, **options))
+        return sentinels.master_for(address.service, redis.Redis, _SentinelPool, **options)
     return redis.Redis(*address.nodes[0], **options)
 
 
@@ -72,8 +72,9 @@ def connect_async(url: str) -> AnyAsyncRedis:
         )
     if address.kind == "sentinel":
         sentinels = redis.asyncio.Sentinel(address.nodes, sentinel_kwargs=_for_sentinels(options))
-        pool = _AsyncSentinelPool(address.service, sentinels, **options)
-        return redis.asyncio.Redis.from_pool(pool)
+        return sentinels.master_for(
+            address.service, redis.asyncio.Redis, _AsyncSentinelPool, **options
+        )
     host, port = address.nodes[0]
     return redis.asyncio.Redis(host=host, port=port, **options)
 

@@ -36,7 +36,7 @@ COMMANDS = {
         "mqtt": "Bridge MQTT topics to reports.",
         "status": "Show each shard's worker, backlog and size.",
         "rejected": "List refused reports, or send them again.",
-        "forget": "Remove one entity.",
+        "forget": "Remove one entity, or a dropped frame.",
         "reshard": "Move everything stored to a new shard count.",
     },
 }

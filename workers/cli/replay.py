@@ -51,7 +51,7 @@ def command(
         if results := batch.changes if changes else batch.results:
             sys.stdout.buffer.write(b"\n".join(results) + b"\n")
         for reject in batch.rejects:
-            output.warn(f"line {reject.id}: {reject.reason}: {reject.detail}")
+            output.warn(f"line {reject.id.decode()}: {reject.reason}: {reject.detail}")
         rejected += len(batch.rejects)
     if rejected:
         output.warn(f"rejected {output.counted(rejected, 'report')}")

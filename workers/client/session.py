@@ -18,6 +18,7 @@ from workers.config import Config, RedisSettings, load_config, parse_config
 from workers.connection import FAILURES, AnyRedis, connect, explain_failure
 from workers.errors import ConfigError
 from workers.keys import Keys
+from workers.sharding import routing_count
 
 if TYPE_CHECKING:
     from workers.reader import Reader
@@ -85,7 +86,7 @@ class Session:
         call = Call.of(self.lane(0), ("HMGET", self.keys(0).meta, "shards", "frames"))
         yield from self.exchange([call])
         shards, frames = call.replies[0]
-        self.shards = int(shards or self.shards)
+        self.shards = routing_count(shards, self.shards)
         if frames and not self.config and frames != self._stored_frames:
             self._stored_frames = frames
             try:

@@ -1,0 +1,81 @@
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+from contextlib import ExitStack, contextmanager, suppress
+from urllib.request import urlopen
+
+import pytest
+
+from tests.support import cli, cli_process, wait_for, write_config
+from workers.embedded import free_port
+from workers.stack import METRICS_PORT, PAGE_PORT
+
+
+@contextmanager
+def leaving_nothing(*arguments, **options):
+    """Run a command in a process group of its own, which must be empty once it has ended."""
+    options |= {"stdout": subprocess.PIPE, "text": True, "process_group": 0}
+    with cli_process(*arguments, **options) as process:
+        yield process
+    with pytest.raises(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+
+
+def announced(process):
+    """The addresses that the command prints."""
+    places = {}
+    for line in process.stdout:
+        places |= re.findall(r"  (Redis|Metrics|Live page) +(\S+)", line)
+        if len(places) == 3:
+            return places
+    raise AssertionError("it ended early")
+
+
+def test_the_demo_tells_its_story_with_the_default_ports_taken(tmp_path):
+    with ExitStack() as taken:
+        for port in (METRICS_PORT, PAGE_PORT):
+            with suppress(OSError):
+                taken.enter_context(socket.create_server(("127.0.0.1", port)))
+        scratch = {"TMPDIR": str(tmp_path)}
+        with leaving_nothing("demo", "--seconds", 4, cwd=tmp_path, env=scratch) as demo:
+            places = announced(demo)
+            with urlopen(places["Metrics"]) as metrics, urlopen(places["Live page"]) as page:
+                assert b"dsfusion_" in metrics.read()
+                assert b"<html" in page.read()
+            acts = re.split(r"\d/4  ", demo.stdout.read())[1:]
+            assert demo.wait() == 0
+
+    well, mud, silence, recovered = (
+        [row.split() for row in act.splitlines() if row.startswith("track-")] for act in acts
+    )
+    assert {(row[1] == row[2], row[5], row[8]) for row in well + recovered} == {(True, "ok", "4")}
+    assert {(row[1] == row[2], row[7], row[8]) for row in mud} == {(True, "camera", "4")}
+    assert {(row[1] == row[2], row[7], row[8]) for row in silence} == {(True, "camera", "3")}
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_an_interrupted_demo_leaves_a_borrowed_server_as_it_was(redis_url, redis):
+    with leaving_nothing("demo", "--redis-url", redis_url, stderr=subprocess.PIPE) as demo:
+        announced(demo)
+        wait_for(lambda: redis.keys("demo-*:results"))
+        os.killpg(demo.pid, signal.SIGINT)
+        assert (demo.stderr.read(), demo.wait()) == ("", 130)
+    assert redis.keys("demo-*") == []
+
+
+def test_up_starts_a_server_and_keeps_its_data(tmp_path):
+    path = write_config(tmp_path / "c.toml", url=f"redis://127.0.0.1:{free_port()}")
+    with leaving_nothing("up", "-c", path) as up:
+        announced(up)
+        cli("publish", "-c", path, "--entity", "t", "--source", "s", "--mass", "bus=0.7")
+        wait_for(lambda: cli("get", "t", "-c", path).exit_code == 0)
+        elsewhere = f"redis://127.0.0.1:{free_port()}"
+        second = cli("up", "-c", path, "--redis-url", elsewhere)
+        assert "another `dsfusion up` uses" in second.stderr
+    assert up.returncode == 0
+    with leaving_nothing("up", "-c", path) as up:
+        announced(up)
+        assert json.loads(cli("get", "t", "-c", path, "--json").stdout)["decision"] == "bus"

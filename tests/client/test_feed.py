@@ -1,0 +1,98 @@
+"""The streams are filled by hand here, so that each test decides what is trimmed and when."""
+
+import threading
+import time
+from itertools import islice
+
+import pytest
+
+from fusion.errors import InputError
+from tests.support import drain
+from workers import GapError
+from workers.keys import Keys
+
+
+@pytest.fixture
+def add(redis, namespace):
+    def append(*numbers, shard=0):
+        for number in numbers:
+            redis.xadd(Keys(namespace, shard).results, {"data": number})
+
+    return append
+
+
+def take(updates, count):
+    return [int(update.data) for update in islice(updates, count)]
+
+
+def test_results_and_changes_come_typed(open_client, config_file):
+    path = config_file()
+    client = open_client(config=path)
+    positions = {stream: client.position(stream) for stream in ("results", "changes")}
+    masses = [{"car": 0.6}, {"car": 0.7}, {"bus": 0.7}]
+    client.publish_many({"entity": "t", "source": "radar", "mass": mass} for mass in masses)
+    drain(path)
+    for stream, decisions in [("results", ["car", "car", "bus"]), ("changes", ["car", "bus"])]:
+        updates = next(client.batches(stream, positions[stream]))
+        assert [update.result.decision for update in updates] == decisions
+
+
+def test_by_default_only_new_updates_come(open_client, config_file, add):
+    add(1)
+    later = threading.Timer(0.3, add, [2])
+    later.start()
+    assert take(open_client(config=config_file()).subscribe(), 1) == [2]
+    later.join()
+
+
+def test_any_position_resumes_exactly_across_shards(open_client, config_file, add):
+    for number in range(12):
+        add(number, shard=number % 3)
+        time.sleep(0.002)
+    client = open_client(config=config_file(shards=3))
+    updates = list(islice(client.subscribe(after="start"), 12))
+    assert take(updates, 12) == list(range(12))
+    for place, update in enumerate(updates[:-1]):
+        assert take(next(client.batches(after=update.position)), 99) == list(range(place + 1, 12))
+
+
+def test_trimming_up_to_the_position_is_no_gap_but_one_more_is(
+    open_client, config_file, add, redis, keys
+):
+    add(*range(6))
+    client = open_client(config=config_file())
+    position = next(client.batches(after="start"))[1].position
+    redis.xtrim(keys.results, 4, approximate=False)
+    assert take(client.subscribe(after=position), 4) == [2, 3, 4, 5]
+    redis.xtrim(keys.results, 1, approximate=False)
+    with pytest.raises(GapError, match="3 entries were trimmed unread") as gap:
+        next(client.subscribe(after=position))
+    assert take(client.subscribe(after=gap.value.position), 1) == [5]
+
+
+@pytest.mark.parametrize("refill", [1, 5])
+def test_a_stream_that_began_again_is_a_gap(open_client, config_file, add, redis, keys, refill):
+    add(1, 2, 3)
+    updates = open_client(config=config_file()).subscribe(after="start")
+    assert take(updates, 3) == [1, 2, 3]
+    redis.delete(keys.results)
+    time.sleep(0.002)
+    add(*range(refill))
+    with pytest.raises(GapError, match="Redis has lost entries"):
+        next(updates)
+
+
+def test_shards_that_appear_later_are_read_from_their_start(
+    open_client, redis_url, redis, keys, add
+):
+    position = open_client(redis_url, namespace=keys.namespace).position()
+    redis.hset(keys.meta, "shards", 2)
+    add(7, shard=1)
+    client = open_client(redis_url, namespace=keys.namespace)
+    assert take(client.subscribe(after=position), 1) == [7]
+
+
+@pytest.mark.parametrize("after", ["0-0", "changes:start", "results:", "results:1-1.x"])
+def test_a_foreign_position_is_refused(open_client, config_file, after):
+    with pytest.raises(InputError, match="is not a position in the results stream"):
+        next(open_client(config=config_file()).subscribe(after=after))
