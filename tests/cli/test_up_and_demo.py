@@ -44,16 +44,20 @@ def test_the_demo_tells_its_story_with_the_default_ports_taken(tmp_path):
             places = announced(demo)
             with urlopen(places["Metrics"]) as metrics, urlopen(places["Live page"]) as page:
                 assert b"dsfusion_" in metrics.read()
-                assert b"<html" in page.read()
+                assert b"<title>" in page.read()
             acts = re.split(r"\d/4  ", demo.stdout.read())[1:]
             assert demo.wait() == 0
 
     well, mud, silence, recovered = (
         [row.split() for row in act.splitlines() if row.startswith("track-")] for act in acts
     )
-    assert {(row[1] == row[2], row[5], row[8]) for row in well + recovered} == {(True, "ok", "4")}
-    assert {(row[1] == row[2], row[7], row[8]) for row in mud} == {(True, "camera", "4")}
-    assert {(row[1] == row[2], row[7], row[8]) for row in silence} == {(True, "camera", "3")}
+    assert all(truth == decision for _, truth, decision, *_ in well + mud + silence + recovered)
+    for rows, status, suspect, sources in [
+        (well + recovered, "ok", "-", "4"),
+        (mud, "contested", "camera", "4"),
+        (silence, "conflict", "camera", "3"),
+    ]:
+        assert {(row[5], row[7], row[8]) for row in rows} == {(status, suspect, sources)}
     assert list(tmp_path.iterdir()) == []
 
 

@@ -43,7 +43,7 @@ def _sensor(name: str, fault: str | None) -> Text:
 def _row(result: Result) -> list[object]:
     truth = TRACKS[result.entity]
     leader = max(result.probability, key=result.probability.__getitem__)
-    belief = output.interval(result.belief[leader], result.plausibility[leader], width=12)
+    belief = output.interval(result.belief[leader], result.plausibility[leader], width=8)
     return [
         result.entity,
         Text(truth, "dim"),
@@ -51,6 +51,6 @@ def _row(result: Result) -> list[object]:
         belief + f" {result.belief[leader]:.2f}",
         Text(f"{result.status:9}", output.STATUS_STYLES[result.status]),
         f"{result.conflict:.2f}",
-        Text(result.suspect or output.NOTHING, "yellow"),
+        Text(result.suspect, "yellow") if result.suspect else None,
         result.sources,
     ]

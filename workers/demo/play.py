@@ -33,7 +33,7 @@ class Pace:
 
     @property
     def ttl_seconds(self) -> float:
-        return max(self.act_seconds / 4, 0.25)
+        return max(self.act_seconds / 4, 0.5)
 
 
 @dataclass
@@ -52,17 +52,18 @@ class Player:
         """After each round of reports has its results, yield how much of the act is over."""
         started = time.monotonic()
         while True:
-            self.reports += self.client.publish_many(readings(act, self._noise)).accepted
-            self._follow()
+            sent = self.client.publish_many(readings(act, self._noise)).accepted
+            self.reports += sent
+            self._follow(self.results + sent)
             share = (time.monotonic() - started) / self.pace.act_seconds
             yield min(share, 1.0)
             if share >= 1:
                 return
             time.sleep(self.pace.tick_seconds)
 
-    def _follow(self) -> None:
+    def _follow(self, goal: int) -> None:
         """Read until each report has its result, or until the worker has been quiet for a while."""
-        while self.results < self.reports and (updates := next(self._batches)):
+        while self.results < goal and (updates := next(self._batches)):
             for result in (update.result for update in updates):
                 self.latest[result.entity] = result
                 self.results += result.cause is not None

@@ -11,8 +11,8 @@ from fusion.report import Report
 KINDS = ("car", "truck", "bus")
 TRACKS = {f"track-{number}": kind for number, kind in enumerate(KINDS * 2, 1)}
 """What each vehicle really is."""
-TONNES = {"car": (1.6, 0.2), "truck": (19.0, 1.0), "bus": (11.5, 0.5)}
-MISTAKEN_FOR = {"car": "truck", "truck": "car", "bus": "truck"}
+TONNES = {"car": (1.6, 0.2), "truck": (20.0, 0.6), "bus": (11.0, 0.3)}
+MISTAKEN_FOR = {"car": "truck", "truck": "car", "bus": "car"}
 
 TYPO = b'{"entity": "track-1", "source": "intern", "mass": {"cra": 0.8}}'
 """Sent past the client's checks, so that the rejected stream has something to show."""
@@ -29,16 +29,16 @@ class Act:
 ACTS = (
     Act(
         "All is well",
-        "No sensor is sure, and the radar cannot tell a truck from a bus. Together they are.",
+        "No sensor is sure alone; the radar cannot tell truck from bus. Fused, they are.",
     ),
     Act(
         "Mud on the camera's lens",
-        "It is now confidently wrong. The others outvote it, and it is named as the suspect.",
+        "It is now confidently wrong. The others outvote it, and it becomes the suspect.",
         camera_is_bad=True,
     ),
     Act(
         "The radar falls silent",
-        "Its last reports expire, and three sources are left. The camera's dissent weighs more.",
+        "Its reports expire. One against two is a conflict, so a safer rule steps in.",
         camera_is_bad=True,
         radar_is_silent=True,
     ),
@@ -55,10 +55,10 @@ def readings(act: Act, noise: random.Random) -> Iterator[Report]:
     """One report from each working sensor on each track, each in the sensor's own terms."""
     for track, kind in TRACKS.items():
         seen = MISTAKEN_FOR[kind] if act.camera_is_bad else kind
-        confidence = noise.uniform(0.86, 0.92) if act.camera_is_bad else noise.uniform(0.6, 0.75)
+        confidence = noise.uniform(0.85, 0.9) if act.camera_is_bad else noise.uniform(0.6, 0.75)
         yield Report(entity=track, source="camera", value=[seen, round(confidence, 2)])
 
-        likely = noise.uniform(0.74, 0.82)
+        likely = noise.uniform(0.82, 0.88)
         shape = {name: likely if name == kind else (1 - likely) / 2 for name in KINDS}
         yield Report(entity=track, source="lidar", value=shape)
 
