@@ -1,0 +1,110 @@
+"""The routes, the page's files and the guard as one ASGI app."""
+
+import re
+from importlib.resources import files
+from pathlib import PurePath
+from typing import Any
+
+import msgspec
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from fusion.errors import InputError, show, suggest
+from workers.connection import FAILURES, explain_failure
+from workers.errors import ConfigError, UnavailableError
+from workers.http.backend import Backend
+from workers.http.guard import Guard
+from workers.http.openapi import describe
+from workers.http.problems import RETRY_SOON, Problem, Refused, answer
+from workers.http.routes import ENDPOINTS, Endpoint
+from workers.http.shapes import Query
+
+_MEDIA_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+}
+
+
+def create_app(backend: Backend, token: str | None) -> Starlette:
+    async def description(_: Request) -> Response:
+        return answer(describe())
+
+    routes = [_route(backend, endpoint) for endpoint in ENDPOINTS]
+    routes += [Route("/openapi.json", description), *_page_routes()]
+    app = Starlette(
+        routes=routes,
+        middleware=[Middleware(Guard, token)],
+        exception_handlers={HTTPException: _no_route},
+    )
+    app.router.redirect_slashes = False
+    return app
+
+
+def _route(backend: Backend, endpoint: Endpoint) -> Route:
+    async def handle(request: Request) -> Response:
+        try:
+            body = await endpoint.handler(backend, request, _read_query(request, endpoint.query))
+        except Refused as refusal:
+            return refusal.response
+        except InputError as error:
+            return answer(Problem(error.reason, str(error)), 400)
+        except (UnavailableError, ConfigError) as error:
+            return answer(Problem("unavailable", str(error)), 503, RETRY_SOON)
+        except FAILURES as error:
+            detail = str(explain_failure(error, backend.client.url))
+            return answer(Problem("unavailable", detail), 503, RETRY_SOON)
+        except ClientDisconnect:
+            return Response(status_code=400)
+        return body if isinstance(body, Response) else answer(body)
+
+    return Route(endpoint.path, handle, methods=[endpoint.method])
+
+
+def _read_query(request: Request, shape: type[Query]) -> Query:
+    """A filter that is misspelt or given twice would give a wrong list, so both are refused."""
+    given, known = request.query_params, shape.__struct_fields__
+    for name in given:
+        if name not in known:
+            remedy = suggest(name, known, f"use {', '.join(known) or 'none'}")
+            raise InputError(f"{show(name)} is not a parameter here; {remedy}", "bad_query")
+        if len(given.getlist(name)) > 1:
+            raise InputError(f"{name}: it is given twice; give it once", "bad_query")
+    try:
+        return msgspec.convert(dict(given), shape, strict=False)
+    except msgspec.ValidationError as error:
+        said, name = re.split(r" - at `\$\.|`$", str(error))[-3:-1]
+        raise InputError(
+            f"{name}: {show(given[name])} is not allowed; {_remedy(shape, name, said)}", "bad_query"
+        ) from None
+
+
+def _remedy(shape: type[Query], name: str, said: str) -> str:
+    schema = msgspec.json.schema(shape)["$defs"][shape.__name__]["properties"][name]
+    choices = [choice for part in schema.get("anyOf", [schema]) for choice in part.get("enum", ())]
+    return f"use {', '.join(choices)}" if choices else said.replace("Expected", "give", 1)
+
+
+def _page_routes() -> list[Route]:
+    """Each file has a route of its own, so no request ever names a path on disk."""
+    return [
+        Route(
+            "/" if file.name == "index.html" else f"/static/{file.name}",
+            Response(file.read_bytes(), media_type=_MEDIA_TYPES[suffix]),
+            methods=["GET"],
+        )
+        for file in files("workers.http").joinpath("static").iterdir()
+        if (suffix := PurePath(file.name).suffix) in _MEDIA_TYPES
+    ]
+
+
+async def _no_route(request: Request, error: Any) -> Response:
+    asked = f"{request.method} {show(request.scope['path'], 120)}"
+    reason = "not_found" if error.status_code == 404 else "bad_method"
+    problem = Problem(reason, f"{asked} is not a route; /openapi.json lists them")
+    return answer(problem, error.status_code, error.headers)

@@ -1,0 +1,96 @@
+"""Who may ask. The page's own files hold no data, so only what is under /v1 needs the token."""
+
+import hashlib
+import hmac
+import ipaddress
+import re
+
+from starlette.datastructures import Headers
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from fusion.errors import show
+from workers.http.problems import Refused
+
+_POLICY = (
+    b"default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+    b"connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+    b"require-trusted-types-for 'script'"
+)
+_ON_EVERY_ANSWER = [
+    (b"content-security-policy", _POLICY),
+    (b"cross-origin-resource-policy", b"same-origin"),
+    (b"referrer-policy", b"no-referrer"),
+    (b"x-content-type-options", b"nosniff"),
+]
+
+
+def is_loopback(host: str) -> bool:
+    """By spelling alone: a name that merely resolves to this machine may be anyone's."""
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, token: str | None) -> None:
+        self._app = app
+        self._token_digest = _digest(token) if token else None
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        # Routes match the path as it was sent, so that an escaped slash stays part of a name.
+        scope["path"] = scope["raw_path"].decode("latin-1")
+        is_api = scope["path"].startswith("/v1")
+        caching = (b"cache-control", b"no-store" if is_api else b"no-cache")
+
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                message["headers"] = [*message["headers"], *_ON_EVERY_ANSWER, caching]
+            await send(message)
+
+        try:
+            self._check(Headers(scope=scope), is_api)
+        except Refused as refusal:
+            return await refusal.response(scope, receive, send_with_headers)
+        return await self._app(scope, receive, send_with_headers)
+
+    def _check(self, headers: Headers, is_api: bool) -> None:
+        if not self._token_digest:
+            _check_host(headers.get("host", "localhost"))
+        if is_api:
+            _check_site(headers)
+        if is_api and self._token_digest:
+            scheme, _, token = headers.get("authorization", "").partition(" ")
+            matches = hmac.compare_digest(_digest(token.strip()), self._token_digest)
+            if scheme.lower() != "bearer" or not matches:
+                detail = "the token is missing or wrong; send `Authorization: Bearer TOKEN`"
+                raise Refused(401, "unauthorized", detail, {"WWW-Authenticate": "Bearer"})
+
+
+def _digest(token: str) -> bytes:
+    """Digests have one length, so comparing them does not even tell the token's."""
+    return hashlib.sha256(token.encode()).digest()
+
+
+def _check_host(host: str) -> None:
+    """A site that points its own name at 127.0.0.1 (DNS rebinding) still sends that name."""
+    if not is_loopback(re.sub(r":\d+$", "", host).strip("[]")):
+        detail = (
+            f"Host: {show(host)} is not this machine; use 127.0.0.1 or localhost, "
+            "or give the server a token to reach it by any name"
+        )
+        raise Refused(403, "bad_host", detail)
+
+
+def _check_site(headers: Headers) -> None:
+    """Browsers say who asks, and no script can alter that. Other programs send neither header."""
+    if "sec-fetch-site" in headers:
+        is_ours = headers["sec-fetch-site"] in ("same-origin", "none")
+    else:
+        origin = headers.get("origin")
+        is_ours = origin is None or origin.partition("://")[2] == headers.get("host")
+    if not is_ours:
+        detail = "a page of another site may not use this API; call it from that site's server"
+        raise Refused(403, "cross_site", detail)

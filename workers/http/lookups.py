@@ -1,0 +1,76 @@
+"""The two questions about entities that only the HTTP API asks."""
+
+from collections.abc import Iterable, Iterator
+
+import msgspec
+
+from fusion.result import Result
+from workers.client.plans import id_order
+from workers.keys import Keys, shard_of
+from workers.layouts import stored_layouts
+from workers.reader import Reader, Summary, _summarise
+from workers.wire import decode_result
+
+HISTORY_DEPTH = 20_000
+"""Streams have no index by entity, so only this many of their newest entries are searched."""
+_PAGE = 1000
+
+
+class About(msgspec.Struct, gc=False):
+    """Whom a result is about."""
+
+    frame: str
+    entity: str
+
+
+read_about = msgspec.json.Decoder(About).decode
+
+
+class Lookups(Reader):
+    def summaries(self, frame: str, entities: Iterable[str]) -> dict[str, Summary | None]:
+        """Each entity as it is stored now, or None where it is not."""
+        self.frames()
+        by_shard: dict[int, list[str]] = {}
+        for entity in entities:
+            by_shard.setdefault(shard_of(entity, self._shards), []).append(entity)
+        found: dict[str, Summary | None] = {}
+        for shard, own in by_shard.items():
+            keys = Keys(self._namespace, shard)
+            layouts = stored_layouts(self._meta(keys), frame)
+            for start in range(0, len(own), _PAGE):
+                page = own[start : start + _PAGE]
+                states = self._redis.hmget(keys.states(frame), page)
+                for entity, state in zip(page, states, strict=True):
+                    found[entity] = _summarise(entity.encode(), state, layouts) if state else None
+        return found
+
+    def history(self, frame: str, entity: str, since: float, limit: int) -> list[Result]:
+        """An entity's recent results, newest first. Its changes reach further back."""
+        self.frames()
+        keys = Keys(self._namespace, shard_of(entity, self._shards))
+        found: dict[bytes, Result] = {}
+        quoted = msgspec.json.encode(entity)
+        for key in (keys.results, keys.changes):
+            count = 0
+            for data in self._newest(key, since):
+                result = decode_result(data) if quoted in data else None
+                if result and (result.frame, result.entity) == (frame, entity):
+                    found.setdefault(data, result)
+                    if (count := count + 1) == limit:
+                        break
+        recent = (result for result in found.values() if result.time >= since)
+        return sorted(recent, key=_age_order, reverse=True)[:limit]
+
+    def _newest(self, key: str, since: float) -> Iterator[bytes]:
+        """A result is never published before its time, so the search can end at `since`."""
+        before = "+"
+        for _ in range(HISTORY_DEPTH // _PAGE):
+            page = self._redis.xrevrange(key, before, int(since * 1000), _PAGE)
+            yield from (fields[b"data"] for _, fields in page)
+            if len(page) < _PAGE:
+                return
+            before = f"({page[-1][0].decode()}"
+
+
+def _age_order(result: Result) -> tuple[float, tuple[int, int]]:
+    return result.time, id_order(str(result.cause or "0-0"))

@@ -1,0 +1,175 @@
+"""The routes that read."""
+
+import base64
+import math
+import time
+from collections.abc import Callable
+from typing import TypeVar
+from urllib.parse import unquote
+
+import msgspec
+from starlette.requests import Request
+
+from fusion.errors import InputError, show, suggest
+from fusion.report import check_name
+from fusion.result import Explanation, Result
+from fusion.settings import FrameSettings
+from workers.client import Client
+from workers.client.plans import id_order
+from workers.errors import UnavailableError
+from workers.http import shapes
+from workers.http.backend import Backend
+from workers.http.problems import Refused
+from workers.wire import frame_of
+
+T = TypeVar("T")
+SHOWN_BYTES = 2000
+"""Of a rejected entry."""
+
+
+async def find_frame(backend: Backend, name: str | None) -> tuple[str, FrameSettings]:
+    if not (frames := await backend.client.frames()):
+        detail = "no worker has run here yet, so there are no frames; start one, or give --config"
+        raise Refused(404, "no_frames", detail)
+    name = frame_of(name, frames)
+    return name, frames[name]
+
+
+def _entity(request: Request, query: shapes.EntityQuery) -> str:
+    return check_name("entity", query.entity or unquote(request.path_params["entity"]))
+
+
+async def _ask(
+    backend: Backend,
+    request: Request,
+    query: shapes.EntityQuery,
+    question: Callable[[Client, str, str], T | None],
+) -> T:
+    entity, (frame, _) = _entity(request, query), await find_frame(backend, query.frame)
+    found = await backend.on("engine", lambda: question(backend.blocking, entity, frame))
+    if found is None:
+        detail = f"entity: nothing is stored for {show(entity)} in frame {show(frame)}"
+        raise Refused(404, "not_found", f"{detail}; it has had no report, or all have expired")
+    return found
+
+
+async def get(backend: Backend, request: Request, query: shapes.EntityQuery) -> Result:
+    """An entity's result as of now."""
+    return await _ask(backend, request, query, Client.get)
+
+
+async def explain(backend: Backend, request: Request, query: shapes.EntityQuery) -> Explanation:
+    """The same result, with each stored report's part in it."""
+    return await _ask(backend, request, query, Client.explain)
+
+
+async def history(backend: Backend, request: Request, query: shapes.HistoryQuery) -> shapes.History:
+    """An entity's recent results."""
+    entity, (frame, _) = _entity(request, query), await find_frame(backend, query.frame)
+    results = await backend.on(
+        "lookups", lambda: backend.lookups.history(frame, entity, query.since, query.limit)
+    )
+    return shapes.History(results)
+
+
+async def entities(backend: Backend, _: Request, query: shapes.ListQuery) -> shapes.Listing:
+    """A frame's entities, in pages."""
+    frame, settings = await find_frame(backend, query.frame)
+    decisions: list[str | None] = [None] if query.undecided else []
+    if query.decision is not None:
+        decisions.append(_hypothesis(settings, query.decision))
+    after = _read_cursor(query.after, query.order) if query.after else None
+
+    def read() -> shapes.Listing:
+        from workers.http.table import Filter, Place
+
+        wanted = Filter(query.status, tuple(decisions), query.search)
+        page = backend.index(frame).page(
+            wanted, query.order == "conflict", after and Place(*after), query.limit
+        )
+        fields = page._asdict() | {
+            "frame": frame,
+            "entities": [r._asdict() | {"measure": round(r.measure, 3)} for r in page.entities],
+            "next": page.next and _write_cursor(query.order, *page.next),
+        }
+        return shapes.Listing(**fields)
+
+    return await backend.on(f"index of {frame}", read)
+
+
+def _hypothesis(settings: FrameSettings, name: str) -> str:
+    bits = settings.frame.bits(name, "decision")
+    if bits.bit_count() != 1:
+        remedy = suggest(name, settings.frame.hypotheses, "name one, or use undecided=true")
+        raise InputError(f"decision: {show(name)} is not one hypothesis; {remedy}", "bad_query")
+    return settings.frame.key(bits)
+
+
+def _write_cursor(order: str, rank: int, entity: str) -> str:
+    return base64.urlsafe_b64encode(msgspec.json.encode((order, rank, entity))).decode().strip("=")
+
+
+def _read_cursor(cursor: str, order: str) -> tuple[int, str]:
+    try:
+        text = base64.urlsafe_b64decode(cursor + "==")
+        its_order, rank, entity = msgspec.json.decode(text, type=tuple[str, int, str])
+        if its_order == order and 0 <= rank < 1 << 16:
+            return rank, entity
+    except ValueError:
+        pass
+    detail = f"after: {show(cursor)} is not a place in this order; give the `next` of a page"
+    raise InputError(detail, "bad_query")
+
+
+async def sources(backend: Backend, _: Request, query: shapes.FrameQuery) -> shapes.Sources:
+    """What the workers have seen of each source, in one frame or in all."""
+    return shapes.Sources(await backend.on("lookups", lambda: backend.lookups.sources(query.frame)))
+
+
+async def rejected(backend: Backend, _: Request, query: shapes.RejectedQuery) -> shapes.Rejects:
+    """The entries that workers refused."""
+    return shapes.Rejects(
+        [
+            shapes.RejectedEntry(
+                time=id_order(item.entry)[0] / 1000,
+                shard=item.shard,
+                id=item.id,
+                reason=item.reason,
+                detail=item.detail,
+                data=item.data[:SHOWN_BYTES].decode(errors="replace"),
+            )
+            for item in await backend.client.rejected(query.limit, query.reason)
+        ]
+    )
+
+
+async def status(backend: Backend, *_: object) -> shapes.Overview:
+    """The frames, and each shard's worker, backlog and size."""
+    frames = [
+        shapes.FrameInfo(
+            name=name,
+            hypotheses=list(settings.frame.hypotheses),
+            ttl_seconds=None if settings.ttl == math.inf else settings.ttl,
+            rule=settings.rule,
+            measure=settings.conflict.measure,
+            warn=settings.conflict.warn,
+            limit=settings.conflict.limit,
+        )
+        for name, settings in (await backend.client.frames() or {}).items()
+    ]
+    shards = await backend.client.status()
+    return shapes.Overview(time.time(), backend.namespace, frames, shards)
+
+
+async def alive(*_: object) -> shapes.Health:
+    """Whether the server answers."""
+    return shapes.Health(ok=True)
+
+
+async def ready(backend: Backend, *_: object) -> shapes.Health:
+    """Whether Redis answers it."""
+    try:
+        await backend.client.backlog()
+    except UnavailableError:  # whose message says where Redis is, and this route needs no token
+        raise Refused(503, "unavailable", "Redis does not answer; see /v1/status") from None
+    return shapes.Health(ok=True)

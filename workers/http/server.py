@@ -1,0 +1,99 @@
+"""Listening, and stopping without cutting a request short."""
+
+import asyncio
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import uvicorn
+
+from workers.config import Config
+from workers.embedded import HOST
+from workers.errors import ConfigError
+from workers.http.app import create_app
+from workers.http.backend import Backend
+from workers.http.guard import is_loopback
+
+MAX_BACKLOG = 1_000_000
+MAX_CONNECTIONS = 1000
+MIN_TOKEN_LENGTH = 16
+GRACE_SECONDS = 10
+
+
+class Server(uvicorn.Server):
+    """It listens from the moment it is made. With no config it follows the workers'."""
+
+    def __init__(
+        self,
+        url: str | None,
+        config: Config | None,
+        *,
+        host: str = HOST,
+        port: int = 0,
+        token: str | None = None,
+        max_backlog: int = MAX_BACKLOG,
+    ) -> None:
+        _check_token(token, host)
+        self.backend = Backend(url, config, max_backlog)
+        self._listener = _listen(host, port)
+        port = self._listener.getsockname()[1]
+        self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        settings = uvicorn.Config(
+            create_app(self.backend, token),
+            http="h11",  # which bounds the size of headers
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            proxy_headers=False,
+            limit_concurrency=MAX_CONNECTIONS,
+            timeout_graceful_shutdown=GRACE_SECONDS,
+        )
+        super().__init__(settings)
+
+    def serve_until_stopped(self) -> None:
+        asyncio.run(self.serve([self._listener]))
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self.backend.closing.set()  # event streams never end by themselves
+        await super().shutdown(sockets)
+        await self.backend.close()
+
+    @contextmanager
+    def in_thread(self) -> Iterator[str]:
+        """Serve in the background, and yield the URL."""
+        thread = threading.Thread(target=self.serve_until_stopped, name="http", daemon=True)
+        thread.start()
+        try:
+            yield self.url
+        finally:
+            self.should_exit = True
+            thread.join()
+
+
+def _check_token(token: str | None, host: str) -> None:
+    remedy = "set DSFUSION_TOKEN or give --token-file (`openssl rand -hex 32` makes a token)"
+    if token is None and not is_loopback(host):
+        raise ConfigError(f"--host {host} lets other machines in, so it needs a token; {remedy}")
+    if token is not None and not (
+        len(token) >= MIN_TOKEN_LENGTH and token.isascii() and token.isprintable()
+    ):
+        raise ConfigError(
+            f"the token must be one line of {MIN_TOKEN_LENGTH} or more ASCII characters; {remedy}"
+        )
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family)
+    except OSError as error:
+        said = str(error.strerror).partition(" (")[0]
+        raise ConfigError(
+            f"cannot listen on {host} port {port}: {said}; give another --host or --port"
+        ) from None
+    # Connections inherit this. Without it, each answer's body waits 40 ms behind its headers.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

@@ -1,0 +1,127 @@
+"""What each route takes in its query, and what it answers. The OpenAPI schemas come from these."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from fusion.report import MAX_NAME_BYTES
+from fusion.result import Result, SourceHealth, Status
+from workers.client import ShardStatus
+
+Limit = Annotated[int, Meta(ge=1, le=1000, description="How many to give at most.")]
+
+
+class Query(Struct, kw_only=True):
+    """No parameters."""
+
+
+class FrameQuery(Query):
+    frame: Annotated[str, Meta(description="Needed only with several frames.")] | None = None
+
+
+class EntityQuery(FrameQuery):
+    entity: Annotated[
+        str, Meta(description='Replaces the name in the path, which cannot be "." or "..".')
+    ] = ""
+
+
+class HistoryQuery(EntityQuery):
+    since: Annotated[float, Meta(ge=0, le=1e12, description="Unix seconds.")] = 0.0
+    limit: Limit = 50
+
+
+class ListQuery(FrameQuery):
+    status: Status | None = None
+    decision: str | None = None
+    undecided: Annotated[bool, Meta(description="Only those with no decision.")] = False
+    search: Annotated[
+        str, Meta(max_length=MAX_NAME_BYTES, description="Part of a name, in any letter case.")
+    ] = ""
+    order: Literal["name", "conflict"] = "name"
+    after: Annotated[str, Meta(description="The `next` of the page before.")] = ""
+    limit: Limit = 100
+
+
+class StreamQuery(FrameQuery):
+    entity: str | None = None
+    after: Annotated[
+        str, Meta(description='An event\'s id, or "start". The header Last-Event-ID wins.')
+    ] = ""
+
+
+class RejectedQuery(Query):
+    reason: str | None = None
+    limit: Limit = 100
+
+
+class Row(Struct):
+    """An entity as of its last evaluation. `measure` is the frame's conflict measure."""
+
+    entity: str
+    time: float
+    status: Status
+    decision: str | None
+    measure: float
+
+
+class Listing(Struct):
+    """A page of entities. `matches` counts all pages, and `counts` the whole frame by status."""
+
+    frame: str
+    entities: list[Row]
+    next: str | None
+    matches: int
+    counts: dict[Status, int]
+    behind_seconds: float
+
+
+class History(Struct):
+    """Newest first."""
+
+    results: list[Result]
+
+
+class Sources(Struct):
+    sources: list[SourceHealth]
+
+
+class RejectedEntry(Struct):
+    """What a worker refused. `data` is the start of the entry, as text."""
+
+    time: float
+    shard: int
+    id: str
+    reason: str
+    detail: str
+    data: str
+
+
+class Rejects(Struct):
+    """Newest first."""
+
+    rejected: list[RejectedEntry]
+
+
+class FrameInfo(Struct):
+    """`ttl_seconds` is null for "never"."""
+
+    name: str
+    hypotheses: list[str]
+    ttl_seconds: float | None
+    rule: str
+    measure: str
+    warn: float
+    limit: float
+
+
+class Overview(Struct):
+    """The service now. `time` is the server's, in Unix seconds."""
+
+    time: float
+    namespace: str
+    frames: list[FrameInfo]
+    shards: list[ShardStatus]
+
+
+class Health(Struct):
+    ok: bool

@@ -1,0 +1,148 @@
+"""One frame's entities in order of name, in about a dozen bytes each beside the name itself."""
+
+import heapq
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Mapping
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fusion.settings import STATUSES
+from fusion.state import MEASURE_STEPS
+from workers.reader import Summary
+
+_END = b"\xff"
+"""Follows each name. UTF-8 never has this byte."""
+_RUN = 20_000
+"""Names are sorted in runs, since one long sort would hold up every other thread."""
+_RANK_BITS = 10
+_LAST_RANK = (1 << _RANK_BITS) - 1
+_RANKS = {status: (len(STATUSES) - 1 - place) << 8 for place, status in enumerate(STATUSES)}
+
+
+def rank(summary: Summary) -> int:
+    """Lowest for the most conflicted: by status, then by measure."""
+    return _RANKS[summary.status] + MEASURE_STEPS - round(summary.measure * MEASURE_STEPS)
+
+
+class Filter(NamedTuple):
+    status: str | None = None
+    decisions: tuple[str | None, ...] = ()
+    """Empty for any."""
+    search: str = ""
+
+
+class Place(NamedTuple):
+    """A point in a listing. In order of name, every rank is 0."""
+
+    rank: int
+    entity: str
+
+
+class Names:
+    """Sorted names in one string of bytes, for `bisect`."""
+
+    def __init__(self, text: bytes) -> None:
+        self.text = text
+        ends = np.flatnonzero(np.frombuffer(_END + text, np.uint8) == _END[0])
+        self.starts = ends.data
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def __getitem__(self, row: int) -> bytes:
+        return self.text[self.starts[row] : self.starts[row + 1] - 1]
+
+    def holding(self, word: str) -> NDArray[np.bool_]:
+        """Which names contain a word, in any letter case."""
+        folded = self.text.lower() if word.isascii() else _fold(self.text)
+        text, (first, *rest) = np.frombuffer(folded, np.uint8), word.casefold().encode()
+        at = np.flatnonzero(text == first)
+        for byte in rest:
+            at = at[text[at + 1] == byte] + 1
+        found = np.zeros(len(self), np.bool_)
+        found[np.searchsorted(np.flatnonzero(text == _END[0]), at)] = True
+        return found
+
+
+def _fold(text: bytes) -> bytes:
+    return text.decode(errors="surrogateescape").casefold().encode(errors="surrogateescape")
+
+
+class Table:
+    """A row's code is its decision's number, then its rank."""
+
+    def __init__(self, pages: Iterable[Iterable[Summary]]) -> None:
+        self._decisions: dict[str | None, int] = {}
+        codes: dict[bytes, int] = {}
+        for page in pages:
+            codes.update({summary.entity.encode(): self._code(summary) for summary in page})
+        found = list(codes)
+        runs = [sorted(found[start : start + _RUN]) for start in range(0, len(found), _RUN)]
+        names = list(heapq.merge(*runs))
+        self._codes = np.fromiter((codes[name] for name in names), np.uint32, len(names))
+        self._names = Names(_END.join([*names, b""]))
+
+    def _code(self, summary: Summary) -> int:
+        decision = self._decisions.setdefault(summary.decision, len(self._decisions))
+        return decision << _RANK_BITS | rank(summary)
+
+    def update(self, fresh: Mapping[str, Summary | None]) -> None:
+        """Add, change or, for None, remove entities."""
+        added: list[tuple[int, bytes, int]] = []
+        removed: list[int] = []
+        for entity in sorted(fresh):
+            name, summary = entity.encode(), fresh[entity]
+            row = bisect_left(self._names, name)
+            is_held = row < len(self._names) and self._names[row] == name
+            if is_held and summary:
+                self._codes[row] = self._code(summary)
+            elif is_held:
+                removed.append(row)
+            elif summary:
+                added.append((row, name, self._code(summary)))
+        if removed:
+            self._splice([(row, row + 1, b"") for row in removed])
+            self._codes = np.delete(self._codes, removed)
+        if added:
+            rows = [row - bisect_left(removed, row) for row, _, _ in added]
+            self._splice([(at, at, new[1] + _END) for at, new in zip(rows, added, strict=True)])
+            self._codes = np.insert(self._codes, rows, [code for _, _, code in added])
+
+    def _splice(self, edits: list[tuple[int, int, bytes]]) -> None:
+        """Put each edit's text in place of its span of rows."""
+        text, starts = memoryview(self._names.text), self._names.starts
+        pieces: list[Any] = []
+        for (_, kept, _), (end, _, new) in pairwise([(0, 0, b""), *edits, (-1, -1, b"")]):
+            pieces += text[starts[kept] : starts[end]], new
+        self._names = Names(b"".join(pieces))
+
+    def counts(self) -> dict[str, int]:
+        """Entities by status."""
+        statuses = self._codes & 0x300
+        return {name: int(np.count_nonzero(statuses == code)) for name, code in _RANKS.items()}
+
+    def select(
+        self, wanted: Filter, by_rank: bool, after: Place | None, limit: int
+    ) -> tuple[list[Place], int]:
+        """The first matches after a place, and how many match in all."""
+        keys = rows = np.flatnonzero(self._matches(wanted))
+        if by_rank:
+            keys = (self._codes[rows] & _LAST_RANK).astype(np.int64) << 32 | rows
+        if after:
+            keys = keys[keys >= after.rank << 32 | bisect_right(self._names, after.entity.encode())]
+        if len(keys) > limit:
+            keys = np.partition(keys, limit)[:limit]
+        first = (divmod(key, 1 << 32) for key in sorted(keys.tolist()))
+        return [Place(rank, self._names[row].decode()) for rank, row in first], len(rows)
+
+    def _matches(self, wanted: Filter) -> NDArray[np.bool_]:
+        names = self._names
+        matches = names.holding(wanted.search) if wanted.search else np.ones(len(names), np.bool_)
+        if wanted.status:
+            matches &= self._codes & 0x300 == _RANKS[wanted.status]
+        for decision in wanted.decisions:
+            matches &= self._codes >> _RANK_BITS == self._decisions.get(decision, -1)
+        return matches
