@@ -22,3 +22,14 @@ def stored_layouts(meta: Mapping[str, bytes], frame: str) -> dict[int, list[str]
         for prefix, tag, hypotheses in fields
         if prefix == f"layout:{frame}"
     }
+
+
+def stored_frames(meta: Mapping[str, bytes]) -> list[str]:
+    """Every frame that has been served on the shard, and not forgotten since."""
+    return [name.removeprefix("settled:") for name in meta if name.startswith("settled:")]
+
+
+def frame_fields(meta: Mapping[str, bytes], frame: str) -> list[str]:
+    """The names of all the fields that are about a frame."""
+    names = (f"layout:{frame}:{tag}" for tag in stored_layouts(meta, frame))
+    return [name for name in (*names, f"settled:{frame}") if name in meta]

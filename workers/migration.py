@@ -11,7 +11,8 @@ from fusion.state import layout_tag, read_head
 from fusion.stored import Adapter
 from workers.config import Config
 from workers.errors import ConfigError
-from workers.layouts import layout_field, stored_layouts
+from workers.layouts import layout_field, stored_frames, stored_layouts
+from workers.sharding import check_count
 from workers.store import Store
 
 log = logging.getLogger(__name__)
@@ -47,11 +48,7 @@ def migrate(store: Store, config: Config, engines: Mapping[str, Engine]) -> Iter
     A state names its own layout, and the meta hash keeps the hypotheses of each, so a sweep that
     was cut short can be taken up by any config.
     """
-    if (shards := store.meta.get("shards")) not in (None, b"%d" % config.redis.shards):
-        raise ConfigError(
-            f"redis.shards: the config says {config.redis.shards}, but Redis holds "
-            f"{shards.decode()}; change it back, or run `dsfusion reshard`"
-        )
+    check_count(config.redis.shards, store.meta.get("shards"))
     stale = {
         frame: Adapters(frame, settings, store.meta)
         for frame, settings in config.frames.items()
@@ -98,8 +95,10 @@ def _sweep(store: Store, engine: Engine, adapters: Adapters) -> Iterator[None]:
 
 
 def _mention_dropped(store: Store, config: Config) -> None:
-    stored = [name.removeprefix("settled:") for name in store.meta if name.startswith("settled:")]
-    for frame in stored:
+    for frame in stored_frames(store.meta):
         if frame not in config.frames and (count := store.entity_count(frame)()):
             about = {"shard": store.keys.shard, "frame": frame, "entities": count}
-            log.warning("the config lacks a stored frame; its state is left as it is", extra=about)
+            log.warning(
+                "the config lacks a stored frame; `dsfusion forget --all --frame` removes it",
+                extra=about,
+            )

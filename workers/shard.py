@@ -85,6 +85,7 @@ class Shard:
         while not stop.is_set():
             if time.monotonic() >= chores_at:
                 tenure.audit()
+                courier.collect()
                 courier.deliver()
                 chores_at = time.monotonic() + CHORE_SECONDS
             elif tenure.has_forwarded and not courier.blocked:

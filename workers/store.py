@@ -22,7 +22,7 @@ _MAX_ARGUMENTS = 7000
 """Lua's `unpack` fails at 8,000."""
 _ENTITIES_PER_TIMER = 32
 _TIMERS_PER_TURN = 64
-_decode_timer = msgspec.json.Decoder(tuple[int, list[str]]).decode
+read_timer = msgspec.json.Decoder(tuple[int, list[str]]).decode
 _random = random.SystemRandom()
 
 
@@ -124,15 +124,16 @@ class Store:
     def writes(self) -> Writes:
         return Writes(self.keys, self._settings)
 
-    def commit(self, writes: Writes) -> Reply:
+    def commit(self, writes: Writes, regardless: bool = False) -> Reply:
         """Queue a commit. It lands only if each one before it has, and nobody else's since.
 
-        Ids are random because a counter can repeat after a failover.
+        Ids are random because a counter can repeat after a failover. Writes that depend on nothing
+        stored can land `regardless`, and overtake the worker.
         """
         expected, self._commit_id = self._commit_id, b"%x" % _random.getrandbits(64)
         meta = chain.from_iterable(writes.meta.items())
         writes.add("HSET", self.keys.meta, ("commit", self._commit_id, *meta))
-        head = expected, self._settings.retention, writes.routes
+        head = "any" if regardless else expected, self._settings.retention, writes.routes
         arguments = [*head, *writes.results, *writes.commands]
         return self.link.replicate(self.link.run(_COMMIT, list(writes.key_places), arguments))
 
@@ -170,7 +171,7 @@ class Store:
         """Some of the timers that are due, and their entities."""
         limit = ("BYSCORE", "LIMIT", 0, _TIMERS_PER_TURN)
         members = self.link.ask("ZRANGE", self.keys.timers(frame), 0, now_ms, *limit)()
-        return members, [entity for member in members for entity in _decode_timer(member)[1]]
+        return members, [entity for member in members for entity in read_timer(member)[1]]
 
     def next_timer_ms(self, frame: str) -> float:
         first = self.link.ask("ZRANGE", self.keys.timers(frame), 0, 0, "WITHSCORES")()

@@ -3,7 +3,7 @@
 -- must drain; every stream that it adds to is capped.
 --
 -- KEYS: meta, results, changes, then the keys that the commands name
--- ARGV: the commit id that the batch was computed from
+-- ARGV: the commit id that the batch was computed from, or "any"
 --       how many entries the results and changes streams keep
 --       a byte for each result: 1 sends it to results, 2 to changes, 3 to both
 --       those results
@@ -14,7 +14,7 @@ local call, byte, ARGV = redis.call, string.byte, ARGV
 local results, changes, retention, routes = KEYS[2], KEYS[3], ARGV[2], ARGV[3]
 
 -- 1. Is the shard as the worker left it?
-if (call('HGET', KEYS[1], 'commit') or '') ~= ARGV[1] then
+if ARGV[1] ~= 'any' and (call('HGET', KEYS[1], 'commit') or '') ~= ARGV[1] then
   return redis.error_reply('OVERTAKEN the shard has another commit id')
 end
 
