@@ -1,7 +1,7 @@
 """The per-entity step for one frame. The library, `replay`, `get` and the worker all run this."""
 
 import math
-from array import array
+import struct
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,6 +19,7 @@ from fusion.kernels.sensors import MAX_PARAMETERS, SENSOR, sense
 from fusion.kernels.step import run
 from fusion.kernels.workspace import MAX_FUSED_SETS, WORKSPACE
 from fusion.ledger import Ledger
+from fusion.printout import Printout
 from fusion.refusals import damaged, refusal
 from fusion.report import Report
 from fusion.result import Result
@@ -39,11 +40,7 @@ class Step:
     """Of the entities that changed; empty for one that is deleted."""
     timers: dict[int, list[str]]
     """The entities to `wake`, by Unix millisecond."""
-    results: list[bytes]
-    """JSON. With each go a byte of `routes` and one of `rows`."""
-    routes: bytes
-    """TO_RESULTS and TO_CHANGES: where each result is published."""
-    rows: Array
+    results: Printout
     events: Array
     outcomes: Array
     """For each event, an index of OUTCOMES, or above it for one that was refused."""
@@ -90,9 +87,9 @@ class Engine:
         arguments = (
             table,
             slots,
-            array("q", map(len, before)),
-            array("Q", events.keys),
-            array("d", events.numbers),
+            struct.pack(f"{len(before)}q", *map(len, before)),
+            struct.pack(f"{len(events.keys)}Q", *events.keys),
+            struct.pack(f"{len(events.keys)}d", *events.numbers),
             _encode_lines([*events.slots, *events.names]),
             causes,
             arrivals_us,
@@ -100,17 +97,20 @@ class Engine:
             outcomes,
             places,
         )
-        step, resume = Step({}, {}, [], b"", self._rows[:0], table, outcomes, events.errors), False
+        parts: list[Printout] = []
         while True:
-            done, row_count, text_size, heap_used, refused = run(self.box, *arguments, resume)
-            self._take_results(step, row_count, text_size)
+            done, row_count, text_size, refused, enrolled = run(self.box, *arguments, bool(parts))
+            rows = np.frombuffer(
+                self._rows[: row_count * records.ROW.itemsize].tobytes(), records.ROW
+            )
+            parts.append(Printout(self._text[:text_size], rows))
             if done:
                 break
-            if heap_used >= len(self._heap) - _HEAP_MARGIN:
-                self._make_heap(self._heap[:heap_used])
-            resume = True
-        self._take_states(step, events, slots)
-        self.ledger.name(places, events.names)
+            self._make_room()
+        results = Printout.join(parts) if len(parts) > 1 else parts[0]
+        step = Step(*self._changes(events, slots), results, table, outcomes, events.errors)
+        if enrolled:
+            self.ledger.name(places, events.names)
         if refused:
             self._explain_refusals(step, events, arrivals_us)
         return step
@@ -124,7 +124,7 @@ class Engine:
         step = self._step_at(Events.about(QUERY, [entity], without), {entity: state}, now_us)
         if step.outcomes[0] == records.DAMAGED:
             raise damaged(entity)
-        return msgspec.json.decode(step.results[-1], type=Result)
+        return msgspec.json.decode(step.results.lines(records.TO_RESULTS)[-1], type=Result)
 
     def read(self, reports: Sequence[Report]) -> Events:
         """Check reports, and lay them out for `step`."""
@@ -146,29 +146,28 @@ class Engine:
         self._heap[: len(used)] = used
         self.box["heap"], self.box["heap_limit"] = _address_of(self._heap), limit
 
-    def _take_results(self, step: Step, count: int, text_size: int) -> None:
-        if count:
-            rows = self._rows[:count]
-            step.rows = np.concatenate([step.rows, rows]) if step.results else rows.copy()
-            step.results += self._text[: text_size - 1].split(b"\n")
-            step.routes += self._routes[:count].tobytes()
+    def _make_room(self) -> None:
+        if (used := self.box["heap_used"][0]) >= self.box["heap_limit"][0]:
+            self._make_heap(self._heap[:used])
 
-    def _take_states(self, step: Step, events: Events, slots: Array) -> None:
-        heap, states, timers = self._heap, step.states, defaultdict(list)
+    def _changes(
+        self, events: Events, slots: Array
+    ) -> tuple[dict[str, bytes], dict[int, list[str]]]:
+        heap, states, timers = self._heap, {}, defaultdict(list)
         columns = (slots[field].tolist() for field in ("changed", "at", "size", "tick"))
         for entity, changed, at, size, tick in zip(events.slots, *columns, strict=True):
             if changed:
                 states[entity] = heap[at : at + size]
                 if tick and size:
                     timers[tick * TICK_MS].append(entity)
-        step.timers = timers
+        return states, timers
 
     def _explain_refusals(self, step: Step, events: Events, arrivals_us: Array) -> None:
-        for index in np.flatnonzero(step.outcomes > records.REJECTED).tolist():
-            if events.reports:
-                report, outcome = events.reports[index], step.outcomes[index]
+        outcomes, arrivals = step.outcomes.tolist(), arrivals_us.tolist()
+        for index, report in enumerate(events.reports):
+            if outcomes[index] > records.REJECTED:
                 step.errors[index] = refusal(
-                    self.settings, report, outcome, int(arrivals_us[index])
+                    self.settings, report, outcomes[index], arrivals[index]
                 )
 
     def _configure(self) -> None:
@@ -227,7 +226,7 @@ class Engine:
         self._text = pages(_TEXT_BYTES + longest)
         engine["text"] = _address_of(self._text)
         engine["text_limit"] = engine["text"] + _TEXT_BYTES
-        self._rows, self._routes = engine["rows"][0], engine["routes"][0]
+        self._rows = engine["rows"][0].view(np.uint8).data
 
 
 def _address_of(buffer: object) -> int:

@@ -4,6 +4,8 @@ import difflib
 import json
 from collections.abc import Iterable
 
+_as_json = json.JSONEncoder(ensure_ascii=False, default=repr).encode
+
 
 class FusionError(Exception):
     """The root of all dsfusion errors. The message is written for the user."""
@@ -13,8 +15,7 @@ class InputError(FusionError, ValueError):
     """A value that cannot be used. `reason` is the fixed code that the rejected stream shows."""
 
     def __init__(self, detail: str, reason: str = "invalid") -> None:
-        super().__init__(detail)
-        self.reason = reason
+        self.args, self.reason = (detail,), reason
 
 
 class TotalConflictError(FusionError, ArithmeticError):
@@ -29,7 +30,7 @@ def show(value: object, width: int = 60) -> str:
     """Quote a user's value for a message: short, on one line, with no control characters."""
     if isinstance(value, str):
         value = value[: width + 1]
-    text = json.dumps(value, ensure_ascii=False, default=repr)
+    text = _as_json(value)
     if len(text) > width:
         text = text[:width] + "..."
     if text.isprintable():

@@ -3,19 +3,32 @@
 from collections.abc import Callable
 from typing import TypeVar
 
+from fusion.errors import InputError
+
 K = TypeVar("K")
 V = TypeVar("V")
 
+_LONGEST_BAD_KEY = 1024
+
 
 class Memo(dict[K, V]):
-    """Remembers `compute(key)`, and starts afresh when it holds `limit` keys."""
+    """Remembers `compute(key)` or its `InputError`, and starts afresh when it holds `limit` keys."""
 
     def __init__(self, compute: Callable[[K], V], limit: int = 1 << 14) -> None:
         self._compute = compute
         self._limit = limit
+        self._errors: dict[K, tuple[str, str]] = {}
 
     def __missing__(self, key: K) -> V:
-        if len(self) >= self._limit:
+        if key in self._errors:
+            raise InputError(*self._errors[key])
+        if len(self) + len(self._errors) >= self._limit:
             self.clear()
-        value = self[key] = self._compute(key)
+            self._errors.clear()
+        try:
+            value = self[key] = self._compute(key)
+        except InputError as error:
+            if len(str(key)) <= _LONGEST_BAD_KEY:
+                self._errors[key] = str(error), error.reason
+            raise
         return value

@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 
 from fusion.errors import InputError, show
+from fusion.frame import bad_sum, check_mass
 from fusion.kernels.records import BAD_MASS, EXPIRED, FUTURE, TOO_MANY
 from fusion.report import Report, parse_time
 from fusion.settings import FrameSettings
@@ -12,8 +13,10 @@ from fusion.state import MAX_STORED, MAX_STORED_SETS
 def refusal(settings: FrameSettings, report: Report, outcome: int, arrival_us: int) -> InputError:
     """Why a report had that outcome."""
     try:
-        if outcome == BAD_MASS:
-            settings.frame.focal(report.mass or {})
+        if outcome == BAD_MASS and report.mass:
+            if (least := min(report.mass.values())) < 0:
+                check_mass(min(report.mass, key=report.mass.__getitem__), least)
+            return bad_sum(sum(report.mass.values()))
         if outcome in (FUTURE, EXPIRED):
             return _wrong_clock(settings, report, (parse_time(report.time) - arrival_us) / 1e6)
     except InputError as error:

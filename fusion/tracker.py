@@ -10,6 +10,7 @@ import numpy as np
 from fusion.engine import Engine, Step
 from fusion.explanation import explain
 from fusion.kernels.records import TO_CHANGES, TO_RESULTS
+from fusion.printout import Printout
 from fusion.report import Report, parse_time
 from fusion.result import Explanation, Result, SourceHealth
 from fusion.settings import FrameSettings
@@ -100,10 +101,5 @@ class Tracker:
         return self._engine.ledger.health()
 
     def _results(self, *steps: Step) -> list[Result]:
-        results = [
-            _decode(text)
-            for step in steps
-            for text, route in zip(step.results, step.routes, strict=True)
-            if route & self._route
-        ]
-        return sorted(results, key=lambda result: result.time)
+        results = Printout.join([step.results for step in steps])
+        return list(map(_decode, results.sorted(results.rows["time_us"]).lines(self._route)))

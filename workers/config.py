@@ -31,7 +31,7 @@ class RedisSettings(Strict):
 class WorkerSettings(Strict):
     """Tuning that never changes a result."""
 
-    batch_size: Count = Field(default=500, le=100_000)
+    batch_size: Count = Field(default=250, le=100_000)
     cache_mb: int = Field(default=64, ge=0, strict=True)
 
 

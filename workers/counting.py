@@ -15,7 +15,7 @@ _REASON_PLACES = {reason: place for place, reason in enumerate(REASONS)}
 
 def count(tally: Tally, output: Output, now_us: int) -> None:
     for frame, step in output.steps.items():
-        _count_results(tally.frames[frame], step.rows)
+        _count_results(tally.frames[frame], step.results.rows)
     if batch := output.batch:
         for frame, share in batch.shares.items():
             step, arrivals_us = output.steps[frame], share.entries.arrivals_us

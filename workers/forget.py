@@ -10,6 +10,7 @@ from workers.config import RedisSettings
 from workers.connection import AnyRedis
 from workers.keys import Keys, shard_of
 from workers.layouts import frame_fields
+from workers.link import Packed
 from workers.sharding import settled_count
 from workers.store import Store
 from workers.wire import encode
@@ -39,7 +40,7 @@ def forget_entity(
         settled_count(store.meta.get("shards"), settings.shards)
         writes = store.writes()
         writes.put_states(frame, {entity: b""})
-        writes.publish([_last_result(store, engine, entity)], bytes([route]))
+        writes.publish(bytes([route]), Packed.of([_last_result(store, engine, entity)]))
         store.commit(writes, regardless=True)()
     return True
 

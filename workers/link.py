@@ -2,8 +2,9 @@
 
 import hashlib
 from collections import deque
+from collections.abc import Sequence
 from importlib.resources import files
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import hiredis
 import redis
@@ -23,6 +24,18 @@ class Script:
     def __init__(self, name: str) -> None:
         self.source = (files("workers") / "lua" / f"{name}.lua").read_bytes()
         self.sha = hashlib.sha1(self.source, usedforsecurity=False).hexdigest()
+
+
+class Packed(NamedTuple):
+    """Arguments of a command, already in Redis's protocol."""
+
+    size: int
+    data: bytes | memoryview
+
+    @classmethod
+    def of(cls, arguments: Sequence[Any]) -> "Packed":
+        command = hiredis.pack_command(tuple(arguments))
+        return cls(len(arguments), memoryview(command)[command.index(b"\n") + 1 :])
 
 
 class Reply:
@@ -46,23 +59,29 @@ class Link:
     def __init__(self, client: AnyRedis, key: str, replicas: int = 0) -> None:
         self._socket = open_socket(client, key)
         self._replicas = replicas
-        self._unsent: list[bytes] = []
+        self._unsent: list[bytes | memoryview] = []
         self._awaited: deque[tuple[Reply, object]] = deque()
         self._loaded: set[Script] = set()
 
     def ask(self, *command: bytes | str | int) -> Reply:
         """Queue a command. It leaves with the next `flush`, or when a reply is wanted."""
-        reply = Reply(self)
         self._unsent.append(hiredis.pack_command(command))  # type: ignore[arg-type]
-        self._awaited.append((reply, command[0]))
-        return reply
+        return self._expect(command[0])
 
-    def run(self, script: Script, keys: list[str], arguments: list[Any]) -> Reply:
+    def run(self, script: Script, keys: list[str], arguments: list[Any], *more: Packed) -> Reply:
         """Queue a script."""
         if script not in self._loaded:
             self._loaded.add(script)
             self.ask("SCRIPT", "LOAD", script.source)
-        return self.ask("EVALSHA", script.sha, len(keys), *keys, *arguments)
+        parts = Packed.of(("EVALSHA", script.sha, len(keys), *keys, *arguments)), *more
+        sizes, data = zip(*parts, strict=True)
+        self._unsent += b"*%d\r\n" % sum(sizes), *data
+        return self._expect("EVALSHA")
+
+    def _expect(self, command: object) -> Reply:
+        reply = Reply(self)
+        self._awaited.append((reply, command))
+        return reply
 
     def replicate(self, write: Reply) -> Reply:
         """A reply that comes once the replicas, if any are asked for, have the write."""

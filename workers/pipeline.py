@@ -1,15 +1,14 @@
 """From entries to what must be written: decode, route, step, merge. It does no input or output."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from itertools import compress
 
 import numpy as np
 
 from fusion.engine import Engine, Step
 from fusion.errors import InputError
 from fusion.events import Events
-from fusion.kernels.jit import Array
+from fusion.printout import NOTHING, Printout
 from fusion.report import Report
 from workers.config import Config
 from workers.entries import Entries
@@ -40,8 +39,8 @@ class Batch:
     def rejects(self, errors: dict[int, InputError]) -> list[Reject]:
         ids, data = self.entries.ids, self.entries.data
         return [
-            Reject(error.reason, str(error), ids[index], data[index])
-            for index, error in sorted(errors.items())
+            Reject(errors[index].reason, errors[index].args[0], ids[index], data[index])
+            for index in sorted(errors)
         ]
 
 
@@ -50,27 +49,10 @@ class Output:
     """All that one commit writes."""
 
     steps: dict[str, Step] = field(default_factory=dict)
-    results: list[bytes] = field(default_factory=list)
-    routes: bytes = b""
+    results: Printout = NOTHING
     rejects: list[Reject] = field(default_factory=list)
     batch: Batch | None = None
     """What it consumes, if anything."""
-
-    def add(self, step: Step) -> None:
-        self.results += step.results
-        self.routes += step.routes
-
-    def sort(self, ranks: Iterable[Array]) -> None:
-        """Order the results stably by their ranks, which come step by step."""
-        order = np.argsort(np.concatenate(list(ranks)), kind="stable")
-        self.results = [self.results[index] for index in order.tolist()]
-        self.routes = np.frombuffer(self.routes, np.uint8)[order].tobytes()
-
-    def routed(self, route: int) -> list[bytes]:
-        """The results for TO_RESULTS, or for TO_CHANGES."""
-        return list(
-            compress(self.results, (np.frombuffer(self.routes, np.uint8) & route).tobytes())
-        )
 
 
 class Pipeline:
@@ -113,12 +95,13 @@ class Pipeline:
             step = output.steps[name] = self.engines[name].step(
                 share.events, states[name], entries.arrivals_us, entries.causes(), entries.clocks_us
             )
-            output.add(step)
-            errors.update((share.indexes[index], error) for index, error in step.errors.items())
+            errors |= {share.indexes[index]: error for index, error in step.errors.items()}
+        output.results = Printout.join([step.results for step in output.steps.values()])
         if len(output.steps) > 1:
-            output.sort(
-                np.array(batch.shares[name].indexes)[step.rows["event"]]
+            causes = [
+                np.array(batch.shares[name].indexes)[step.results.rows["event"]]
                 for name, step in output.steps.items()
-            )
+            ]
+            output.results = output.results.sorted(np.concatenate(causes))
         output.rejects = batch.rejects(errors)
         return output

@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from fusion.kernels.records import TO_CHANGES, TO_RESULTS
+from fusion.printout import Printout
 from fusion.report import parse_time
 from fusion.tracker import Memory
 from workers.config import Config
@@ -19,9 +20,16 @@ from workers.wire import Reject
 class Replayed:
     """What one batch would have put in each stream. A reject's id is its line number."""
 
-    results: list[bytes]
-    changes: list[bytes]
+    printout: Printout
     rejects: list[Reject]
+
+    @property
+    def results(self) -> list[bytes]:
+        return self.printout.lines(TO_RESULTS)
+
+    @property
+    def changes(self) -> list[bytes]:
+        return self.printout.lines(TO_CHANGES)
 
 
 class _Timed(msgspec.Struct, gc=False):
@@ -81,9 +89,6 @@ def _last_accepted_us(entries: Entries, rejects: list[Reject]) -> int:
 
 def _with_timers(output: Output, memories: dict[str, Memory], now_us: int) -> Replayed:
     """A batch's results and those of the timers due by then, in order of time."""
-    steps = [*output.steps.values(), *(memory.wake(now_us) for memory in memories.values())]
-    merged = Output()
-    for step in steps:
-        merged.add(step)
-    merged.sort(step.rows["time_us"] for step in steps)
-    return Replayed(merged.routed(TO_RESULTS), merged.routed(TO_CHANGES), output.rejects)
+    woken = (memory.wake(now_us).results for memory in memories.values())
+    results = Printout.join([output.results, *woken])
+    return Replayed(results.sorted(results.rows["time_us"]), output.rejects)

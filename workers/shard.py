@@ -17,6 +17,7 @@ from workers.connection import AnyRedis
 from workers.counting import count
 from workers.courier import Courier
 from workers.entries import Entries
+from workers.framing import frame_results
 from workers.migration import migrate
 from workers.pipeline import Batch, Output, Pipeline
 from workers.store import START, Store
@@ -42,6 +43,7 @@ def warm(config: Config) -> None:
     reports = [Report(frame=frame, entity="e", source="s", mass={}) for frame in config.frames]
     entries = Entries.from_stream([[b"0-1", [b"data", encode(report)]] for report in reports])
     output = pipeline.apply(pipeline.read(entries), {name: {} for name in config.frames})
+    frame_results(output.results)
     count(Tally(config), output, 0)
 
 

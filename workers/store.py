@@ -1,8 +1,8 @@
 """One shard's data in Redis: how it is read, and the commit that is its only way to change."""
 
 import random
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import chain, compress
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -11,7 +11,7 @@ import redis
 from workers.config import RedisSettings
 from workers.connection import AnyRedis
 from workers.keys import Keys
-from workers.link import Link, Reply, Script
+from workers.link import Link, Packed, Reply, Script
 from workers.wire import Reject
 
 START = b"0-0"
@@ -37,20 +37,19 @@ class Writes:
         self._keys, self._settings = keys, settings
         self.key_places = {keys.meta: 1, keys.results: 2, keys.changes: 3}
         self.routes = b""
-        self.results: Iterable[bytes] = ()
+        self.results = Packed(0, b"")
         self.commands: list[Any] = []
         self.meta: dict[str, bytes | str | int] = {}
 
     def add(self, command: str, key: str, arguments: Sequence[Any]) -> None:
         """A command, split into several if it has too many arguments."""
-        place = self.key_places.setdefault(key, len(self.key_places) + 1)
         for start in range(0, len(arguments), _MAX_ARGUMENTS):
             part = arguments[start : start + _MAX_ARGUMENTS]
-            self.commands += (command, place, len(part))
+            self.commands += (command, self._place(key), len(part))
             self.commands += part
 
-    def publish(self, results: list[bytes], routes: bytes) -> None:
-        self.results, self.routes = compress(results, routes), routes.replace(b"\0", b"")
+    def publish(self, routes: bytes, results: Packed) -> None:
+        self.routes, self.results = routes, results
 
     def put_states(self, frame: str, states: Mapping[str, bytes]) -> None:
         """An empty state deletes its entity."""
@@ -76,19 +75,21 @@ class Writes:
         self.add("HSET", self._keys.sources(frame), list(chain.from_iterable(accounts.items())))
 
     def reject(self, rejects: list[Reject]) -> None:
-        key = self._keys.rejected
-        for reason, detail, entry, data in rejects:
-            self.add(
-                "XADD", key, ("*", "reason", reason, "detail", detail, "id", entry, "data", data)
-            )
         if rejects:
-            self.add("XTRIM", key, ("MAXLEN", self._settings.rejected_retention))
+            self._append(self._keys.rejected, Reject._fields, rejects)
+            self.add("XTRIM", self._keys.rejected, ("MAXLEN", self._settings.rejected_retention))
 
     def forward(self, forwards: list[tuple[int, bytes, bytes]]) -> None:
-        for shard, entry, data in forwards:
-            self.add(
-                "XADD", self._keys.outbox, ("*", "shard", shard, "arrived", entry, "data", data)
-            )
+        if forwards:
+            self._append(self._keys.outbox, ("shard", "arrived", "data"), forwards)
+
+    def _append(self, key: str, fields: Sequence[str], entries: Sequence[Sequence[Any]]) -> None:
+        size = 1 + len(fields) * (1 + len(entries))
+        self.commands += ("ENTRIES", self._place(key), size, len(fields), *fields)
+        self.commands += chain.from_iterable(entries)
+
+    def _place(self, key: str) -> int:
+        return self.key_places.setdefault(key, len(self.key_places) + 1)
 
     def consume(self, last_id: bytes) -> None:
         """Move the cursor, and trim the evidence up to it."""
@@ -133,9 +134,9 @@ class Store:
         expected, self._commit_id = self._commit_id, b"%x" % _random.getrandbits(64)
         meta = chain.from_iterable(writes.meta.items())
         writes.add("HSET", self.keys.meta, ("commit", self._commit_id, *meta))
-        head = "any" if regardless else expected, self._settings.retention, writes.routes
-        arguments = [*head, *writes.results, *writes.commands]
-        return self.link.replicate(self.link.run(_COMMIT, list(writes.key_places), arguments))
+        head = ["any" if regardless else expected, self._settings.retention, writes.routes]
+        tail = writes.results, Packed.of(writes.commands)
+        return self.link.replicate(self.link.run(_COMMIT, list(writes.key_places), head, *tail))
 
     def check_ownership(self) -> None:
         if self.link.ask("HGET", self.keys.meta, "commit")() != self._commit_id:

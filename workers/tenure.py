@@ -11,6 +11,7 @@ from fusion.engine import Engine
 from workers.cache import StateCache
 from workers.config import Config
 from workers.counting import count, gauge_sources
+from workers.framing import frame_results
 from workers.link import Reply
 from workers.pipeline import Batch, Output
 from workers.store import Store, Writes
@@ -83,7 +84,7 @@ class Tenure:
     def prepare(self, output: Output, last_id: bytes = b"") -> Prepared:
         """Take an output as done, and lay out its commit."""
         writes = self._store.writes()
-        writes.publish(output.results, output.routes)
+        writes.publish(*frame_results(output.results))
         self._cache.keep({frame: step.states for frame, step in output.steps.items()})
         for frame, step in output.steps.items():
             writes.put_states(frame, step.states)
@@ -121,7 +122,7 @@ class Tenure:
         members, entities = self._store.due_timers(frame, self._clock_ms)
         self._cache.fetch(frame, entities)()
         step = self._engines[frame].wake(entities, self.states[frame], self._clock_ms * 1000)
-        prepared = self.prepare(Output({frame: step}, step.results, step.routes))
+        prepared = self.prepare(Output({frame: step}, step.results))
         prepared.writes.drop_timers(frame, members)
         self.commit(prepared)
         self._timers_ms[frame] = self._store.next_timer_ms(frame)

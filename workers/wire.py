@@ -40,6 +40,7 @@ _EXPECTED = {
     "mass": 'an object of numbers from 0 to 1, such as {"car": 0.6}',
 }
 _EXAMPLE = '{"entity": "track-7", "source": "radar", "mass": {"car": 0.6}}'
+_FIELD = re.compile(r"field `(\w+)`|at `\$\.(\w+)")
 _STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|([][{}])', re.DOTALL)
 
 
@@ -54,7 +55,7 @@ class Reject(NamedTuple):
 
 def decode(data: bytes) -> Report:
     """An entry's `data` as a report whose fields have the right types, or `InputError`."""
-    if len(data) > MAX_DEPTH and (
+    if len(data) > 2 * MAX_DEPTH and (
         len(data) > MAX_ENTRY_BYTES or data.count(b"{") + data.count(b"[") > MAX_DEPTH
     ):
         _check_bulk(data)
@@ -76,7 +77,7 @@ def _check_bulk(data: bytes) -> None:
 
 def _diagnose(data: bytes, error: ValueError) -> InputError:
     """msgspec names the field at fault. Add its value, and the remedy."""
-    found = re.search(r"field `(\w+)`|at `\$\.(\w+)", str(error))
+    found = _FIELD.search(str(error)) if isinstance(error, msgspec.ValidationError) else None
     if found is None:
         text = data[:200].decode(errors="replace")
         return InputError(

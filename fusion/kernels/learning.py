@@ -56,7 +56,7 @@ def enrol(engine: Record) -> int:
     source = engine.sources[place]
     if source.digest != digest:
         source.digest, source.reports, source.last_us, source.judged = digest, 0, 0, 0
-        source.dissent = source.strength = 0.0
+        source.dissent, source.strength, engine.enrolled = 0.0, 0.0, True
         for cell in range(engine.work.size * (engine.work.size + 1) if engine.confusions else 0):
             _matrix(engine, place)[cell] = 0.0
     engine.touched[place] = True

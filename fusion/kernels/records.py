@@ -46,16 +46,19 @@ SLOT = np.dtype(
 
 ROW = np.dtype(
     [
+        ("start", "i8"),  # of its JSON, which is left out if it has no route
+        ("size", "i8"),
         ("time_us", "i8"),
         ("conflict", "f8"),
         ("disagreement", "f8"),
         ("event", "i4"),  # that caused it, or that it came before
-        ("suspect", "i2"),  # the suspect's policy, or NOBODY
-        ("status", "i1"),
-        ("decision", "i1"),
+        ("suspect", "i4"),  # the suspect's policy, or NOBODY
+        ("route", "i4"),  # TO_RESULTS and TO_CHANGES
+        ("status", "i2"),
+        ("decision", "i2"),
     ]
 )
-"""The figures of one result, for metrics and for ordering."""
+"""One result: where its JSON is, where it goes, and its figures for metrics and for ordering."""
 
 REPORT = np.dtype(
     [
@@ -112,7 +115,8 @@ ENGINE = np.dtype(
         ("says", "f8", MAX_HYPOTHESES),
         # How far the step has come. It can stop for room, and go on.
         ("position", "i8"),
-        ("refused", "?"),
+        ("refused", "?"),  # any report so far
+        ("enrolled", "?"),  # any source
         ("next_name", "i8"),
         ("next_cause", "i8"),
         ("slot", "i8"),  # that is open, or NOBODY
@@ -124,13 +128,12 @@ ENGINE = np.dtype(
         # The last evaluation: how many sources gave an input, and the first stored report of each.
         ("owner_count", "i8"),
         ("owners", "i8", MAX_STORED),
-        # Results: lines of JSON, and for each its figures and the streams that it goes to.
+        # Results.
         ("text", "i8"),
         ("text_end", "i8"),
         ("text_limit", "i8"),
         ("row_count", "i8"),
         ("rows", ROW, MAX_ROWS),
-        ("routes", "u1", MAX_ROWS),
     ],
     align=True,
 )

@@ -1,4 +1,4 @@
-"""A result as a line of JSON, written straight from the workspace."""
+"""A result as JSON, written straight from the workspace."""
 
 import math
 
@@ -17,7 +17,7 @@ RULE = STATUS + len(STATUSES)
 NAME = RULE + len(RULES_USED)
 """Phrases. After the hypotheses' names come their keys in each of the three tables."""
 
-_QUOTE, _COMMA, _COLON, _BAR, _STAR, _POINT, _ZERO, _NEWLINE = b'",:|*.0\n'
+_QUOTE, _COMMA, _COLON, _BAR, _STAR, _POINT, _ZERO = b'",:|*.0'
 _END_OBJECT, _END_LIST = b"}]"
 _MILLION = 1_000_000
 
@@ -55,7 +55,7 @@ def render(engine: Record, at: int, entity_name: int, time_us: int, cause: int) 
     at = _say(engine, _say(engine, at, STATUS + work.status), RULE + work.rule_used)
     at = _put_share(_say(engine, _put_share(at, work.conflict), DISAGREEMENT), work.disagreement)
     at = _put_suspect(engine, _say(engine, at, SUSPECT))
-    at = _put_integer(_say(engine, at, SOURCES), engine.owner_count)
+    at = put_integer(_say(engine, at, SOURCES), engine.owner_count)
     for index in range(size):
         at = _put_share(_say(engine, at, NAME + size + index), work.belief[index])
     for index in range(size):
@@ -126,7 +126,7 @@ def _put_share(at: int, share: float) -> int:
 @kernel
 def _put_millionths(at: int, millionths: int) -> int:
     """A decimal with one to six places."""
-    at = put_byte(_put_integer(at, millionths // _MILLION), _POINT)
+    at = put_byte(put_integer(at, millionths // _MILLION), _POINT)
     rest, places = np.uint32(millionths % _MILLION), 1
     for place in range(5, -1, -1):
         digit, rest = rest % np.uint32(10), np.uint32(rest // np.uint32(10))
@@ -136,7 +136,7 @@ def _put_millionths(at: int, millionths: int) -> int:
 
 
 @kernel
-def _put_integer(at: int, value: int) -> int:
+def put_integer(at: int, value: int) -> int:
     size, rest = 1, value
     while rest > 9:
         size, rest = size + 1, rest // 10
@@ -144,8 +144,3 @@ def _put_integer(at: int, value: int) -> int:
         put_byte(at + place, _ZERO + value % 10)
         value //= 10
     return at + size
-
-
-@kernel
-def end_line(at: int) -> int:
-    return int(put_byte(at, _NEWLINE))

@@ -5,7 +5,6 @@ So nothing depends on where one batch ends and the next begins.
 """
 
 import math
-from typing import Any
 
 from fusion.events import MASS, QUERY, SKIP, WAKE
 from fusion.kernels.admission import admit, complete, digest_reading
@@ -13,7 +12,7 @@ from fusion.kernels.entity import MAX_OPEN_EVENTS, NEVER, clear, find_source
 from fusion.kernels.evaluation import evaluate, expire, next_times
 from fusion.kernels.jit import Array, Record, call, entry, kernel
 from fusion.kernels.learning import credit, enrol, note_dissent, reread
-from fusion.kernels.memory import digest_bytes, get_byte, line_size, put_bytes, start_of
+from fusion.kernels.memory import digest_bytes, get_byte, get_word, line_size, put_bytes, start_of
 from fusion.kernels.packing import pack, unpack
 from fusion.kernels.records import (
     APPLIED,
@@ -28,7 +27,7 @@ from fusion.kernels.records import (
     TO_CHANGES,
     TO_RESULTS,
 )
-from fusion.kernels.render import end_line, render
+from fusion.kernels.render import render
 from fusion.kernels.workspace import NOBODY
 from fusion.report import to_microseconds
 from fusion.state import MEASURE_STEPS, TICK_MS
@@ -45,9 +44,9 @@ def run(
     box: Array,
     events: Array,
     slots: Array,
-    sizes: Any,
-    keys: Any,
-    numbers: Any,
+    sizes: bytes,
+    keys: bytes,
+    numbers: bytes,
     names: bytes,
     causes: bytes,
     arrivals_us: Array,
@@ -55,14 +54,14 @@ def run(
     outcomes: Array,
     places: Array,
     resume: bool,
-) -> tuple[bool, int, int, int, bool]:
+) -> tuple[bool, int, int, bool, bool]:
     """Work through the events until all are done, or room runs out and Python must resume.
 
-    Returns: done, the count and the bytes of the results, the heap used, and any refusal so far.
+    Returns: done, the count and the bytes of the results, any refusal, any new source.
     """
     engine, sensor = box[0], box[0].sensor
     if not resume:
-        _begin(engine, slots, sizes, start_of(names), start_of(causes))
+        _begin(engine, slots, start_of(sizes), start_of(names), start_of(causes))
     engine.text_end, engine.row_count = engine.text, 0
     for index in range(len(slots)):
         slots[index].last_row = 0
@@ -86,21 +85,18 @@ def run(
     done = _has_room(engine)
     if done:
         _close(engine, slots)
-    return done, engine.row_count, engine.text_end - engine.text, engine.heap_used, engine.refused
+    return done, engine.row_count, engine.text_end - engine.text, engine.refused, engine.enrolled
 
 
 @kernel
-def _begin(engine: Record, slots: Array, sizes: Any, names: int, causes: int) -> None:
+def _begin(engine: Record, slots: Array, sizes: int, names: int, causes: int) -> None:
     """The heap starts with the entities' states, and `names` with their names."""
-    engine.position, engine.slot, engine.heap_used, engine.refused = 0, NOBODY, 0, False
+    engine.position, engine.slot, engine.heap_used = 0, NOBODY, 0
+    engine.refused = engine.enrolled = False
     for index in range(len(slots)):
         slot = slots[index]
-        slot.at, slot.size, slot.room, slot.name = (
-            engine.heap_used,
-            sizes[index],
-            sizes[index],
-            names,
-        )
+        slot.size, sizes = get_word(sizes)
+        slot.at, slot.room, slot.name = engine.heap_used, slot.size, names
         engine.heap_used += slot.size
         names = _next_line(names)
     engine.next_name, engine.next_cause = names, causes
@@ -248,7 +244,7 @@ def _conclude(engine: Record, slot: Record, time_us: int, cause: int, always: bo
     entity.measure = int(measure * MEASURE_STEPS + 0.5)
     if always or changed:
         if engine.publishes == LATEST and slot.last_row:
-            engine.routes[slot.last_row - 1] &= TO_CHANGES
+            engine.rows[slot.last_row - 1].route &= TO_CHANGES
         route = (0 if engine.publishes == OFF else TO_RESULTS) | (TO_CHANGES if changed else 0)
         _publish(engine, slot, time_us, cause, route)
 
@@ -256,13 +252,13 @@ def _conclude(engine: Record, slot: Record, time_us: int, cause: int, always: bo
 @kernel
 def _publish(engine: Record, slot: Record, time_us: int, cause: int, route: int) -> None:
     work, row = engine.work, engine.rows[engine.row_count]
-    engine.routes[engine.row_count] = route
     slot.last_row = engine.row_count = engine.row_count + 1
-    row.time_us, row.event = time_us, engine.position
+    row.time_us, row.event, row.route = time_us, engine.position, route
     row.status, row.decision, row.suspect = work.status, work.decision, NOBODY
     row.conflict, row.disagreement = work.conflict, work.disagreement
     if work.suspect != NOBODY:
         row.suspect = engine.entity.stored[engine.owners[work.suspect]].policy
+    row.start = engine.text_end - engine.text
     if route:
         engine.text_end = render(engine, engine.text_end, slot.name, time_us, cause)
-    engine.text_end = end_line(engine.text_end)
+    row.size = engine.text_end - engine.text - row.start

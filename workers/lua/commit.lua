@@ -7,7 +7,8 @@
 --       how many entries the results and changes streams keep
 --       a byte for each result: 1 sends it to results, 2 to changes, 3 to both
 --       those results
---       commands, each as its name, its key's index, its count of arguments, and the arguments
+--       commands, each as its name, its key's index, its count of arguments, and the arguments;
+--       ENTRIES is XADD for many: a count of fields, their names, then each entry's values
 
 local TYPES = {HSET = 'hash', HDEL = 'hash', ZADD = 'zset', ZREM = 'zset', XADD = 'stream', XTRIM = 'stream'}
 local call, byte, ARGV = redis.call, string.byte, ARGV
@@ -40,7 +41,7 @@ for _, stream in ipairs(streams) do
 end
 local at = 4 + #routes
 while ARGV[at] do
-  check(ARGV[at], KEYS[tonumber(ARGV[at + 1])])
+  check(ARGV[at] == 'ENTRIES' and 'XADD' or ARGV[at], KEYS[tonumber(ARGV[at + 1])])
   at = at + 3 + ARGV[at + 2]
 end
 if fault then return redis.error_reply(fault) end
@@ -54,10 +55,23 @@ end
 for _, stream in ipairs(streams) do call('XTRIM', stream, 'MAXLEN', retention) end
 
 -- 4. Write the rest: states, timers, rejects, the trim of the input, the cursor and the commit id.
+local function append(key, first, last)
+  local fields, entry = tonumber(ARGV[first]), {}
+  for field = 1, fields do entry[2 * field - 1] = ARGV[first + field] end
+  for start = first + fields, last - fields, fields do
+    for field = 1, fields do entry[2 * field] = ARGV[start + field] end
+    call('XADD', key, '*', unpack(entry))
+  end
+end
+
 at = 4 + #routes
 while ARGV[at] do
-  local last = at + 2 + ARGV[at + 2]
-  call(ARGV[at], KEYS[tonumber(ARGV[at + 1])], unpack(ARGV, at + 3, last))
+  local name, key, last = ARGV[at], KEYS[tonumber(ARGV[at + 1])], at + 2 + ARGV[at + 2]
+  if name == 'ENTRIES' then
+    append(key, at + 3, last)
+  else
+    call(name, key, unpack(ARGV, at + 3, last))
+  end
   at = last + 1
 end
 return 1
