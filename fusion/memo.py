@@ -12,7 +12,7 @@ _LONGEST_BAD_KEY = 1024
 
 
 class Memo(dict[K, V]):
-    """Remembers `compute(key)` or its `InputError`, and starts afresh when it holds `limit` keys."""
+    """Remembers `compute(key)` or its `InputError`, and starts afresh at `limit` keys."""
 
     def __init__(self, compute: Callable[[K], V], limit: int = 1 << 14) -> None:
         self._compute = compute
