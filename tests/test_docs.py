@@ -8,6 +8,7 @@ import tomllib
 from contextlib import ExitStack
 from urllib.parse import unquote
 
+import click
 import pytest
 
 from tests.support import ROOT, cli, wait_for, worker_thread, write_config
@@ -104,8 +105,7 @@ def test_commands_and_their_options_exist(page):
     for name, rest in re.findall(
         r"(?m)(?:^|\$ |\| |bin/)dsfusion ([a-z]+)((?:\\\n|[^|#&;\n])*)", text
     ):
-        command = main.get_command(None, name)
-        assert command, name
+        command = main.get_command(click.Context(main), name)
         known = {flag for option in command.params for flag in option.opts + option.secondary_opts}
         assert set(re.findall(r" (--[\w-]+)", rest)) <= known | {"--help"}
 

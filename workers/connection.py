@@ -5,6 +5,7 @@ timeout the first try may have landed, and only the caller knows whether a secon
 """
 
 import asyncio
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -146,11 +147,11 @@ def explain_failure(error: BaseException, url: str) -> UnavailableError:
     address = parse_url(url)
     while isinstance(error, exceptions.RedisClusterException) and error.__cause__:
         error = error.__cause__
-    said = " ".join(str(error).split()).rstrip(".")[:300]
+    said = " ".join(str(error).split()).rstrip(".")
     for name in ("password", "sentinel_password"):
         if secret := address.options.get(name):
-            said = said.replace(secret, "***")
-    return UnavailableError(f"Redis at {redact(url)} {_diagnose(error, said, address)}")
+            said = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "***", said)
+    return UnavailableError(f"Redis at {redact(url)} {_diagnose(error, said[:300], address)}")
 
 
 def _diagnose(error: BaseException, said: str, address: Address) -> str:

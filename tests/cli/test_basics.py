@@ -45,6 +45,11 @@ def test_no_redis_gives_one_message(call):
     assert "hunter2" not in outcome.output
 
 
+def test_a_misspelt_command_gets_a_suggestion():
+    outcome = cli("publsh")
+    assert (outcome.exit_code, 'did you mean "publish"?' in outcome.stderr) == (2, True)
+
+
 def test_init_writes_a_config_that_checks_and_never_replaces_one(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert "`dsfusion init` writes a config" in cli("check").stderr

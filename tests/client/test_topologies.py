@@ -15,6 +15,7 @@ from workers.embedded import find_server, free_port, run_server
 from workers.keys import Keys
 
 REPORTS = [{"entity": f"t{n}", "source": "radar", "mass": {"car": 0.6}} for n in range(60)]
+RIGHTS = ["+cluster|slots", "+command", "+hmget", "+xadd"]
 
 
 @pytest.fixture(scope="module")
@@ -28,6 +29,7 @@ def cluster(tmp_path_factory):
             server = stack.enter_context(run_server(folder, *options, aof=False))
             ports.append(server.port)
             nodes.append(stack.enter_context(connect(server.url)))
+            nodes[-1].execute_command("ACL", "SETUSER", "least", "on", ">secret", "~*", *RIGHTS)
             nodes[-1].execute_command("CLUSTER", "ADDSLOTSRANGE", *slots)
         nodes[0].execute_command("CLUSTER", "MEET", "127.0.0.1", server.port, bus)
         for node in nodes:
@@ -45,7 +47,8 @@ def test_everything_works_on_a_cluster(open_client, cluster, tmp_path, namespace
     path = write_config(tmp_path / "c.toml", url=url, namespace=namespace, shards=4)
     client = open_client(config=path)
     position = client.position()
-    assert client.publish_many(REPORTS).accepted == client.backlog() == 60
+    producer = open_client(url.replace("://", "://least:secret@"), config=path)
+    assert producer.publish_many(REPORTS).accepted == client.backlog() == 60
     drain(path)
     entities = [update.result.entity for update in islice(client.subscribe(after=position), 60)]
     assert sorted(entities) == sorted(report["entity"] for report in REPORTS)

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from fusion.errors import FusionError
+from fusion.errors import FusionError, show, suggest
 from workers.cli.options import URL_IN_USE, Exit
 from workers.errors import UnavailableError
 
@@ -51,7 +51,10 @@ class Commands(click.Group):
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in self.list_commands(ctx):
-            return None
+            if ctx.resilient_parsing:
+                return None
+            remedy = suggest(cmd_name, self.list_commands(ctx), "--help lists them")
+            ctx.fail(f"{show(cmd_name)} is not a command; {remedy}")
         command: click.Command = importlib.import_module(f"workers.cli.{cmd_name}").command
         return command
 

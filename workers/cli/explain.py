@@ -30,7 +30,8 @@ def command(
 
     A source's effect is how far it moves the probability of the leading hypothesis.
     """
-    explanation = open_client(config_path, redis_url).explain(entity, frame)
+    with output.loading():
+        explanation = open_client(config_path, redis_url).explain(entity, frame)
     if explanation is None:
         output.not_found(entity)
     if as_json:

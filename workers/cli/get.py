@@ -18,7 +18,8 @@ def command(
     entity: str, frame: str | None, as_json: bool, config_path: Path | None, redis_url: str | None
 ) -> None:
     """Show ENTITY's result as of now, with decay and expiry applied."""
-    result = open_client(config_path, redis_url).get(entity, frame)
+    with output.loading():
+        result = open_client(config_path, redis_url).get(entity, frame)
     if result is None:
         output.not_found(entity)
     if as_json:

@@ -9,6 +9,7 @@ import click
 import msgspec
 from rich import box
 from rich.console import Console, RenderableType
+from rich.status import Status
 from rich.table import Column, Table
 from rich.text import Text
 
@@ -39,6 +40,12 @@ def display(*parts: RenderableType) -> None:
         screen.print(part)
 
 
+def loading() -> Status:
+    """A spinner, on a terminal, for a wait that is long only the first time."""
+    message = "Loading the engine. Its first run compiles the kernels, which takes a while."
+    return console(stderr=True).status(message)
+
+
 def print_json(value: object) -> None:
     click.echo(msgspec.json.encode(value))
 
@@ -63,7 +70,9 @@ def not_found(entity: str) -> NoReturn:
 def table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> Table:
     """A heading that starts with ">" is that of a column of numbers."""
     columns = [
-        Column(name.lstrip(">"), justify="right" if name[:1] == ">" else "left", overflow="fold")
+        Column(name[1:], justify="right", no_wrap=True)
+        if name.startswith(">")
+        else Column(name, overflow="fold")
         for name in headings
     ]
     grid = Table(

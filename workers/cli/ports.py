@@ -16,7 +16,7 @@ metrics_port_option = click.option(
     "--metrics-port",
     type=click.IntRange(0, 65535),
     metavar="PORT",
-    help=f"For /metrics, or 0 for none.  [default: {METRICS_PORT}, or any that is free]",
+    help=f"For /metrics and /readyz.  [default: {METRICS_PORT}, or any that is free]",
 )
 
 

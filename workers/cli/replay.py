@@ -1,6 +1,7 @@
 """`dsfusion replay`."""
 
 import sys
+from itertools import chain, islice
 from pathlib import Path
 
 import click
@@ -44,10 +45,14 @@ def command(
     until_seconds = None if until is None else parse_time(as_value(until)) / 1e6
     lines = read_reports(file, config.frames, frame=frame, table=table, note=output.warn)
 
-    from workers.replay import replay
+    with output.loading():
+        from workers.replay import replay
+
+        batches = replay(config, lines, until_seconds)
+        first = list(islice(batches, 1))
 
     rejected = 0
-    for batch in replay(config, lines, until_seconds):
+    for batch in chain(first, batches):
         if results := batch.changes if changes else batch.results:
             sys.stdout.buffer.write(b"\n".join(results) + b"\n")
         for reject in batch.rejects:

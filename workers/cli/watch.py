@@ -10,6 +10,7 @@ from workers.cli import output
 from workers.cli.options import Exit, config_option, json_option, open_client, redis_option
 from workers.client import Client, GapError, Update
 from workers.client.feed import Stream
+from workers.wire import frame_of
 
 COLORS = {"ok": "green", "contested": "yellow", "conflict": "red", "unknown": "bright_black"}
 
@@ -39,6 +40,8 @@ def command(
 ) -> None:
     """Follow results as they come, one a line. At the end, say how to go on from there."""
     client = open_client(config_path, redis_url)
+    if frame and (frames := client.frames()):
+        frame_of(frame, frames)  # a misspelt one would look like silence
     stream: Stream = "changes" if changes else "results"
     position, shown = after or client.position(stream), 0
     gaps: list[GapError] = []

@@ -34,7 +34,7 @@ class _Pool(Generic[Socket]):
 
     def _take_all(self) -> list[Socket]:
         idle, self._idle = self._idle, defaultdict(list)
-        return [socket for shelf in idle.values() for socket in shelf]
+        return [socket for shelf in list(idle.values()) for socket in shelf]
 
 
 class Sockets(_Pool[redis.Connection]):
