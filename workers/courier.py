@@ -75,12 +75,11 @@ class Courier:
             self._links.popitem()[1].close()
 
     def _next_page(self, shard: int, key: str, taken: bytes) -> list[Any]:
-        page = []
         with self._abroad(key):
             link = self._link(shard)
             link.ask("XTRIM", key, "MINID", id_after(taken))
-            page = link.ask("XRANGE", key, "-", "+", "COUNT", PAGE)()
-        return page
+            return list(link.ask("XRANGE", key, "-", "+", "COUNT", PAGE)())
+        return []
 
     def _add_evidence(self, writes: Writes, page: list[Any]) -> None:
         entries = Entries.from_stream(page)

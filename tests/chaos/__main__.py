@@ -1,0 +1,104 @@
+"""`python -m tests.chaos`, which `make chaos` runs."""
+
+import itertools
+import random
+import secrets
+import shutil
+import tempfile
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+
+import click
+
+from tests.chaos.audit import Audit
+from tests.chaos.faults import DEPLOYMENTS, Crew
+from tests.chaos.load import CHUNK, Producer
+from tests.faults.servers import BUILDS
+from tests.support import wait_for
+from workers.connection import FAILURES, connect
+from workers.drain import is_drained
+from workers.shard import warm
+
+PLANS = {
+    "single": ("redis7", 5_000_000, 200),
+    "cluster": ("valkey", 5_000_000, 200),
+    "sentinel": ("redis8", 1_000_000, 40),
+}
+"""Each deployment's server, reports and faults."""
+BURST_SECONDS = 0.6
+"""The least time that the load around one fault takes."""
+
+
+@click.command()
+@click.argument("deployments", nargs=-1, type=click.Choice(list(PLANS)))
+@click.option("--scale", default=1.0, help="Multiplies the counts of reports and faults.")
+@click.option("--server", type=click.Choice(list(BUILDS)), help="[default: one of each]")
+@click.option("--seed", type=int, help="Of the traffic and the faults.  [default: a new one]")
+def main(deployments, scale, server, seed):
+    """Break each of DEPLOYMENTS (by default all) under load, and check every result."""
+    seed = secrets.randbelow(10**6) if seed is None else seed
+    for name in deployments or PLANS:
+        build, reports, faults = PLANS[name]
+        folder = Path(tempfile.mkdtemp(prefix=f"dsfusion-chaos-{name}-"))
+        click.echo(f"{name} on {server or build}, seed {seed}; a failure leaves logs in {folder}")
+        run(folder, name, server or build, round(reports * scale), round(faults * scale), seed)
+        shutil.rmtree(folder)
+
+
+def run(folder, name, build, reports, fault_count, seed):
+    rng, started, met = random.Random(seed), time.monotonic(), Counter()
+    with ExitStack() as stack:
+        deployment = stack.enter_context(DEPLOYMENTS[name](folder, build, rng))
+        crew = stack.enter_context(Crew(folder, deployment.redis, rng))
+        client = stack.enter_context(connect(crew.config.redis.url))
+        producer = stack.enter_context(closing(Producer(client, crew.config.redis, seed)))
+        sender = stack.enter_context(ThreadPoolExecutor(1))
+        warm(crew.config)  # or each worker would compile the kernels for itself
+        audit, faults = Audit(client, crew.config), crew.faults | deployment.faults
+        burst = max(-(-reports // max(fault_count, 1)), 2 * CHUNK)
+        for fault in itertools.islice(_shuffled(list(faults), rng), max(fault_count, 1)):
+            crew.muster()
+            _eventually(lambda: crew.holders(client) and is_drained(client, crew.config, 0))
+            sending = sender.submit(producer.send, burst, BURST_SECONDS * CHUNK / burst)
+            time.sleep(rng.uniform(0, BURST_SECONDS / 2))
+            faults[fault]()
+            sending.result()
+            audit.catch_up()
+            met[fault] += 1
+            seconds = time.monotonic() - started
+            click.echo(f"{seconds:5.0f} s {producer.sent:10,} reports  {fault}", err=True)
+        crew.muster()
+        _eventually(lambda: is_drained(client, crew.config, 1 << 60))
+        audit.conclude(producer.sent)
+        assert not crew.errors(), crew.errors()[:5]
+    click.echo(
+        f"passed in {time.monotonic() - started:.0f} s: {producer.sent:,} reports confirmed, "
+        f"{audit.entries - producer.sent:,} of them stored again by a resend, "
+        f"{audit.forwarded:,} forwarded; none lost, none counted twice\n"
+        f"equal to the offline fold: {audit.results.matched:,} results, "
+        f"{audit.changes.matched:,} changes, {audit.rejected:,} rejects; "
+        f"to the exact oracle: a sample of {len(audit.sampled_results):,} results\n"
+        f"{met.total()} faults: " + ", ".join(f"{one} {met[one]}" for one in faults)
+    )
+
+
+def _shuffled(faults, rng):
+    """Each fault in turn, in a new order every round."""
+    while True:
+        yield from rng.sample(faults, len(faults))
+
+
+def _eventually(condition):
+    def check():
+        time.sleep(0.05)
+        with suppress(*FAILURES):
+            return condition()
+
+    wait_for(check, 300)
+
+
+if __name__ == "__main__":
+    main()
