@@ -7,7 +7,7 @@ timeout the first try may have landed, and only the caller knows whether a secon
 import asyncio
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import redis
 import redis.asyncio
@@ -57,7 +57,8 @@ def connect(url: str) -> AnyRedis:
         return redis.RedisCluster(startup_nodes=nodes, require_full_coverage=False, **options)
     if address.kind == "sentinel":
         sentinels = redis.Sentinel(address.nodes, sentinel_kwargs=_for_sentinels(options))
-        return sentinels.master_for(address.service, redis.Redis, _SentinelPool, **options)
+        primary = sentinels.master_for(address.service, redis.Redis, _SentinelPool, **options)
+        return cast(redis.Redis, primary)
     return redis.Redis(*address.nodes[0], **options)
 
 
@@ -73,9 +74,8 @@ def connect_async(url: str) -> AnyAsyncRedis:
         )
     if address.kind == "sentinel":
         sentinels = redis.asyncio.Sentinel(address.nodes, sentinel_kwargs=_for_sentinels(options))
-        return sentinels.master_for(
-            address.service, redis.asyncio.Redis, _AsyncSentinelPool, **options
-        )
+        kinds = (redis.asyncio.Redis, _AsyncSentinelPool)
+        return cast(redis.asyncio.Redis, sentinels.master_for(address.service, *kinds, **options))
     host, port = address.nodes[0]
     return redis.asyncio.Redis(host=host, port=port, **options)
 

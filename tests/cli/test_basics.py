@@ -30,7 +30,7 @@ def test_nothing_heavy_is_loaded(code, unwanted):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_every_command_takes_a_config(name):
-    assert "--config" in cli(name, "--help").stdout
+    assert cli(name, "--config", "any.toml", "--help").exit_code == 0
 
 
 @pytest.mark.parametrize(
