@@ -42,23 +42,24 @@ class Adapters:
             ) from None
 
 
+def vet(store: Store, config: Config) -> Iterator[None]:
+    """Raise `ConfigError` unless a config can be honoured. Writes nothing; yields at each page."""
+    check_count(config.redis.shards, store.meta.get("shards"))
+    for frame, adapters in _stale(store, config).items():
+        for page in store.scan_states(frame) if adapters.can_refuse else ():
+            for entity, state in page.items():
+                adapters.adapt(entity, state)
+            yield
+
+
 def migrate(store: Store, config: Config, engines: Mapping[str, Engine]) -> Iterator[None]:
     """Refuse a config that cannot be honoured, else adopt it. Yields wherever it may be stopped.
 
     A state names its own layout, and the meta hash keeps the hypotheses of each, so a sweep that
     was cut short can be taken up by any config.
     """
-    check_count(config.redis.shards, store.meta.get("shards"))
-    stale = {
-        frame: Adapters(frame, settings, store.meta)
-        for frame, settings in config.frames.items()
-        if store.meta.get(f"settled:{frame}") != _terms(settings)
-    }
-    for frame, adapters in stale.items():
-        for page in store.scan_states(frame) if adapters.can_refuse else ():
-            for entity, state in page.items():
-                adapters.adapt(entity, state)
-            yield
+    yield from vet(store, config)
+    stale = _stale(store, config)
     writes = store.writes()
     writes.meta |= {"shards": config.redis.shards, "frames": config.frames_json()}
     for frame in stale:
@@ -67,6 +68,14 @@ def migrate(store: Store, config: Config, engines: Mapping[str, Engine]) -> Iter
     for frame, adapters in stale.items():
         yield from _sweep(store, engines[frame], adapters)
     _mention_dropped(store, config)
+
+
+def _stale(store: Store, config: Config) -> dict[str, Adapters]:
+    return {
+        frame: Adapters(frame, settings, store.meta)
+        for frame, settings in config.frames.items()
+        if store.meta.get(f"settled:{frame}") != _terms(settings)
+    }
 
 
 def _terms(settings: FrameSettings) -> bytes:
