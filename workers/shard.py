@@ -29,6 +29,8 @@ CHORE_SECONDS = 1.0
 MAX_WAIT_MS = 250
 MAX_STRIKES = 3
 """An entry on which the process has died this often is poison."""
+_PROBATION = threading.Lock()
+"""One entry at a time in the whole process, or its death would strike another shard's too."""
 
 log = logging.getLogger(__name__)
 
@@ -175,10 +177,11 @@ class Shard:
 @contextmanager
 def _on_probation(store: Store) -> Iterator[None]:
     """Leave a strike in Redis if the process dies in here. Consuming an entry clears them."""
-    if store.count("strikes", 1)() > MAX_STRIKES:
-        raise _Crash(f"the worker died on it {MAX_STRIKES} times")
-    yield
-    store.count("strikes", -1)()
+    with _PROBATION:
+        if store.count("strikes", 1)() > MAX_STRIKES:
+            raise _Crash(f"the worker died on it {MAX_STRIKES} times")
+        yield
+        store.count("strikes", -1)()
 
 
 def _poisoned(replies: list[Any], crash: _Crash) -> tuple[Batch, Output]:
