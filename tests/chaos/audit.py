@@ -18,7 +18,7 @@ from workers.connection import FAILURES
 from workers.entries import Entries
 from workers.keys import Keys, shard_of
 from workers.link import Link
-from workers.pipeline import Output, Pipeline
+from workers.pipeline import Pipeline
 from workers.store import START, id_after
 
 _PAGES = {"journal": 100, "results": 20_000, "changes": 20_000, "rejected": 20_000}
@@ -127,7 +127,7 @@ class Audit:
         output = self._pipeline.apply(batch, {name: one.states for name, one in memories.items()})
         for name, step in output.steps.items():
             memories[name].keep(step)
-        self._expect(output)
+        self._expect(output.results)
         self._wake(memories, int(entries.arrivals_us[-1]))
         self.rejects.update((reject.reason, reject.id, reject.data) for reject in output.rejects)
         self._count(shard, msgspec.json.Decoder(_Sent).decode_lines(b"\n".join(data)), output)
@@ -151,14 +151,12 @@ class Audit:
                     self._applied.add(name)
 
     def _wake(self, memories, now_us):
-        output = Output()
         for memory in memories.values():
-            output.add(memory.wake(now_us))
-        self._expect(output)
+            self._expect(memory.wake(now_us).results)
 
-    def _expect(self, output):
-        self.results.add("offline", output.routed(TO_RESULTS))
-        self.changes.add("offline", output.routed(TO_CHANGES))
+    def _expect(self, printout):
+        self.results.add("offline", printout.lines(TO_RESULTS))
+        self.changes.add("offline", printout.lines(TO_CHANGES))
 
     def _compare_states(self):
         for frame in FRAMES:
