@@ -77,7 +77,8 @@ def command(
                 for share in player.play(act):
                     stack.check()
                     live.update(demo_screen.frame(act, share, player), refresh=True)
-            screen.print()
+            if not screen.is_terminal:
+                screen.print()  # there, the act's last frame stays and its line must be ended
     _conclude(screen, player)
 
 
@@ -114,6 +115,8 @@ def _remove_keys(redis: AnyRedis, namespace: str) -> None:
 
 
 def _conclude(screen: Console, player: Player) -> None:
+    screen.print()
+    screen.print(demo_screen.recap(player.endings))
     screen.print(
         f"\n{player.reports:,} reports gave {player.results:,} results. Everything is stopped.\n"
         "To fuse your own: `dsfusion init`, then `dsfusion up`."

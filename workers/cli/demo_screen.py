@@ -36,6 +36,20 @@ def frame(act: Act, share: float, player: Player) -> RenderableType:
     )
 
 
+def recap(endings: dict[Act, list[Result]]) -> RenderableType:
+    """How each act ended."""
+    rows = (
+        [
+            act.title,
+            f"{sum(one.decision == TRACKS[one.entity] for one in results)} of {len(results)}",
+            Text(", ").join({one.status: output.status(one) for one in results}.values()),
+            ", ".join({one.suspect for one in results if one.suspect}) or None,
+        ]
+        for act, results in endings.items()
+    )
+    return output.table(["scene", ">right", "status", "suspect"], rows)
+
+
 def _sensor(name: str, fault: str | None) -> Text:
     return Text(f"✗ {name} ({fault})", "bold red") if fault else Text(f"✓ {name}", "green")
 

@@ -41,6 +41,7 @@ class Player:
     client: Client
     pace: Pace
     latest: dict[str, Result] = field(default_factory=dict)
+    endings: dict[Act, list[Result]] = field(default_factory=dict)
     reports: int = 0
     results: int = 0
 
@@ -58,6 +59,7 @@ class Player:
             share = (time.monotonic() - started) / self.pace.act_seconds
             yield min(share, 1.0)
             if share >= 1:
+                self.endings[act] = list(self.latest.values())
                 return
             time.sleep(self.pace.tick_seconds)
 
