@@ -3,6 +3,7 @@
 import difflib
 import json
 from collections.abc import Iterable
+from typing import Self
 
 _as_json = json.JSONEncoder(ensure_ascii=False, default=repr).encode
 
@@ -16,6 +17,11 @@ class InputError(FusionError, ValueError):
 
     def __init__(self, detail: str, reason: str = "invalid") -> None:
         self.args, self.reason = (detail,), reason
+
+    def bare(self) -> Self:
+        """Itself, to be kept as a value. Its stack would hold a whole batch in a cycle."""
+        self.__context__ = self.__traceback__ = None
+        return self
 
 
 class TotalConflictError(FusionError, ArithmeticError):

@@ -102,7 +102,7 @@ class Intake:
                 packed.append(pack(kind, slot, policy, len(keys), time))
                 names += source, name
             except InputError as error:
-                events.errors[len(packed)] = error.with_traceback(None)
+                events.errors[len(packed)] = error.bare()
                 del keys[len(numbers) :]
                 packed.append(pack(SKIP, 0, 0, len(keys), untimed))
                 names += None, None

@@ -20,7 +20,7 @@ def refusal(settings: FrameSettings, report: Report, outcome: int, arrival_us: i
         if outcome in (FUTURE, EXPIRED):
             return _wrong_clock(settings, report, (parse_time(report.time) - arrival_us) / 1e6)
     except InputError as error:
-        return error.with_traceback(None)
+        return error.bare()
     if outcome == TOO_MANY:
         return InputError(
             f"entity: {show(report.entity)} is full, at {MAX_STORED:,} stored reports or "

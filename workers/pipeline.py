@@ -80,7 +80,7 @@ class Pipeline:
                 else:
                     batch.forwards.append((home, entries.ids[index], data))
             except InputError as error:
-                batch.errors.setdefault(index, error.with_traceback(None))
+                batch.errors.setdefault(index, error.bare())
         for name, engine in self.engines.items():
             if pile := piles[name]:
                 indexes, events = list(pile), engine.read(list(pile.values()))

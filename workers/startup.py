@@ -1,5 +1,6 @@
 """What a worker makes sure of before it takes a shard."""
 
+import gc
 import logging
 import time
 from contextlib import suppress
@@ -36,6 +37,7 @@ def load_kernels(config: Config) -> None:
     started = time.monotonic()
     with event.install_listener("numba:compile", Announcer()):
         warm(config)
+    gc.freeze()  # or each full collection would walk all that the compiler has loaded
     seconds = round(time.monotonic() - started, 2)
     log.info("kernels are loaded", extra={"seconds": seconds, "config_digest": config.digest()})
 

@@ -1,0 +1,115 @@
+"""The worker beside two streaming frameworks, each with the baseline's maths.
+
+Both keep their state in memory only, so neither would survive a restart.
+"""
+
+import asyncio
+import logging
+from collections import defaultdict
+from collections.abc import Iterator
+
+import bytewax.operators as op
+import redis
+from bytewax.dataflow import Dataflow
+from bytewax.inputs import DynamicSource, StatelessSourcePartition
+from bytewax.outputs import DynamicSink, StatelessSinkPartition
+from bytewax.testing import run_main
+from faststream.redis import RedisBroker, StreamSub
+from faststream.redis.annotations import RedisBatchStreamMessage
+
+from benchmarks.baseline import Fuser, arrival
+from benchmarks.harness import Row, show
+from benchmarks.traffic import KEYS, Shape, server
+from benchmarks.worker import UNIT, best_rate, rate
+
+
+def fuse(fuser: Fuser, state: dict, entry: bytes, report: object, masses: dict) -> bytes:
+    fuser.store(state, report.source, masses, arrival(entry))
+    return fuser.result(report.entity, state, arrival(entry), entry.decode())
+
+
+class Evidence(DynamicSource, StatelessSourcePartition):
+    def __init__(self, client: redis.Redis, fuser: Fuser) -> None:
+        self.client, self.fuser, self.cursor = client, fuser, b"0"
+
+    def build(self, *_: object) -> "Evidence":
+        return self
+
+    def next_batch(self) -> list:
+        if not (streams := self.client.xread({KEYS.evidence: self.cursor}, count=1000)):
+            raise StopIteration
+        self.cursor = streams[0][1][-1][0]
+        read = [(entry, *self.fuser.read(fields[b"data"])) for entry, fields in streams[0][1]]
+        return [(item[1].entity, item) for item in read]
+
+
+class Results(DynamicSink, StatelessSinkPartition):
+    def __init__(self, client: redis.Redis) -> None:
+        self.client = client
+
+    def build(self, *_: object) -> "Results":
+        return self
+
+    def write_batch(self, items: list) -> None:
+        pipe = self.client.pipeline(transaction=False)
+        for _, result in items:
+            pipe.execute_command("XADD", KEYS.results, "*", "data", result)
+        pipe.execute()
+
+
+def with_bytewax(url: str, shape: Shape) -> None:
+    fuser, flow = Fuser(shape), Dataflow("fusion")
+
+    def step(state: dict | None, item: tuple) -> tuple[dict, bytes]:
+        state = state or {}
+        return state, fuse(fuser, state, *item)
+
+    with redis.Redis.from_url(url, protocol=2) as client:
+        reports = op.input("reports", flow, Evidence(client, fuser))
+        op.output("results", op.stateful_map("fuse", reports, step), Results(client))
+        run_main(flow)
+
+
+def with_faststream(url: str, shape: Shape) -> None:
+    asyncio.run(_with_faststream(url, shape))
+
+
+async def _with_faststream(url: str, shape: Shape) -> None:
+    fuser, states, done = Fuser(shape), defaultdict(dict), asyncio.Event()
+    broker, left = RedisBroker(url, logger=None), shape.reports
+    client = await broker.connect()
+    stream = StreamSub(KEYS.evidence, last_id="0", batch=True, max_records=1000)
+
+    async def undecoded(_: object) -> None:
+        """msgspec reads the entries faster than the framework's decoder."""
+
+    @broker.subscriber(stream=stream, decoder=undecoded)
+    async def handle(message: RedisBatchStreamMessage) -> None:
+        nonlocal left
+        batch, pipe = message.raw_message, client.pipeline(transaction=False)
+        for entry, fields in zip(batch["message_ids"], batch["data"], strict=True):
+            report, masses = fuser.read(fields[b"data"])
+            result = fuse(fuser, states[report.entity], entry, report, masses)
+            pipe.execute_command("XADD", KEYS.results, "*", "data", result)
+        left -= len(await pipe.execute())
+        if not left:
+            done.set()
+
+    await broker.start()
+    await asyncio.wait_for(done.wait(), 600)
+    await broker.stop()
+
+
+def run(scale: float = 1) -> Iterator[Row]:
+    logging.disable(logging.WARNING)
+    shape = Shape(int(150_000 * scale))
+    entries = shape.entries()
+    with server() as url:
+        ours = best_rate(url, shape, entries)
+        for name, work in (("Bytewax", with_bytewax), ("FastStream", with_faststream)):
+            theirs = max(rate(url, shape, entries, work) for _ in range(2))
+            yield Row("Worker, default shape", UNIT, ours, name, theirs)
+
+
+if __name__ == "__main__":
+    show(run())
