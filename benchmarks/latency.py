@@ -67,7 +67,7 @@ def idle_median_us(url: str, entries: list[bytes]) -> float:
 
 
 def loaded_p99_ms(url: str, entries: list[bytes], per_second: float) -> float:
-    """A steady load. Latency is between the ids of a report and of its result, plus half their step."""
+    """A steady load. Latency is from a report's id to its result's, plus half a millisecond."""
     burst = max(1, round(per_second / 1000))
     commands = [hiredis.pack_command(("XADD", KEYS.evidence, "*", "data", e)) for e in entries]
     bursts = [commands[at : at + burst] for at in range(0, len(commands), burst)]

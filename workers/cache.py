@@ -1,11 +1,22 @@
 """Entities' states as of this worker's last commit, within a bound on memory."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
+from workers.link import Reply
 from workers.store import Store
 
 _ENTRY_BYTES = 200
 """What Python spends on an entry besides its state."""
+
+States = dict[str, dict[str, bytes]]
+"""Frame -> entity -> state."""
+
+
+class Fetch(NamedTuple):
+    frame: str
+    entities: list[str]
+    reply: Reply
 
 
 class StateCache:
@@ -13,22 +24,28 @@ class StateCache:
 
     def __init__(self, store: Store, frames: Iterable[str], limit_bytes: int) -> None:
         self._store, self._limit_bytes = store, limit_bytes
-        self.states: dict[str, dict[str, bytes]] = {frame: {} for frame in frames}
-        self._whole = {frame for frame in self.states if not store.entity_count(frame)()}
+        self._states: States = {frame: {} for frame in frames}
+        self._whole = {frame for frame in self._states if not store.entity_count(frame)()}
         """The frames of which every state is here, so that a miss is a new entity."""
         self._bytes = 0
         """At least what is held: replaced states are counted until the next `_trim`."""
 
-    def fetch(self, frame: str, entities: Iterable[str]) -> Callable[[], None]:
-        """Ask Redis for what is not here. Call the answer to wait for it."""
-        known = self.states[frame]
-        missing = [] if frame in self._whole else [name for name in entities if name not in known]
-        if not missing:
-            return _nothing
-        reply = self._store.states(frame, missing)
-        return lambda: self._add(
-            frame, {name: state or b"" for name, state in zip(missing, reply(), strict=True)}
-        )
+    def fetch(self, wanted: Mapping[str, Iterable[str]]) -> list[Fetch]:
+        """Ask Redis for those of each frame's entities that are not here."""
+        fetches = []
+        for frame in wanted.keys() - self._whole:
+            known = self._states[frame]
+            if missing := [entity for entity in wanted[frame] if entity not in known]:
+                fetches.append(Fetch(frame, missing, self._store.states(frame, missing)))
+        return fetches
+
+    def receive(self, fetches: list[Fetch]) -> States:
+        """Wait for what was fetched, and give all that is here."""
+        for frame, entities, reply in fetches:
+            self._add(
+                frame, {name: state or b"" for name, state in zip(entities, reply(), strict=True)}
+            )
+        return self._states
 
     def keep(self, changes: Mapping[str, dict[str, bytes]]) -> None:
         """Take in a batch's new states. They stay until the next, since Redis may lack them."""
@@ -38,21 +55,17 @@ class StateCache:
             self._add(frame, states)
 
     def _add(self, frame: str, states: dict[str, bytes]) -> None:
-        self.states[frame].update(states)
+        self._states[frame].update(states)
         self._bytes += _size(states)
 
     def _trim(self) -> None:
-        self._bytes = sum(map(_size, self.states.values()))
+        self._bytes = sum(map(_size, self._states.values()))
         if self._bytes > self._limit_bytes * 3 // 4:
             self._bytes = 0
             self._whole.clear()
-            for states in self.states.values():
+            for states in self._states.values():
                 states.clear()
 
 
 def _size(states: dict[str, bytes]) -> int:
     return sum(map(len, states.values())) + _ENTRY_BYTES * len(states)
-
-
-def _nothing() -> None:
-    pass

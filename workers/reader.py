@@ -14,6 +14,7 @@ from workers.connection import AnyRedis
 from workers.keys import Keys, shard_of
 from workers.layouts import stored_layouts
 from workers.link import Script
+from workers.sharding import settled_count
 from workers.wire import frame_of
 
 if TYPE_CHECKING:
@@ -41,14 +42,14 @@ class Reader:
         self._namespace, self._given = namespace, config
         self._stored_json = b""
         self._frames = config.frames if config else {}
-        self._shards = 1
+        self._stored_shards: bytes | None = None
         self._engines: dict[str, Engine] = {}
         self._look_up = self._redis.register_script(_LOOK_UP.source)
 
     def frames(self) -> dict[str, FrameSettings]:
         """The frames now in force: none until a worker has run, if there is no config."""
-        shards, stored = self._redis.hmget(Keys(self._namespace, 0).meta, "shards", "frames")
-        self._shards = int(shards) if shards and shards.isdigit() else 1
+        meta = Keys(self._namespace, 0).meta
+        self._stored_shards, stored = self._redis.hmget(meta, "shards", "frames")
         if stored and stored != self._stored_json and not self._given:
             self._frames = parse_config(msgspec.json.decode(stored), "the stored config").frames
             self._stored_json, self._engines = stored, {}
@@ -103,6 +104,10 @@ class Reader:
         if read_head(state).layout != layout_tag(frames[frame]):
             state = Adapters(frame, frames[frame], self._meta(keys)).adapt(entity, state)
         return self._engines[frame], state, int(seconds) * 1_000_000 + int(microseconds)
+
+    @property
+    def _shards(self) -> int:
+        return settled_count(self._stored_shards, 1)
 
     def _all_keys(self) -> list[Keys]:
         return [Keys(self._namespace, shard) for shard in range(self._shards)]

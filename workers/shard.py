@@ -12,6 +12,7 @@ from typing import Any
 
 from fusion.errors import InputError
 from fusion.report import Report
+from workers.cache import States
 from workers.config import Config
 from workers.connection import AnyRedis
 from workers.counting import count
@@ -26,7 +27,7 @@ from workers.tenure import Tenure
 from workers.wire import encode
 
 CHORE_SECONDS = 1.0
-MAX_WAIT_MS = 250
+WAIT_MS = 250
 MAX_STRIKES = 3
 """An entry on which the process has died this often is poison."""
 _PROBATION = threading.Lock()
@@ -54,6 +55,8 @@ class Shard:
         self._config, self._shard, self._client, self._tally = config, shard, client, tally
         self._pipeline = Pipeline(config, shard)
         self._batch_size = config.worker.batch_size
+        self._slack = min(max(1, config.redis.shards // 8), 8)
+        """The more shards, the longer each sleeps, so that an idle worker costs about the same."""
         self.beat = 0.0
         """`time.monotonic()` of the last turn that reached Redis."""
         self.caught_up = False
@@ -91,7 +94,7 @@ class Shard:
                 tenure.audit()
                 courier.collect()
                 courier.deliver()
-                chores_at = time.monotonic() + CHORE_SECONDS
+                chores_at = time.monotonic() + CHORE_SECONDS * self._slack
             elif tenure.has_forwarded and not courier.blocked:
                 courier.deliver()
             tenure.has_forwarded = False
@@ -108,55 +111,56 @@ class Shard:
         Under load, Redis writes one batch while the next is computed. It serves a connection in
         order, so a commit is held back until the reads for the next batch are ahead of it.
         """
-        after, held = START, None
-        reading = store.read(after, self._batch_size, wait_ms=0)
+        after, held, size = START, None, self._batch_size
+        reading = store.read(after, size)
         while True:
             now_ms, replies = reading()
-            busy = len(replies) == self._batch_size
-            batch = self._read(replies) if replies else None
-            tenure.note_time(now_ms, batch, busy)
-            self.beat, self.caught_up = time.monotonic(), not replies
+            batch, busy = self._read(replies) if replies else None, len(replies) == size
+            tenure.note_time(now_ms, reading.asked_at, batch, busy)
+            self.beat, self.caught_up = time.monotonic(), batch is None
             after = replies[-1][0] if replies else after
-            interrupted = self.beat >= until or stop.is_set() or tenure.has_forwarded
-            last = interrupted or tenure.timers_are_due
-            fetched = tenure.fetch(batch) if batch else None
-            if busy and not last:
-                reading = store.read(after, self._batch_size, wait_ms=0)
+            go_on = self.beat < until and not (stop.is_set() or tenure.needs_a_turn)
+            # 1. Ask for this batch's states, and for the next batch.
+            fetches = tenure.fetch(batch) if batch else []
+            if busy and go_on:
+                reading = store.read(after, size)
+            # 2. Send the last batch's commit.
             if held:
                 tenure.commit(held)
-            if batch and fetched:
-                fetched()
-                held = tenure.prepare(self._apply(batch, tenure), after)
-            else:
-                held = None
-            if busy and not last:
+            # 3. Compute this batch.
+            states = tenure.cache.receive(fetches)
+            held = tenure.prepare(self._apply(batch, states), after) if batch else None
+            if busy and go_on:
                 continue
+            # 4. With no backlog there is nothing to overlap: commit at once, and wait for more.
+            go_on = go_on and not tenure.has_forwarded
             if held:
                 tenure.commit(held)
                 held = None
-            if last or tenure.has_forwarded:
-                tenure.settle()
-                return
-            reading = store.read(after, self._batch_size, int(min(MAX_WAIT_MS, tenure.idle_ms)))
+            if go_on:
+                reading = store.read(after, size, tenure.wait_ms(WAIT_MS * self._slack))
             tenure.settle()
+            if not go_on:
+                return
 
     def _creep(self, store: Store, tenure: Tenure, stop: threading.Event) -> None:
         """After an unclean end, take the entries that were in hand one by one, to find poison."""
         for _ in range(2 * self._batch_size):
-            now_ms, replies = store.read(START, 1, wait_ms=0)()
+            reading = store.read(START, 1)
+            now_ms, replies = reading()
             if not replies or stop.is_set():
                 return
             try:
                 with _on_probation(store):
                     batch = self._read(replies)
-                tenure.fetch(batch)()
+                states = tenure.cache.receive(tenure.fetch(batch))
                 with _on_probation(store):
-                    output = self._apply(batch, tenure)
+                    output = self._apply(batch, states)
             except _Crash as crash:
                 log.exception("rejected an entry as poison", extra={"shard": self._shard})
                 batch, output = _poisoned(replies, crash)
                 tenure.restore_ledgers()
-            tenure.note_time(now_ms, batch, busy=True)
+            tenure.note_time(now_ms, reading.asked_at, batch, busy=True)
             tenure.commit(tenure.prepare(output, replies[0][0]))
             tenure.settle()
             self.beat = time.monotonic()
@@ -167,9 +171,9 @@ class Shard:
         except Exception as error:
             raise _Crash(type(error).__name__) from error
 
-    def _apply(self, batch: Batch, tenure: Tenure) -> Output:
+    def _apply(self, batch: Batch, states: States) -> Output:
         try:
-            return self._pipeline.apply(batch, tenure.states)
+            return self._pipeline.apply(batch, states)
         except Exception as error:
             raise _Crash(type(error).__name__) from error
 

@@ -1,6 +1,7 @@
 """One shard's data in Redis: how it is read, and the commit that is its only way to change."""
 
 import random
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any
@@ -146,7 +147,7 @@ class Store:
         """Add to a field of the meta hash, outside any commit."""
         return self.link.run(_COUNT, [self.keys.meta], [field, amount])
 
-    def read(self, after: bytes, count: int, wait_ms: int) -> "Reading":
+    def read(self, after: bytes, count: int, wait_ms: int = 0) -> "Reading":
         block = ("BLOCK", wait_ms) if wait_ms > 0 else ()
         stream = ("STREAMS", self.keys.evidence, after)
         return Reading(
@@ -195,11 +196,12 @@ class Store:
 class Reading:
     """Entries on their way, and Redis's time from just before they were read."""
 
-    def __init__(self, time: Reply, streams: Reply) -> None:
-        self._time, self._streams = time, streams
+    def __init__(self, clock: Reply, streams: Reply) -> None:
+        self._clock, self._streams = clock, streams
+        self.asked_at = time.monotonic()
 
     def __call__(self) -> tuple[int, list[Any]]:
-        streams, (seconds, microseconds) = self._streams(), self._time()
+        streams, (seconds, microseconds) = self._streams(), self._clock()
         return int(seconds) * 1000 + int(microseconds) // 1000, streams[0][1] if streams else []
 
 

@@ -4,11 +4,11 @@ import logging
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from fusion.engine import Engine
-from workers.cache import StateCache
+from workers.cache import Fetch, StateCache
 from workers.config import Config
 from workers.counting import count, gauge_sources
 from workers.framing import frame_results
@@ -18,6 +18,7 @@ from workers.store import Store, Writes
 from workers.tally import Tally
 
 _SOURCES_GAUGED_PER_SECOND = 500
+_LEAST_WAIT_MS = 10
 
 log = logging.getLogger(__name__)
 
@@ -34,8 +35,7 @@ class Tenure:
         self, store: Store, config: Config, engines: Mapping[str, Engine], tally: Tally
     ) -> None:
         self._store, self._engines, self._tally = store, engines, tally
-        self._cache = StateCache(store, engines, config.worker.cache_mb << 20)
-        self.states = self._cache.states
+        self.cache = StateCache(store, engines, config.worker.cache_mb << 20)
         self.has_forwarded = False
         self._in_flight: deque[tuple[Reply, Output]] = deque()
         self._counts = {
@@ -46,18 +46,19 @@ class Tenure:
         """All input that arrived before this has been read, so timers may run up to it."""
         self._redis_ahead_seconds = 0.0
         """Redis's clock, less `time.monotonic()`."""
-        self._gauges_at = 0.0
+        self._input_at = self._gauges_at = time.monotonic()
         self.restore_ledgers()
 
     def restore_ledgers(self) -> None:
         for frame, engine in self._engines.items():
             engine.ledger.restore(self._store.sources(frame))
 
-    def note_time(self, now_ms: int, batch: Batch | None, busy: bool) -> None:
+    def note_time(self, now_ms: int, asked_at: float, batch: Batch | None, busy: bool) -> None:
         """Move the clock after a read that began at `now_ms`, and left input behind if `busy`."""
-        self._redis_ahead_seconds = now_ms / 1000 - time.monotonic()
+        self._redis_ahead_seconds = now_ms / 1000 - asked_at
         read_ms = int(batch.entries.clocks_us[-1]) // 1000 if batch else now_ms
         self._clock_ms = read_ms if busy else max(read_ms, now_ms)
+        self._input_at = time.monotonic() if batch else self._input_at
         self._tally.record["lag_seconds"] = max(0, now_ms - read_ms) / 1000 if busy else 0
 
     @property
@@ -65,27 +66,26 @@ class Tenure:
         return min(self._timers_ms.values()) <= self._clock_ms
 
     @property
-    def idle_ms(self) -> float:
-        """How long until the next timer."""
-        return min(self._timers_ms.values()) - self._now_us() // 1000
+    def needs_a_turn(self) -> bool:
+        """Whether timers or the outbox should come before further input."""
+        return self.has_forwarded or self.timers_are_due
 
-    def fetch(self, batch: Batch) -> Callable[[], None]:
-        """Ask for the states that a batch needs. Call the answer to wait for them."""
-        waits = [
-            self._cache.fetch(frame, share.events.slots) for frame, share in batch.shares.items()
-        ]
+    def wait_ms(self, longest_ms: int) -> int:
+        """How long a read may block: until the next timer, and briefly soon after input."""
+        quiet_ms = 1000 * (time.monotonic() - self._input_at)
+        timer_ms = min(self._timers_ms.values()) - self._now_us() / 1000
+        return math.ceil(min(longest_ms, quiet_ms + _LEAST_WAIT_MS, timer_ms))
 
-        def wait() -> None:
-            for fetched in waits:
-                fetched()
-
-        return wait
+    def fetch(self, batch: Batch) -> list[Fetch]:
+        return self.cache.fetch(
+            {frame: share.events.slots for frame, share in batch.shares.items()}
+        )
 
     def prepare(self, output: Output, last_id: bytes = b"") -> Prepared:
         """Take an output as done, and lay out its commit."""
         writes = self._store.writes()
         writes.publish(*frame_results(output.results))
-        self._cache.keep({frame: step.states for frame, step in output.steps.items()})
+        self.cache.keep({frame: step.states for frame, step in output.steps.items()})
         for frame, step in output.steps.items():
             writes.put_states(frame, step.states)
             if step.timers:
@@ -120,8 +120,8 @@ class Tenure:
         """Run some of the timers that are due."""
         frame = min(self._timers_ms, key=self._timers_ms.__getitem__)
         members, entities = self._store.due_timers(frame, self._clock_ms)
-        self._cache.fetch(frame, entities)()
-        step = self._engines[frame].wake(entities, self.states[frame], self._clock_ms * 1000)
+        states = self.cache.receive(self.cache.fetch({frame: entities}))
+        step = self._engines[frame].wake(entities, states[frame], self._clock_ms * 1000)
         prepared = self.prepare(Output({frame: step}, step.results))
         prepared.writes.drop_timers(frame, members)
         self.commit(prepared)
