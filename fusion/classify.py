@@ -84,7 +84,7 @@ class ChenClassifier(_Classifier):
     """Chen, Whitbrook, Aickelin and Roadknight (2014): a mass per feature, and Dempster's rule.
 
     Two classes take a sigmoid around a trained threshold, and more take each class's range.
-    `published=True` is the paper's form, which depends on each feature's unit and direction.
+    `published=True` keeps to the paper, and so depends on each feature's unit and direction.
     """
 
     def __init__(self, published: bool = False) -> None:
@@ -92,6 +92,11 @@ class ChenClassifier(_Classifier):
 
     def _fit(self, samples: Samples) -> FrameSettings:
         return fit_chen(samples, self.published)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.poor_score = self.published  # features may fall as the class rises
+        return tags
 
 
 class EvidentialClassifier(_Classifier):

@@ -6,6 +6,7 @@ and labels are their bitmasks and confidences. Nothing here loads numpy or the c
 
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -30,7 +31,7 @@ _WITH_CONFIDENCE = re.compile(rf"(.*?)[\s,;:]+({_NUMBER})\s*(%?)")
 
 def spell(text: str) -> str:
     """The one spelling of a state, whatever its letter case or spacing; "1.0" is "1"."""
-    text = text.strip().casefold()
+    text = unicodedata.normalize("NFKC", text).strip().casefold()
     return text.partition(".")[0] if re.fullmatch(r"-?\d+\.0*", text) else text
 
 

@@ -1,13 +1,13 @@
 """The method of Chen, Whitbrook, Aickelin and Roadknight (2014), as sensor models."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import combinations
 
 import numpy as np
 
 from fusion.fitting.draft import draft
-from fusion.fitting.likelihoods import Shares, centre_and_spread, tidy
+from fusion.fitting.likelihoods import Curves, Shares, centre_and_spread, tidy
 from fusion.fitting.samples import Samples
 from fusion.frame import Frame
 from fusion.kernels.jit import Array
@@ -15,51 +15,63 @@ from fusion.models import Bins, Sigmoid, States
 from fusion.settings import FrameSettings, SourceSettings
 
 IN_RANGE_MASS = 0.9
-_TIE_BREAK_MASS = 0.001
-"""Shared out by nearness to the classes' means: enough to settle a tie and nothing else."""
+_TIE_BREAK = 0.001
+"""A lean that settles a tie between ranges, and nothing else."""
+_LEAN_STEPS = 32
 
 
 def fit_chen(samples: Samples, published: bool = False) -> FrameSettings:
     """A sigmoid per source for two hypotheses, or their ranges for more; states go by likelihood.
 
-    As `published`, the result depends on each source's unit and direction.
+    As `published`, the result depends on each source's unit and direction, and one source's
+    nearest mean settles ties between ranges. Otherwise every source leans to its nearest mean.
     """
-    size = len(samples.hypotheses)
-    columns = [samples.present(place) for place in range(len(samples.sources))]
+    frame, size = Frame(samples.hypotheses), len(samples.hypotheses)
     numeric = [p for p, source in enumerate(samples.sources) if source not in samples.states]
-    arbiter = _arbiter(samples, numeric, published) if size > 2 and numeric else None
+    arbiter = _arbiter(samples, numeric) if published and size > 2 and numeric else None
+    highs = {place: _higher(*samples.present(place)) for place in numeric if size == 2}
+    mostly_high = int(2 * sum(highs.values()) >= len(highs))
 
     def model(place: int, source: str) -> Sigmoid | Bins | States:
-        readings, labels = columns[place]
+        readings, labels = samples.present(place)
         if source in samples.states:
             shares = Shares.of(readings, labels, size, samples.states[source])
             return shares.model(samples.hypotheses, 1.0, np.zeros(size))
         if len(np.unique(labels)) < 2 or readings.min() == readings.max():
             return Bins(kind="bins", edges=[], masses=[{}])
         if size == 2:
-            return _sigmoid(readings, labels, samples.hypotheses, published)
-        return _ranges(readings, labels, Frame(samples.hypotheses), place == arbiter)
+            high = mostly_high if published else highs[place]
+            return _sigmoid(readings, labels, frame, high, published)
+        if place == arbiter:
+            middles = [
+                a / 2 + b / 2 for a, b in combinations(Curves.of(readings, labels, size).means, 2)
+            ]
+            return _ranges(readings, labels, frame, _TIE_BREAK, middles)
+        if published:
+            return _ranges(readings, labels, frame, 0, [])
+        steps = np.linspace(readings.min(), readings.max(), 2 * _LEAN_STEPS + 1)[1::2].tolist()
+        return _ranges(
+            readings, labels, frame, 1, [tidy(step, np.ptp(steps) / 10) for step in steps]
+        )
 
     sources = [SourceSettings(model=model(*source)) for source in enumerate(samples.sources)]
     return draft(samples, sources, "dempster", np.ones(size))
 
 
-def _sigmoid(readings: Array, labels: Array, hypotheses: Sequence[str], published: bool) -> Sigmoid:
+def _higher(readings: Array, labels: Array) -> int:
+    """Which of two hypotheses has the higher mean."""
+    means = Curves.of(readings, labels, 2).means
+    return int(means[1] >= means[0])
+
+
+def _sigmoid(readings: Array, labels: Array, frame: Frame, high: int, published: bool) -> Sigmoid:
     """The threshold is the reading at the rank of the first hypothesis's share."""
-    rises = published or readings[labels == 1].mean() >= readings[labels == 0].mean()
-    ranked = np.sort(readings)[:: 1 if rises else -1]
-    threshold = float(ranked[np.count_nonzero(labels == 0)])
+    ranked = np.sort(readings)[:: 1 if high else -1]
+    threshold, above = float(ranked[np.count_nonzero(labels == 0)]), frame.hypotheses[high]
     if published:
-        return Sigmoid(
-            kind="sigmoid", threshold=threshold, scale=1, above=hypotheses[1], certainty=1
-        )
+        return Sigmoid(kind="sigmoid", threshold=threshold, scale=1, above=above, certainty=1)
     _, spread = centre_and_spread(readings)
-    return Sigmoid(
-        kind="sigmoid",
-        threshold=threshold,
-        scale=tidy(spread, spread),
-        above=hypotheses[int(rises)],
-    )
+    return Sigmoid(kind="sigmoid", threshold=threshold, scale=tidy(spread, spread), above=above)
 
 
 def _bounds(readings: Array, labels: Array, size: int) -> tuple[Array, Array]:
@@ -70,30 +82,37 @@ def _bounds(readings: Array, labels: Array, size: int) -> tuple[Array, Array]:
     return lows, highs
 
 
-def _ranges(readings: Array, labels: Array, frame: Frame, breaks_ties: bool) -> Bins:
-    """Mass for the hypotheses whose range holds the reading."""
-    size, counts = len(frame), np.bincount(labels, minlength=len(frame))
-    lows, highs = _bounds(readings, labels, size)
-    means = np.where(counts, np.bincount(labels, readings, size) / counts.clip(1), np.inf)
-    middles = [a / 2 + b / 2 for a, b in combinations(means, 2)] if breaks_ties else []
-    edges = np.unique([*lows, *np.nextafter(highs[counts > 0], np.inf), *middles])
+def _ranges(
+    readings: Array, labels: Array, frame: Frame, nearness: float, cuts: Sequence[float]
+) -> Bins:
+    """Mass for the hypotheses whose range holds the reading, joined to a lean to the nearest mean.
+
+    The lean is a normal likelihood to the power `nearness`, constant between the `cuts`.
+    """
+    lows, highs = _bounds(readings, labels, len(frame))
+    curves = Curves.of(readings, labels, len(frame))
+    edges = np.unique([*lows, *np.nextafter(highs, np.inf)[highs >= lows], *cuts])
     edges = edges[np.isfinite(edges)]
 
-    def masses(low: float, inside: float) -> dict[str, float]:
-        bits = sum(1 << h for h in range(size) if lows[h] <= low <= highs[h])
-        row = {frame.key(bits): IN_RANGE_MASS} if 0 < bits < frame.whole else {}
-        farthest_first = np.argsort(-np.abs(means - inside)).tolist() if breaks_ties else []
-        for rank, h in enumerate(farthest_first):
-            name = frame.hypotheses[h]
-            row[name] = round(row.get(name, 0) + _TIE_BREAK_MASS * rank / size, 7)
-        return row
+    def masses(start: float, end: float) -> dict[str, float]:
+        holds = (lows <= start) & (start <= highs)
+        middle = max(start, edges[0]) / 2 + end / 2
+        squares = ((middle - curves.means) / curves.deviations.mean()) ** 2
+        lean = np.exp(-nearness * (squares - squares.min()) / 2)
+        singles = (lean - lean.min()) * np.where(holds, 1, 1 - IN_RANGE_MASS)
+        focal = defaultdict(float, {1 << h: mass for h, mass in enumerate(singles.tolist())})
+        focal[sum(1 << h for h in np.flatnonzero(holds).tolist())] += lean.min() * IN_RANGE_MASS
+        focal[frame.whole] += lean.min() * (1 - IN_RANGE_MASS)
+        focal.pop(0, None)
+        total, _ = sum(focal.values()), focal.pop(frame.whole)
+        shares = {frame.key(bits): round(float(mass / total), 7) for bits, mass in focal.items()}
+        return {key: share for key, share in shares.items() if share}
 
-    starts, ends = np.r_[-np.inf, edges], np.r_[edges, edges[-1]]
-    insides = starts.clip(edges[0]) / 2 + ends / 2
-    return Bins(kind="bins", edges=edges.tolist(), masses=list(map(masses, starts, insides)))
+    rows = list(map(masses, [-np.inf, *edges], [*edges, edges[-1]]))
+    return Bins(kind="bins", edges=edges.tolist(), masses=rows)
 
 
-def _arbiter(samples: Samples, numeric: Sequence[int], published: bool) -> int:
+def _arbiter(samples: Samples, numeric: Sequence[int]) -> int:
     """The source that best parts the hypotheses which the ranges most often leave tied.
 
     That is the one with the least product of their deviations, over the deviation of them all.
@@ -115,6 +134,6 @@ def _arbiter(samples: Samples, numeric: Sequence[int], published: bool) -> int:
             return np.inf
         _, together = centre_and_spread(np.concatenate(groups))
         apart = np.log([centre_and_spread(group)[1] for group in groups])
-        return float(apart.sum() - (1 if published else len(tied)) * np.log(together))
+        return float(apart.sum() - np.log(together))
 
     return min(numeric, key=overlap)

@@ -9,7 +9,7 @@ import numpy as np
 
 from fusion.errors import InputError
 from fusion.fitting.samples import Samples
-from fusion.fitting.trial import ABSTAINED, Outcomes, run_trial
+from fusion.fitting.trial import ABSTAINED, Outcomes, join, run_trial, without_refusals
 from fusion.settings import FrameSettings
 
 CALIBRATION_BINS = 10
@@ -47,7 +47,6 @@ class Evaluation(msgspec.Struct, frozen=True, kw_only=True):
 
     hypotheses: list[str]
     rows: int
-    rejected: int
     accuracy: float
     abstentions: float
     flagged: float
@@ -61,6 +60,8 @@ class Evaluation(msgspec.Struct, frozen=True, kw_only=True):
     calibration: list[Band]
     faults: list[FaultScore]
     """The worst first."""
+    refusals: list[str]
+    """What the models refused, which was taken as missing."""
 
 
 def folds(samples: Samples, count: int, fit: Callable[[Samples], FrameSettings]) -> Iterator[Split]:
@@ -84,10 +85,13 @@ def folds(samples: Samples, count: int, fit: Callable[[Samples], FrameSettings])
 
 def evaluate(splits: Iterable[Split], faults: bool = True) -> Evaluation:
     """The figures of all the splits' tests together."""
-    healthy, hypotheses = [], list[str]()
+    healthy, hypotheses, refusals = [], list[str](), []
     broken: dict[tuple[str, str], list[Outcomes]] = defaultdict(list)
-    for settings, known, test in splits:
+    for settings, known, raw in splits:
+        test, refused = without_refusals(settings, raw)
+        known, _ = without_refusals(settings, known) if refused else (known, refused)
         hypotheses = list(settings.frame)
+        refusals += refused
         healthy.append(run_trial(settings, test))
         cases = [
             fault for place in range(len(test.sources) * faults) for fault in known.faults(place)
@@ -97,10 +101,10 @@ def evaluate(splits: Iterable[Split], faults: bool = True) -> Evaluation:
             outcomes = run_trial(settings, test.take(slice(-rows, None)).under(fault))
             broken[test.sources[fault.place], fault.kind].append(outcomes)
     scores = [
-        FaultScore(source, kind, *_shares(Outcomes.join(parts)))
-        for (source, kind), parts in broken.items()
+        FaultScore(source, kind, *_shares(join(parts))) for (source, kind), parts in broken.items()
     ]
-    return _summary(hypotheses, Outcomes.join(healthy), sorted(scores, key=lambda s: s.accuracy))
+    scores.sort(key=lambda score: (score.accuracy, score.source))
+    return _summary(hypotheses, join(healthy), scores, refusals)
 
 
 def _shares(outcomes: Outcomes) -> tuple[int, float, float, float]:
@@ -109,7 +113,9 @@ def _shares(outcomes: Outcomes) -> tuple[int, float, float, float]:
     return len(right), float(right.mean()), float(undecided.mean()), float(outcomes.flagged.mean())
 
 
-def _summary(hypotheses: list[str], outcomes: Outcomes, faults: list[FaultScore]) -> Evaluation:
+def _summary(
+    hypotheses: list[str], outcomes: Outcomes, faults: list[FaultScore], refusals: list[str]
+) -> Evaluation:
     rows, accuracy, abstentions, flagged = _shares(outcomes)
     confusion = np.zeros((len(hypotheses), len(hypotheses) + 1), np.int64)
     np.add.at(confusion, (outcomes.labels, outcomes.decisions), 1)  # ABSTAINED is the last
@@ -118,7 +124,6 @@ def _summary(hypotheses: list[str], outcomes: Outcomes, faults: list[FaultScore]
     return Evaluation(
         hypotheses=hypotheses,
         rows=rows,
-        rejected=outcomes.rejected,
         accuracy=accuracy,
         abstentions=abstentions,
         flagged=flagged,
@@ -128,6 +133,7 @@ def _summary(hypotheses: list[str], outcomes: Outcomes, faults: list[FaultScore]
         calibration_error=sum(b.rows * abs(b.probability - b.accuracy) for b in bands) / rows,
         calibration=bands,
         faults=faults,
+        refusals=refusals,
     )
 
 

@@ -77,10 +77,12 @@ class Samples:
         readings, _ = self.present(place)
         if states := self.states.get(self.sources[place]):
             counts = np.bincount(readings.astype(np.intp))
-            for state in np.argsort(-counts, kind="stable")[:4].tolist():
+            for state in np.argsort(-counts, kind="stable")[
+                : min(4, np.count_nonzero(counts))
+            ].tolist():
                 yield Fault(place, f"stuck at {states[state]}", state)
         elif len(readings):
-            yield Fault(place, "stuck high", float(np.quantile(readings, 0.99)))
+            yield Fault(place, "stuck high", float(np.quantile(readings, 0.99, method="higher")))
             yield Fault(place, "stuck low", float(readings.min()))
         yield Fault(place, "missing", np.nan)
 

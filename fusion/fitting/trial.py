@@ -1,12 +1,13 @@
 """Labelled rows sent as reports through the service's own engine."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from fusion.errors import InputError
+from fusion.errors import InputError, show
 from fusion.fitting.samples import Samples
 from fusion.kernels.jit import Array
 from fusion.report import Report
@@ -17,8 +18,7 @@ ABSTAINED = -1
 _BATCH_REPORTS = 20_000
 
 
-@dataclass(frozen=True)
-class Outcomes:
+class Outcomes(NamedTuple):
     """What the service said once each row's reports were in."""
 
     labels: Array
@@ -28,16 +28,32 @@ class Outcomes:
     """(rows, hypotheses)"""
     flagged: Array
     """Whether the status was `contested` or `conflict`."""
-    rejected: int
-    """Readings that their model refused."""
 
-    @classmethod
-    def join(cls, parts: "list[Outcomes]") -> "Outcomes":
-        columns = zip(
-            *((p.labels, p.decisions, p.probabilities, p.flagged) for p in parts), strict=True
-        )
-        labels, decisions, probabilities, flagged = map(np.concatenate, columns)
-        return cls(labels, decisions, probabilities, flagged, sum(part.rejected for part in parts))
+
+def join(parts: Sequence[Outcomes]) -> Outcomes:
+    return Outcomes(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def without_refusals(settings: FrameSettings, samples: Samples) -> tuple[Samples, list[str]]:
+    """The samples less the readings that their models refuse, and a sentence on each source's."""
+    readings, refusals = samples.readings.copy(), []
+    for source, column in zip(samples.sources, readings.T, strict=True):
+        model = settings.policies[settings.policy_of(source)].model
+        if model is None:
+            raise InputError(f"source {show(source)} has no model; give it one, or leave it out")
+        read, states = model.reader(settings.frame), samples.states.get(source)
+        errors: dict[float, InputError] = {}
+        for reading in np.unique(column[~np.isnan(column)]).tolist():
+            try:
+                read(states[int(reading)] if states else reading)
+            except InputError as error:
+                errors[reading] = error
+        if errors:
+            refused = np.isin(column, list(errors))
+            column[refused] = np.nan
+            first = next(iter(errors.values()))
+            refusals.append(f"{show(source)}: {refused.sum():,} refused, such as {first}")
+    return replace(samples, readings=readings), refusals
 
 
 def run_trial(settings: FrameSettings, samples: Samples) -> Outcomes:
@@ -46,59 +62,35 @@ def run_trial(settings: FrameSettings, samples: Samples) -> Outcomes:
     places = {name: place for place, name in enumerate(settings.frame)}
     decisions, flagged = np.full(len(samples), ABSTAINED), np.zeros(len(samples), bool)
     probabilities = np.full((len(samples), len(places)), 1 / len(places))
-    sent, rejected, step = 0, 0, _BATCH_REPORTS // len(samples.sources) + 1
+    sent, step = 0, _BATCH_REPORTS // len(samples.sources) + 1
     for start in range(0, len(samples), step):
-        reports, row_ends, refused = _reports(
-            settings, samples.take(slice(start, start + step)), start
-        )
+        reports, row_ends = _reports(samples.take(slice(start, start + step)), start)
         for result in tracker.push(reports):
-            row = row_ends.get(int(result.cause or 0) - sent)
+            row = row_ends.get(int(result.cause) - sent) if result.cause else None
             if row is not None:
                 decisions[row] = places.get(result.decision or "", ABSTAINED)
                 probabilities[row] = list(result.probability.values())
                 flagged[row] = result.status in ("contested", "conflict")
-        sent, rejected = sent + len(reports), rejected + refused
-    return Outcomes(samples.labels, decisions, probabilities, flagged, rejected)
+        sent += len(reports)
+    return Outcomes(samples.labels, decisions, probabilities, flagged)
 
 
-def _reports(
-    settings: FrameSettings, samples: Samples, first_row: int
-) -> tuple[list[Report], dict[int, int], int]:
-    """The reports, the row that ends at each count of them, and the count of refused readings."""
-    columns = [_values(settings, samples, place) for place in range(len(samples.sources))]
+def _reports(samples: Samples, first_row: int) -> tuple[list[Report], dict[int, int]]:
+    """The reports, and the row that ends at each count of them."""
     rows = range(first_row, first_row + len(samples))
     times, entities = [0.0] * len(rows), list(rows)
     if samples.times is not None:
         times = samples.times.tolist()
         entities = [0] * len(rows) if samples.entities is None else samples.entities.tolist()
+    columns = [(source, samples.states.get(source)) for source in samples.sources]
     reports: list[Report] = []
     row_ends: dict[int, int] = {}
-    for row, time, entity, *values in zip(rows, times, entities, *columns, strict=True):
-        reports += [
-            Report(entity=entity, source=source, time=time, id=row, value=value)
-            for source, value in zip(samples.sources, values, strict=True)
-            if value is not None
-        ]
+    for row, time, entity, readings in zip(
+        rows, times, entities, samples.readings.tolist(), strict=True
+    ):
+        for (source, states), reading in zip(columns, readings, strict=True):
+            if not math.isnan(reading):
+                value = states[int(reading)] if states else reading
+                reports.append(Report(entity=entity, source=source, time=time, id=row, value=value))
         row_ends.setdefault(len(reports), row)
-    return reports, row_ends, int(np.count_nonzero(~np.isnan(samples.readings))) - len(reports)
-
-
-def _values(settings: FrameSettings, samples: Samples, place: int) -> list[Any]:
-    """One source's `value` for each row: None where it has none that its model accepts."""
-    source = samples.sources[place]
-    model, states = settings.policies[settings.policy_of(source)].model, samples.states.get(source)
-    if model is None:
-        return [None] * len(samples)
-    read = model.reader(settings.frame)
-
-    def value_of(reading: float) -> float | str | None:
-        if math.isnan(reading):
-            return None
-        value = states[int(reading)] if states else reading
-        try:
-            read(value)
-        except InputError:
-            return None
-        return value
-
-    return list(map(value_of, samples.readings[:, place].tolist()))
+    return reports, row_ends

@@ -96,8 +96,9 @@ def command(
         output.display(*_describe(evaluation, how))
     if picture:
         plot(evaluation).savefig(picture, dpi=120)
-    if evaluation.rejected:
-        output.warn(f"the models refused {output.counted(evaluation.rejected, 'reading')}")
+    for refusal in evaluation.refusals:
+        output.warn(refusal)
+    if evaluation.refusals:
         raise click.exceptions.Exit(Exit.REJECTED)
 
 

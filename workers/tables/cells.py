@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime, tzinfo
 
 from dateutil import parser, tz
@@ -20,6 +20,9 @@ _DATE = re.compile(
     r"|\d\d?[- ][a-z]{3,9}\.?[- ](\d\d){1,2}|[a-z]{3,9}\.? \d\d?,? \d{4})([T ,].{0,40})?",
     re.IGNORECASE,
 )
+_TIME_OF_DAY = re.compile(r"(\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))?(?: ?([ap])m)?", re.IGNORECASE)
+_SPREADSHEET_DAYS = re.compile(r"(3[7-9]|4\d|5[0-4])\d{3}([.,]\d+)?")
+"""The years 2001 to 2050, as a spreadsheet saves a date that has lost its format."""
 _YEAR_LAST = re.compile(r"(\d\d?)([-/.])(\d\d?)\2")
 
 
@@ -29,6 +32,10 @@ def is_missing(cell: str) -> bool:
 
 def is_date(cell: str) -> bool:
     return bool(_DATE.fullmatch(cell))
+
+
+def is_time_of_day(cell: str) -> bool:
+    return bool(_TIME_OF_DAY.fullmatch(cell))
 
 
 def plain_number(cell: str, decimal: str) -> str | None:
@@ -60,18 +67,29 @@ class Clock:
     """Reads one column's times. Whether days come first is learned from `sample` if not given."""
 
     def __init__(
-        self, sample: Iterable[str], decimal: str, zone: str, day_first: bool | None
+        self, sample: Sequence[str], decimal: str, zone: str, day_first: bool | None
     ) -> None:
         found = tz.gettz(zone)
         if found is None:
             raise InputError(f'--timezone: {show(zone)} is unknown; give one like "Europe/Paris"')
+        if sample and all(map(_SPREADSHEET_DAYS.fullmatch, sample)):
+            raise InputError(
+                f"time: {show(sample[0])} may be a spreadsheet's count of days, or seconds; "
+                "save the column as dates, or as Unix seconds"
+            )
         self._zone: tzinfo = found
         self._decimal = decimal
         clues = (clue for clue in map(_day_comes_first, sample) if clue is not None)
         self._day_first = next(clues, None) if day_first is None else day_first
 
     def seconds(self, cell: str) -> float | None:
-        """Unix seconds, or None if the cell is no time. Raises `InputError` if it may be two."""
+        """Unix seconds, those since midnight if it has no date, or None if the cell is no time.
+
+        Raises `InputError` if it may be either of two.
+        """
+        if parts := _TIME_OF_DAY.fullmatch(cell):
+            hours = int(parts[1]) % 12 + 12 * (parts[4] in "pP") if parts[4] else int(parts[1])
+            return 3600 * hours + 60 * int(parts[2]) + float(parts[3] or 0)
         if not is_date(cell):
             number = plain_number(cell, self._decimal)
             return (

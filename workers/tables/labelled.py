@@ -33,8 +33,9 @@ def read_labelled(
     """
     with open_input(path) as file, open_table(file, path, options, [target]) as table:
         truth = table.column("--target", target)
-        time, entity = table.time_place(), table.role("--entity", options.entity, "entity")
-        sources = source_columns(table, settings, {truth, time, entity}, note)
+        times = [place for place in table.time_places() if place != truth]
+        entity = table.role("--entity", options.entity, "entity")
+        sources = source_columns(table, settings, {truth, *times, entity}, note)
         if not 0 < len(sources) <= MAX_NAMED_SOURCES:
             raise InputError(f"{path} has {len(sources)} sources; give 1 to {MAX_NAMED_SOURCES}")
         coders = {p: StateCoder(table.decimal) for p in sources if not holds_numbers(table, p)}
@@ -45,9 +46,8 @@ def read_labelled(
             p: len for p in range(len(table.names)) if p not in sources
         }
         converters |= {place: coder.convert for place, coder in coders.items()}
-        if time is not None and time != truth:
-            converters[time] = _time_converter(table, time)
-        matrix = _usable_rows(table, read_matrix(table, converters), truth, time, note)
+        converters |= dict.fromkeys(times, _time_converter(table, times))
+        matrix = _usable_rows(table, read_matrix(table, converters), truth, times, note)
     hypotheses, labels = _labels(
         table.names[truth], coders[truth].names, matrix[:, truth], settings
     )
@@ -57,15 +57,15 @@ def read_labelled(
         matrix.take(list(sources), axis=1),
         labels,
         {name: coders[place].names for place, name in sources.items() if place in coders},
-        None if time is None else matrix[:, time].copy(),
+        matrix[:, times].sum(axis=1) if times else None,
         None if entity is None else np.nan_to_num(matrix[:, entity], nan=-1).astype(np.int64),
     )
     return table.names[truth], samples if settings else _for_fitting(samples, path, note)
 
 
-def _time_converter(table: Table, place: int) -> Converter:
-    clock = table.clock(table.cells(place))
-    for cell in table.cells(place)[:1]:
+def _time_converter(table: Table, places: list[int]) -> Converter:
+    clock = table.clock(places)
+    for cell in (cell for place in places for cell in table.cells(place)[:1]):
         clock.seconds(cell)  # raises now if its day and month cannot be told apart
 
     def convert(cell: str) -> float:
@@ -79,8 +79,8 @@ def _time_converter(table: Table, place: int) -> Converter:
     return convert
 
 
-def _usable_rows(table: Table, matrix: Array, truth: int, time: int | None, note: Note) -> Array:
-    needed = [truth] if time is None else [truth, time]
+def _usable_rows(table: Table, matrix: Array, truth: int, times: list[int], note: Note) -> Array:
+    needed = [truth, *times]
     usable = ~np.isnan(matrix[:, needed]).any(axis=1)
     if not usable.all():
         what = " or ".join(show(table.names[place]) for place in needed)
@@ -88,9 +88,8 @@ def _usable_rows(table: Table, matrix: Array, truth: int, time: int | None, note
             raise InputError(f"{table.name}: every row lacks {what}")
         note(f"{table.name}: left out rows that lack {what}: {np.count_nonzero(~usable):,}")
         matrix = matrix[usable]
-    if time is not None and (np.diff(matrix[:, time]) < 0).any():
-        matrix = matrix[np.argsort(matrix[:, time], kind="stable")]
-    return matrix
+    seconds = matrix[:, times].sum(axis=1)
+    return matrix[np.argsort(seconds, kind="stable")] if (np.diff(seconds) < 0).any() else matrix
 
 
 def _labels(
@@ -129,7 +128,13 @@ def _for_fitting(samples: Samples, path: str, note: Note) -> Samples:
         ):
             note(f"{path}: left out {show(source)}, which holds names or free text")
             continue
-        if not own and _is_switch(column[:1000]) and _is_switch(column):
+        if (
+            not own
+            and _is_binary(column[:1000])
+            and _is_binary(column)
+            and 0 in column
+            and 1 in column
+        ):
             states[source] = ("0", "1")
         kept.append(source)
     if not kept:
@@ -137,5 +142,5 @@ def _for_fitting(samples: Samples, path: str, note: Note) -> Samples:
     return replace(samples, states=states).only(kept)
 
 
-def _is_switch(readings: Array) -> bool:
+def _is_binary(readings: Array) -> bool:
     return bool(((readings == 0) | (readings == 1) | np.isnan(readings)).all())

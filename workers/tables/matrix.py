@@ -2,8 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
-from itertools import islice
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from fusion.kernels.jit import Array
 from fusion.memo import Memo
 from fusion.readings import ABSENT, spell
 from workers.tables.cells import is_missing, plain_number
-from workers.tables.table import Table
+from workers.tables.table import Table, line_blocks
 
 Converter = Callable[[str], float]
 """From a cell to a number, or NaN for none. Raises ValueError with what the cell should be."""
@@ -55,27 +54,18 @@ def holds_numbers(table: Table, place: int) -> bool:
 def read_matrix(table: Table, converters: Mapping[int, Converter]) -> Array:
     """All the rows. A column with no converter must hold numbers."""
     blocks, before = [], table.skipped_lines
-    for lines in _blocks(table.lines()):
+    for lines in line_blocks(table.lines(), _BLOCK_LINES):
         block = _read_clean(table, lines, converters)
         blocks.append(_read_any(table, lines, before, converters) if block is None else block)
         before += len(lines)
     return np.concatenate(blocks)
 
 
-def _blocks(lines: Iterator[str]) -> Iterator[list[str]]:
-    while block := list(islice(lines, _BLOCK_LINES)):
-        quotes = "".join(block).count('"')
-        while quotes % 2 and (line := next(lines, "")):  # never part a quoted cell
-            block.append(line)
-            quotes += line.count('"')
-        yield block
-
-
 def _read_clean(
     table: Table, lines: list[str], converters: Mapping[int, Converter]
 ) -> Array | None:
     """numpy's reader is several times faster, but takes only full rows of plain numbers."""
-    if table.decimal != "." or not lines[0].strip() or ' "' in lines[0]:
+    if table.decimal != "." or not lines[0].strip() or ', "' in lines[0]:
         return None
     try:
         block = np.loadtxt(
@@ -89,7 +79,7 @@ def _read_clean(
     except ValueError:
         return None
     has_numbers = len(converters) < len(table.names)  # a repeated header fails only on those
-    is_sound = block.shape[1] == len(table.names) and not np.isinf(block).any()
+    is_sound = block.shape == (len(lines), len(table.names)) and not np.isinf(block).any()
     return block if has_numbers and is_sound else None
 
 

@@ -9,7 +9,8 @@ from fusion.errors import InputError, show
 from fusion.memo import Memo
 from fusion.settings import FrameSettings
 from workers.tables.cells import is_missing, plain_number
-from workers.tables.table import Table, fold
+from workers.tables.layout import fold
+from workers.tables.table import Table
 
 Fields = dict[str, Any]
 Evidence = Callable[[list[str]], list[Fields]]
@@ -27,31 +28,29 @@ def table_reports(
 ) -> Iterator[tuple[int, bytes]]:
     """Each report's line number and JSON. A bad cell is passed on, to be rejected downstream."""
     options = table.options
-    time, entity = table.time_place(), table.role("--entity", options.entity, "entity")
+    times, entity = table.time_places(), table.role("--entity", options.entity, "entity")
     source = table.role("--source", options.source, "source")
     texts = {"entity": entity}
     settings = frames.get(frame) if frame else next(iter(frames.values()), None)
     if source is None:
         if len(frames) > 1 and not frame:
             raise InputError(f"{table.name} has a source a column; say of which --frame")
-        evidence = _wide(table, source_columns(table, settings, {time, entity}, note))
+        evidence = _wide(table, source_columns(table, settings, {*times, entity}, note))
     else:
         texts |= {"frame": table.find("frame"), "id": table.find("id")}
-        evidence = _long(table, settings, source, {time, source, *texts.values()})
-    clock = table.clock([] if time is None else table.cells(time))
-    seconds_of = Memo(clock.seconds)
+        evidence = _long(table, settings, source, {*times, source, *texts.values()})
+    seconds_of = Memo(table.clock(times).seconds)
     for count, (line, cells) in enumerate(table.rows(table.lines(), table.skipped_lines), 1):
         if len(cells) > len(table.names):
             yield line, msgspec.json.encode(table.too_long(cells))
             continue
         shared: Fields = {"frame": frame} if frame else {}
         if entity is None:
-            is_sample = time is None and source is None
+            is_sample = not times and source is None
             shared["entity"] = options.as_entity or (str(count) if is_sample else ONLY_ENTITY)
         shared |= {key: cells[at] for key, at in texts.items() if at is not None and cells[at]}
-        if time is not None and not is_missing(cells[time]):
-            seconds = seconds_of[cells[time]]
-            shared["time"] = cells[time] if seconds is None else seconds
+        if not is_missing(time := " ".join([cells[place] for place in times]).strip()):
+            shared["time"] = time if seconds_of[time] is None else seconds_of[time]
         for fields in evidence(cells):
             yield line, msgspec.json.encode(shared | fields)
 

@@ -1,25 +1,29 @@
-"""Finds a table in a text file: its separator, its header and its rows."""
+"""A table in a text file: its rows, and its columns by name."""
 
 import codecs
 import csv
 import io
 import re
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import chain, islice, zip_longest
+from itertools import chain, islice
 from typing import BinaryIO, TextIO
 
 from fusion.errors import InputError, show, suggest
-from workers.tables.cells import Clock, decimal_mark, is_date, is_missing, plain_number
+from workers.tables.cells import (
+    Clock,
+    decimal_mark,
+    is_date,
+    is_missing,
+    is_time_of_day,
+)
+from workers.tables.layout import Row, column_names, find_header, find_separator, fold, mostly
 from workers.tables.options import TableOptions
-
-Row = tuple[int, list[str]]
-"""A line number and the cells."""
 
 SAMPLE_LINES = 1000
 """The layout is judged from this many lines."""
-MAX_TITLE_ROWS = 30
+_END = "\0end"
+"""A last line, which only a quote left open joins to a cell."""
 _TIME_NAMES = ("time", "timestamp", "datetime", "date")
 
 
@@ -51,19 +55,19 @@ class Table:
         self, file: TextIO, name: str, options: TableOptions, known: Iterable[str]
     ) -> None:
         self.name, self.options, self._file = name, options, file
-        self._head = list(islice(file, SAMPLE_LINES))
-        if any("\0" in line for line in self._head[:2]):
-            raise UnicodeError
-        self.separator = _separator(self._head)
+        self._head = next(line_blocks(file, SAMPLE_LINES), [])
+        if self._head and "\0" in self._head[0]:
+            raise UnicodeError  # UTF-16 without its mark, or not text at all
+        self.separator = find_separator(self._head)
         rows = list(self._split(self._head))
         if not rows:
             raise InputError(f"{name} has no rows")
-        self._header, start = _find_header(rows, options.header, known)
-        if start == len(rows):
+        self._header, start = find_header(rows, options.header, known)
+        self.sample = [cells for _, cells in rows[start:] if cells != self._header]
+        if not self.sample:
             raise InputError(f"{name} has a header but no rows")
         self.skipped_lines = rows[start][0] - 1
-        self.sample = [cells for _, cells in rows[start:]]
-        self.names = _names(self._header, self.sample)
+        self.names = column_names(self._header, self.sample)
         """Each column's name: its number if there is no header, and "" if the header gives none."""
         self._folded = list(map(fold, self.names))
         self.decimal = decimal_mark(chain.from_iterable(self.sample), self.separator)
@@ -132,98 +136,49 @@ class Table:
             row[place] for row in self.sample if place < len(row) and not is_missing(row[place])
         ]
 
-    def time_place(self) -> int | None:
-        """The column that the user chose, else one with a usual name, else one of dates."""
-        if (place := self.role("--time", self.options.time, *_TIME_NAMES)) is not None:
-            return place
-        ignored = self.ignored() if self.options.ignore else ()
-        places = (place for place in range(len(self.names)) if place not in ignored)
-        return next((p for p in places if _mostly(map(is_date, self.cells(p)))), None)
+    def time_places(self) -> list[int]:
+        """The column that the user chose, else one with a usual name, else one of dates.
 
-    def clock(self, sample: Iterable[str]) -> Clock:
+        If another column completes it, the dates come first and then the times of day.
+        """
+        ignored = self.ignored()
+        places = [place for place in range(len(self.names)) if place not in ignored]
+        dates = [p for p in places if mostly(map(is_date, self.cells(p)[:20]))]
+        hours = [p for p in places if mostly(map(is_time_of_day, self.cells(p)[:20]))]
+        place = self.role("--time", self.options.time, *_TIME_NAMES)
+        found = dates[:1] if place is None else [place]
+        pair = dates[:1] + hours[:1]
+        if len(pair) == 2 and found[0] in pair and ":" not in self.cells(pair[0])[0]:
+            return pair
+        return found
+
+    def clock(self, places: Sequence[int]) -> Clock:
+        sample = self.cells(places[0]) if places else []
         return Clock(sample, self.decimal, self.options.timezone, self.options.day_first)
 
     def _split(self, lines: Iterable[str], before: int = 0) -> Iterator[Row]:
-        reader = csv.reader(lines, delimiter=self.separator, skipinitialspace=True)
+        reader = csv.reader(chain(lines, [_END]), delimiter=self.separator, skipinitialspace=True)
         line = before + 1
         for row in reader:
+            if row == [_END]:
+                return
+            if row and row[-1].endswith(_END):
+                raise csv.Error(f"line {line} runs on to the end")
             cells = list(map(str.strip, row))
             if any(cells) and not _is_remark(cells):
                 yield line, cells
             line = before + reader.line_num + 1
 
 
-def fold(name: str) -> str:
-    """A column's name, whatever its letter case, spaces, hyphens or underscores."""
-    return re.sub(r"(?<=\w)[\s_-]+", "", name.strip().casefold())
+def line_blocks(lines: Iterator[str], size: int) -> Iterator[list[str]]:
+    """About `size` lines at a time, never parting a quoted cell."""
+    while block := list(islice(lines, size)):
+        quotes = "".join(block).count('"')
+        while quotes % 2 and (line := next(lines, "")):
+            block.append(line)
+            quotes += line.count('"')
+        yield block
 
 
 def _is_remark(cells: list[str]) -> bool:
     return cells[0].startswith(("#", "sep=")) and (cells[0][1:2] == " " or not any(cells[1:]))
-
-
-def _separator(lines: list[str]) -> str:
-    """The one that splits the most lines into the same count of cells.
-
-    On a tie a comma comes late, since it may be a decimal mark.
-    """
-
-    def regularity(separator: str) -> int:
-        rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-        widths = Counter(len(row) for row in rows if len(row) > 1)
-        usual = max(widths, key=widths.__getitem__, default=0)
-        return widths[usual] + widths[usual - 1]  # with R's row names the header is one short
-
-    best = max("\t;,|", key=regularity)
-    return best if regularity(best) else " "
-
-
-def _mostly(facts: Iterable[bool]) -> bool:
-    counts = Counter(facts)
-    return counts[True] > counts[False]
-
-
-def _is_figure(cell: str) -> bool:
-    return plain_number(cell, ".") is not None or is_date(cell)
-
-
-def _find_header(
-    rows: list[Row], header: bool | None, known: Iterable[str]
-) -> tuple[list[str], int]:
-    """The header, which is empty if there is none, and the index of the first row of data."""
-    table = [cells for _, cells in rows[:200]]
-    columns = [Counter(column) for column in zip_longest(*table, fillvalue="")]
-    figures = [_mostly(_is_figure(c) for c in column if not is_missing(c)) for column in columns]
-    names = {fold(name) for name in known if not _is_figure(name)}
-
-    def filled(index: int) -> int:
-        return sum(map(bool, table[index]))
-
-    def is_words(index: int) -> bool:
-        cells = [(place, cell) for place, cell in enumerate(table[index]) if not is_missing(cell)]
-        if any(fold(cell) in names and columns[place][cell] == 1 for place, cell in cells):
-            return True
-        if any(figures[place] for place, _ in cells):
-            return _mostly(not _is_figure(cell) for place, cell in cells if figures[place])
-        return not any(_is_figure(cell) or columns[place][cell] > 1 for place, cell in cells)
-
-    top = range(min(len(table), MAX_TITLE_ROWS))
-    widest = max(map(filled, range(len(table))))
-    wordy = [index for index in top if is_words(index)]
-    full = [index for index in (top if header else wordy) if filled(index) >= max(2, widest / 2)]
-    if header is False or not full:
-        return [], next((i for i in top if i not in wordy or filled(i) > 1), 0)
-    index = max((i for i in full if i in wordy), key=filled, default=full[0])
-    return table[index], index + 1
-
-
-def _names(header: list[str], sample: list[list[str]]) -> list[str]:
-    extents = Counter(len(cells) for cells in sample)
-    width = max(extents, key=extents.__getitem__)
-    while width > len(header) and not any(any(cells[width - 1 : width]) for cells in sample):
-        width -= 1  # each row ends with a separator
-    if not header:
-        return [str(place + 1) for place in range(width)]
-    row_names = width == len(header) + 1
-    names = [""] * row_names + header
-    return ["" if re.fullmatch(r"Unnamed: \d+", name) else name for name in names]

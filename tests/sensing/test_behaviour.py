@@ -1,0 +1,121 @@
+"""What people expect of fused sensors, and what simpler schemes get wrong."""
+
+import json
+import random
+
+import pytest
+
+from fusion.report import Report
+from tests.sensing.scenes import ROOM, START, say, tracker
+from tests.support import cli, write_config
+
+MOTION = {"kind": "states", "states": {"on": {"occupied": 0.9}, "off": {"empty": 0.3}}}
+LEVEL = {"kind": "sigmoid", "threshold": 0.5, "scale": 0.2, "above": "occupied"}
+
+
+def test_one_motion_sensor_on_outweighs_two_that_are_off():
+    room = tracker(ROOM, {"motion-*": {"model": MOTION}})
+    results = room.push([say("motion-1", "on"), say("motion-2", "off"), say("motion-3", "off")])
+    assert results[-1].decision == "occupied"
+
+
+def test_a_prior_alone_is_no_evidence():
+    room = tracker(
+        ROOM, {"motion": {"model": MOTION}}, ttl=10, decision={"prior": {"occupied": 0.7}}
+    )
+    assert room.get("it") is None
+    room.push([say("motion", "on", START)])
+    (result,) = room.advance(START + 10)
+    assert (result.status, result.decision) == ("unknown", None)
+
+
+def test_a_camera_that_said_person_a_thousand_times_can_say_car():
+    street = tracker(["person", "car"], {"camera": {"model": "label"}})
+    labels = ["person"] * 1000 + ["car"]
+    results = street.push([say("camera", label, START + n) for n, label in enumerate(labels)])
+    assert [result.decision for result in results[-2:]] == ["person", "car"]
+
+
+def test_a_reading_that_wavers_at_the_threshold_makes_no_changes():
+    room = tracker(ROOM, {"level": {"model": LEVEL}}, results="off")
+    changes = room.push([say("level", (0.49, 0.51)[n % 2], START + n) for n in range(100)])
+    assert [change.cause for change in changes] == [1]  # only the entity's first result
+
+
+def test_one_source_decays_while_others_report():
+    room = tracker(ROOM, {"fading": {"model": MOTION, "half_life": 10}, "*": {"model": MOTION}})
+    room.push([say("fading", "on", START)])
+    results = room.push([say("steady", "off", START + n) for n in range(1, 31)])
+    faded = 0.9 / 8
+    assert results[-1].belief["occupied"] == pytest.approx(
+        faded * 0.7 / (1 - faded * 0.3), abs=1e-6
+    )
+    assert (results[0].decision, results[-1].decision) == ("occupied", "empty")
+
+
+@pytest.mark.parametrize(
+    ("model", "warnings"),
+    [
+        ('kind = "states", states = {on = {empty = 0.5}, off = {empty = 0.5}}', 1),
+        ('kind = "states", states = {on = {empty = 0.4, occupied = 0.4}, off = {}}', 1),
+        ('kind = "gaussian", mean = {"*" = 3}, deviation = 1', 1),
+        ('kind = "confusion", matrix = {empty = {a = 3, b = 1}, occupied = {a = 6, b = 2}}', 1),
+        ('kind = "bins", edges = [], masses = [{}]', 1),
+        ('kind = "label", certainty = 0', 1),
+        ('kind = "states", states = {on = {occupied = 0.5}}', 0),
+        ('kind = "gaussian", mean = {"*" = 3}, deviation = {empty = 1, occupied = 2}', 0),
+    ],
+)
+def test_check_points_out_a_model_that_carries_no_information(tmp_path, model, warnings):
+    frames = f"[frames.room]\nhypotheses = {ROOM}\nttl = 5\nsources.s.model = {{{model}}}\n"
+    checked = cli("check", "--json", "--config", write_config(tmp_path / "c.toml", frames))
+    found = json.loads(checked.stdout)["warnings"]
+    assert ["carries no information" in warning for warning in found] == [True] * warnings
+
+
+def test_a_reading_that_does_not_move_is_left_out_until_it_does():
+    room = tracker(ROOM, {"level": {"model": LEVEL, "stuck_after": 30}})
+    results = room.push([say("level", 0.9, START + 10 * n) for n in range(5)])
+    assert [result.sources for result in results] == [1, 1, 1, 0, 0]
+    assert room.explain("it").parts[0].left_out == "stuck"
+    assert room.push([say("level", 0.91, START + 50)])[-1].decision == "occupied"
+
+
+ACCURACIES = {"expert": 0.95, "good": 0.85, "fair": 0.8, "coin-1": 0.5, "coin-2": 0.5, "liar": 0.15}
+
+
+def crowd(entities, accuracies, first=0):
+    """Each entity's truth, and each source's answer about it."""
+    draw = random.Random(first)
+    truths = {str(entity): draw.randrange(2) for entity in range(first, first + entities)}
+    return truths, [
+        Report(entity=entity, source=source, mass={ROOM[truth ^ (draw.random() > right)]: 0.7})
+        for entity, truth in truths.items()
+        for source, right in accuracies.items()
+    ]
+
+
+def accuracy(frame, truths, reports):
+    decisions = {result.entity: result.decision for result in frame.push(reports)}
+    return sum(decisions[entity] == ROOM[truth] for entity, truth in truths.items()) / len(truths)
+
+
+def test_learning_finds_whom_to_trust_without_labels():
+    truths, reports = crowd(600, ACCURACIES)
+    random.Random(0).shuffle(reports)
+    learner = tracker(ROOM, learn=True)
+    assert accuracy(learner, truths, reports) > 0.93
+    assert accuracy(tracker(ROOM), truths, reports) < 0.75
+    health = {source.source: source for source in learner.sources()}
+    assert health["expert"].trust > 0.8 > 0.6 > health["coin-1"].trust > health["liar"].trust
+    assert health["liar"].dissent > 0.7 > 0.2 > health["expert"].dissent
+    assert health["liar"].reports == 600
+
+
+def test_learning_forgets_so_a_source_that_goes_bad_loses_its_trust():
+    learner, sound = tracker(ROOM, learn=True), dict.fromkeys("abcd", 0.9)
+    learner.push(crowd(4000, sound)[1])
+    before = learner.sources()[0].trust
+    learner.push(crowd(4000, sound | {"a": 0.5}, first=4000)[1])
+    assert before > 0.85
+    assert learner.sources()[0].trust < 0.6  # remembering all would give 0.7

@@ -1,0 +1,182 @@
+"""Files as people save them give the same reports and samples as clean ones."""
+
+import json
+
+import numpy as np
+import pytest
+
+from fusion.errors import InputError
+from fusion.settings import FrameSettings
+from tests.sensing.scenes import VEHICLES
+from workers.files import read_reports
+from workers.tables.labelled import read_labelled
+from workers.tables.options import TableOptions
+
+HEADER = "time,co2,door,state\n"
+BODY = "2027-01-13 09:30:00,1412.5,open,busy\n2027-01-14 09:30:00,,shut,idle\n"
+CLEAN = HEADER + BODY
+TIMES = [1_799_832_600, 1_799_919_000]
+
+SAVED = {
+    "clean": CLEAN,
+    "mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "spaces after commas": CLEAN.replace(",", ", "),
+    "semicolons": CLEAN.replace(",", ";").replace("1412.5", "1.412,5"),
+    "separator line": "sep=;\n" + CLEAN.replace(",", ";"),
+    "thousands": CLEAN.replace("1412.5", '"1,412.5"'),
+    "row names": HEADER + "".join(f'"{n}",{row}\n' for n, row in enumerate(BODY.splitlines())),
+    "pandas index": f",{HEADER}"
+    + "".join(f"{n},{row}\n" for n, row in enumerate(BODY.splitlines())),
+    "trailing separators": HEADER + BODY.replace("\n", ",\n"),
+    "title and blank rows": "Office log,,,\nExported:,2027-02-01\n\n" + CLEAN + ",,,\n \n",
+    "comment": HEADER + "# calibrated, twice\n" + BODY,
+    "joined files": HEADER + BODY.replace("\n", "\n" + HEADER, 1),
+    "question mark": CLEAN.replace(",,", ",?,"),
+    "NA": CLEAN.replace(",,", ",NA,"),
+    "offset": CLEAN.replace(" 09:30:00", "T10:30:00+01:00"),
+    "day first": CLEAN.replace("2027-01-13", "13/01/2027").replace("2027-01-14", "14/01/2027"),
+    "month first": CLEAN.replace("2027-01-13", "1/13/27").replace("2027-01-14", "1/14/27"),
+    "month name": CLEAN.replace("2027-01-13", "13 Jan 2027"),
+    "date and time apart": "Date," + HEADER + BODY.replace(" ", ","),
+    "milliseconds": HEADER + f"{TIMES[0]}000,1412.5,open,busy\n{TIMES[1]}000,,shut,idle\n",
+}
+
+
+@pytest.fixture
+def save(tmp_path):
+    def save(text, name="data.txt", encoding="utf-8"):
+        (tmp_path / name).write_bytes(text.encode(encoding))
+        return str(tmp_path / name)
+
+    return save
+
+
+def reports(path, frames=None, **options):
+    return [
+        json.loads(data) for _, data in read_reports(path, frames, table=TableOptions(**options))
+    ]
+
+
+def labelled(path, target="state", **options):
+    return read_labelled(path, target, TableOptions(**options), lambda note: None)[1]
+
+
+@pytest.mark.parametrize("text", SAVED.values(), ids=SAVED)
+def test_a_wide_table_however_saved(save, text):
+    assert reports(save(text), ignore=("state",), as_entity="room") == [
+        {"entity": "room", "time": TIMES[0], "source": "co2", "value": "1412.5"},
+        {"entity": "room", "time": TIMES[0], "source": "door", "value": "open"},
+        {"entity": "room", "time": TIMES[1], "source": "door", "value": "shut"},
+    ]
+    samples = labelled(save(text))
+    assert (samples.sources, samples.hypotheses) == (["co2", "door"], ["busy", "idle"])
+    assert samples.times.tolist() == TIMES
+    np.testing.assert_equal(samples.readings, [[1412.5, 0], [np.nan, 1]])
+
+
+def test_without_a_header_columns_are_numbered_and_each_row_is_an_entity(save):
+    path = save("1,5;?;a\n2,5;7;b\n")
+    assert [(r["entity"], r["source"], r["value"]) for r in reports(path, ignore=("-1",))] == [
+        ("1", "1", "1.5"),
+        ("2", "1", "2.5"),
+        ("2", "2", "7"),
+    ]
+    assert labelled(path, "-1").labels.tolist() == [0, 1]
+
+
+def test_a_header_of_numbers_is_known_by_its_target(save):
+    assert labelled(save("0,1,2,state\n5,6,7,0\n6,7,8,1\n")).sources == ["0", "1", "2"]
+
+
+def test_columns_meet_their_sources_in_any_case_and_others_are_noted(save):
+    frames = {
+        "f": FrameSettings(hypotheses=VEHICLES, ttl=1, sources={"front_cam": {"model": "label"}})
+    }
+    notes = []
+    lines = list(read_reports(save("Front Cam,truth\ncar,bus\n"), frames, note=notes.append))
+    assert lines == [(2, b'{"entity":"1","source":"front_cam","value":"car"}')]
+    assert '["truth"]' in notes[0]
+
+
+@pytest.mark.parametrize(
+    ("columns", "cells", "evidence"),
+    [
+        ("value", "007", {"value": "007"}),
+        ("value", "", {"value": None}),
+        ("Label,Confidence", "car,0.8", {"value": ["car", 0.8]}),
+        ("mass", '"{""car"": 0.5}"', {"mass": {"car": 0.5}}),
+        ("car,truck|bus,bus", "0.5,0.2,", {"mass": {"car": 0.5, "truck|bus": 0.2}}),
+    ],
+)
+def test_a_long_table_has_a_report_a_row(save, columns, cells, evidence):
+    frames = {"f": FrameSettings(hypotheses=VEHICLES, ttl=1)}
+    path = save(f"Entity,Source,{columns}\n01,radar,{cells}\n")
+    assert reports(path, frames) == [{"entity": "01", "source": "radar"} | evidence]
+
+
+def test_options_name_what_the_file_does_not_say(save):
+    path = save("at,room,who,said\n01/02/2027 01:00,é,a,1\n", encoding="cp1252")
+    options = {"entity": "room", "source": "who", "value": "said", "encoding": "cp1252"}
+    (report,) = reports(path, day_first=True, timezone="Europe/Paris", **options)
+    assert report == {"entity": "é", "time": 1_801_440_000, "source": "a", "value": "1"}
+
+
+def test_a_bad_row_is_passed_on_to_be_rejected_and_the_rest_goes_on(save):
+    found = reports(save("time,source,value\n1,a,1\nsoon,a,2\n3,a,3,4,5\n4,a,4\n5,a,5\n"))
+    assert found[1]["time"] == "soon"
+    assert "5 cells for 3 columns" in found[2]
+    assert found[3]["value"] == "4"
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding", "message"),
+    [
+        ("", "utf-8", "has no rows"),
+        (HEADER, "utf-8", "a header but no rows"),
+        (CLEAN, "utf-16", "--encoding"),
+        (CLEAN.replace("open", "öppen"), "cp1252", "--encoding"),
+        (CLEAN.replace("2027-01-13", "01/02/2027"), "utf-8", "--day-first"),
+        (CLEAN.replace(":00,", ":00 CST,"), "utf-8", 'line 2: "time"'),
+        ("time,a,state\n46398.35,1,x\n46398.4,2,y\n", "utf-8", "count of days"),
+        ("a,state\n" + "1.5,x\n2.5,y\n" * 15000 + "#DIV/0!,x\n", "utf-8", 'line 30002: "a"'),
+        ("a,state\n" + "".join(f"{n}.5 °C,x\n" for n in range(20)), "utf-8", "no unit"),
+        ("a,a,state\n1,2,x\n", "utf-8", 'two columns are named "a"'),
+        ("a,state\n1,x\n2,y\n3,x,4,5\n", "utf-8", "line 4: the row has 4 cells"),
+        ("a,state\n" + "1,x\n" * 2000 + '2,"y\n3,x\n', "utf-8", "a quote left open"),
+    ],
+    ids=lambda value: value[:24],
+)
+def test_a_file_that_cannot_be_read_safely_names_the_cause(save, text, encoding, message):
+    with pytest.raises(InputError) as error:
+        labelled(save(text, encoding=encoding))
+    assert message in str(error.value)
+
+
+def test_rows_are_put_in_order_and_spellings_of_one_value_are_merged(save):
+    samples = labelled(save("time,door,state\n3,OPEN,1.0\n1,open ,1\n2,shut,0\n4,shut,\n"))
+    assert (samples.hypotheses, samples.states) == (["0", "1"], {"door": ["OPEN", "shut"]})
+    assert (samples.labels.tolist(), samples.readings[:, 0].tolist()) == ([1, 0, 1], [0, 1, 0])
+
+
+@pytest.mark.parametrize(
+    ("text", "lines"),
+    [
+        (
+            '\ufeff{"a":1}\r\n\r\n  \nnot json\n{"a":2}',
+            [(1, b'{"a":1}'), (4, b"not json"), (5, b'{"a":2}')],
+        ),
+        ('[\n  {"a":1},\n  {"a":2}\n]\n', [(1, b'{"a":1}'), (2, b'{"a":2}')]),
+        ('{\n  "a":1\n}\n', [(1, b'{\n"a":1\n}')]),
+        ('[1]\n{"a":1}\n', [(1, b"[1]"), (2, b'{"a":1}')]),
+        ('oops\n{"a":1}\n', [(1, b"oops"), (2, b'{"a":1}')]),
+        ("", []),
+    ],
+)
+def test_json_keeps_its_line_numbers_and_its_bad_lines(save, text, lines):
+    assert list(read_reports(save(text))) == lines
+
+
+def test_a_frame_goes_only_to_reports_that_name_none(save):
+    lines = read_reports(save('{"a":1}\n{"frame":"own"}\n{}\n'), frame="given")
+    assert [json.loads(data).get("frame") for _, data in lines] == ["given", "own", None]

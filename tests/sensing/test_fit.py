@@ -1,0 +1,152 @@
+"""`fit` and `evaluate`, as a user runs them."""
+
+import json
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from fusion.fitting.evaluation import Split, evaluate, folds
+from fusion.fitting.recipe import fit
+from fusion.fitting.samples import Samples
+from fusion.settings import FrameSettings
+from tests.sensing.scenes import ROOM, office, write_table
+from tests.support import cli
+from workers.config import load_config
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def scores(**options):
+    known = office()
+    settings = fit(known, **options)
+    unwatched = replace(office(600, seed=1), times=None)  # so that `stuck_after` cannot help
+    return evaluate([Split(settings, known, unwatched)])
+
+
+def test_the_default_survives_a_broken_sensor_and_accurate_trades_that_away():
+    robust, accurate = scores(), scores(accurate=True)
+    assert accurate.accuracy > 0.99
+    assert accurate.faults[0].accuracy < 0.7
+    assert robust.accuracy > 0.95
+    assert robust.faults[0].accuracy > 0.82
+
+
+def test_conflict_thresholds_are_quiet_on_healthy_data_and_loud_on_a_stuck_sensor():
+    evaluation = scores()
+    flagged = {(score.source, score.fault): score.flagged for score in evaluation.faults}
+    assert 0.01 < evaluation.flagged < 0.08
+    assert flagged["light", "stuck high"] > 4 * evaluation.flagged
+
+
+def test_timing_comes_from_each_entitys_own_rhythm():
+    samples = office()
+    samples.readings[:1000, 0] = 0  # dark for most of the record
+    samples.readings[100:141, 1] = 400  # level for 40 minutes
+    settings = fit(replace(samples, entities=np.arange(1500) % 2))
+    patience = {name: source.stuck_after for name, source in settings.sources.items()}
+    assert settings.ttl == 600
+    assert patience == {"light": math.inf, "co2": 7200, "heat": 1800, "noise": 1800}
+
+
+@pytest.mark.parametrize("method", ["gaussian", "bins", "chen"])
+def test_replay_of_a_fitted_config_makes_the_decisions_that_evaluate_counts(tmp_path, method):
+    samples = office(300)
+    table = write_table(tmp_path / "office.csv", samples)
+    fitted = cli("fit", table, "--target", "state", "--method", method, "-o", "dsfusion.toml")
+    replayed = cli("replay", table)
+    evaluated = cli("evaluate", table, "--target", "state", "--json", "--no-faults")
+    assert (fitted.exit_code, replayed.exit_code, evaluated.exit_code) == (0, 0, 0)
+    last = {
+        line["cause"]: line["decision"] for line in map(json.loads, replayed.stdout.splitlines())
+    }
+    right = np.mean([last[row + 2] == ROOM[label] for row, label in enumerate(samples.labels)])
+    assert json.loads(evaluated.stdout)["accuracy"] == right > 0.9
+
+
+@pytest.mark.parametrize("method", ["gaussian", "bins", "chen"])
+@pytest.mark.parametrize("classes", [2, 3])
+def test_each_sort_of_column_gets_a_fitting_model(tmp_path, method, classes):
+    rows = [
+        f"visit-{n}x,{'open' if truth else 'Shut'},{truth % 2},0,,{truth}.{n},{truth}"
+        for n, truth in enumerate(list(range(classes)) * 25)
+    ]
+    table = 'name,door,pir,flat,void,"a ""b"" [c].d",truth\n' + "\n".join(rows)
+    fitted = cli("fit", "-", "--target", "truth", "--method", method, "-o", "c.toml", input=table)
+    sources = load_config(tmp_path / "c.toml").frames["truth"].sources
+    assert 'left out "name"' in fitted.stderr
+    assert list(sources) == ["door", "pir", "flat", "void", 'a "b" [c].d']
+    assert list(sources["door"].model.states) == ["Shut", "open"]
+    assert sources["pir"].model.kind == "states" != sources["flat"].model.kind
+    assert cli("check", "-c", "c.toml").stderr.count("carries no information") == 2
+
+
+@pytest.mark.parametrize(
+    ("table", "arguments", "message"),
+    [
+        ("a,state\n1,x\n2,y\n", ["--target", "stat"], 'did you mean "state"'),
+        ("a,state\n1,x\n2,x\n", ["--target", "state"], "2 to 64"),
+        ("a,state\n1,x\n2,y\n", ["--target", "state", "--ignore", "a"], "has 0 sources"),
+        ("a,state\n1,x\n2,y\n", ["--target", "state", "--frame", "a{b}"], "cannot name a frame"),
+        ("a,state\n1,x\n2,y\n", ["--target", "state", "-o", "t.csv"], "the table itself"),
+        ("a,state\n1,x\n2,y\n", ["--target", "state", "-o", "no/c.toml"], "No such file"),
+        ("a,state\n1,?\n2,\n", ["--target", "state"], 'every row lacks "state"'),
+        ("1,x\n2,y\n3,x\n", ["--target", "state"], "no header, so give a number"),
+    ],
+)
+def test_a_wrong_call_gives_one_message(tmp_path, table, arguments, message):
+    (tmp_path / "t.csv").write_text(table)
+    failed = cli("fit", "t.csv", *arguments)
+    assert failed.exit_code == 2
+    assert message in failed.stderr
+
+
+def test_the_figures_of_an_evaluation():
+    settings = FrameSettings(hypotheses=ROOM, ttl=1, sources={"eye": {"model": "label"}})
+    readings = np.array([[0], [0], [1], [1], [np.nan], [2]], float)
+    samples = Samples(
+        ["eye"], ROOM, readings, np.array([0, 1, 1, 1, 1, 0]), {"eye": [*ROOM, "cat"]}
+    )
+    evaluation = evaluate([Split(settings, samples, samples)])
+    assert evaluation.confusion == [[1, 0, 1], [1, 2, 1]]
+    assert (evaluation.accuracy, evaluation.abstentions, evaluation.majority) == (
+        3 / 6,
+        2 / 6,
+        4 / 6,
+    )
+    assert evaluation.brier == pytest.approx((3 * 0.02 + 1.62 + 2 * 0.5) / 6)
+    assert evaluation.calibration_error == pytest.approx(4 / 6 * (0.9 - 0.75))
+    assert {score.fault: score.accuracy for score in evaluation.faults} == {
+        "missing": 0,
+        "stuck at empty": 2 / 6,
+        "stuck at occupied": 4 / 6,
+    }
+    assert '"eye": 1 refused, such as value: "cat"' in evaluation.refusals[0]
+
+
+def test_splits_of_a_time_series_never_fit_on_the_future():
+    splits = list(folds(office(120), 3, lambda known: None))
+    assert [(len(known), len(test)) for _, known, test in splits] == [(30, 30), (60, 30), (90, 30)]
+    assert all(known.times.max() < test.times.min() for _, known, test in splits)
+
+
+def test_splits_of_unrelated_rows_test_each_once_and_keep_the_balance():
+    samples = replace(office(150), times=None, entities=np.arange(150))
+    splits = list(folds(samples, 5, lambda known: None))
+    assert sorted(np.concatenate([split.test.entities for split in splits])) == list(range(150))
+    assert all(split.test.counts().tolist() == [20, 10] for split in splits)
+    assert not any(set(split.known.entities) & set(split.test.entities) for split in splits)
+
+
+def test_evaluate_without_a_config_fits_splits_and_draws_them(tmp_path):
+    samples = replace(office(240), hypotheses=["$empty^$", "[bold]full"])
+    table = write_table(tmp_path / "office.csv", samples)
+    evaluated = cli("evaluate", table, "--target", "state", "--folds", 2, "--plot", "figure.svg")
+    assert evaluated.exit_code == 0
+    for part in ("160 rows, by 2 time-ordered splits", "[bold]full", "Brier", "stuck high"):
+        assert part in evaluated.stdout
+    assert "$empty^$" in (tmp_path / "figure.svg").read_text()
