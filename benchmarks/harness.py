@@ -1,5 +1,6 @@
 """What every benchmark shares: its row of the table, and how it is timed."""
 
+import importlib
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -42,3 +43,12 @@ def best_seconds(*jobs: Callable[[], object], rounds: int = 5) -> list[float]:
 def show(rows: Iterable[Row]) -> None:
     for row in rows:
         print(row, flush=True)
+
+
+def measure(name: str, scale: float) -> list[str]:
+    """Run one benchmark module, printing its rows as they come."""
+    rows = []
+    for row in importlib.import_module(f"benchmarks.{name}").run(scale):
+        show([row])
+        rows.append(str(row))
+    return rows

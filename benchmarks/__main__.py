@@ -1,0 +1,32 @@
+"""Run the benchmarks, and write their tables into docs/performance.md."""
+
+import multiprocessing
+import re
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import click
+
+from benchmarks.harness import measure
+
+PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
+HEAD = ("| What | dsfusion | Beside | Its figure | Ratio | Target |", "|---|--:|---|--:|--:|---|")
+NAMES = re.findall(r"<!-- (\w+) -->", PAGE.read_text())
+
+
+@click.command()
+@click.argument("names", nargs=-1, type=click.Choice(NAMES))
+@click.option("--scale", default=1.0, help="Multiplies the inputs' size. Only 1 writes the page.")
+def main(names: tuple[str, ...], scale: float) -> None:
+    """Run the named benchmarks, or all. Each gets a fresh process."""
+    for name in names or NAMES:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            rows = pool.submit(measure, name, scale)
+            table = "\n".join([*HEAD, *rows.result()])
+        if scale == 1:
+            before, mark, rest = PAGE.read_text().partition(f"<!-- {name} -->\n")
+            PAGE.write_text(f"{before}{mark}{table}\n" + re.sub(r"\A(\|.*\n)*", "", rest))
+
+
+if __name__ == "__main__":
+    main()
