@@ -6,12 +6,12 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from fusion.errors import InputError, show
+from fusion.errors import InputError, TooComplexError, show
 from fusion.frame import Frame
 from fusion.kernels import verdict
 from fusion.kernels.jit import address
 from fusion.kernels.library import desk
-from fusion.kernels.workspace import MAX_INPUTS, NOBODY, WORKSPACE
+from fusion.kernels.workspace import MAX_FUSED_SETS, MAX_INPUTS, NOBODY, WORKSPACE
 from fusion.mass import Mass
 from fusion.rules import gather
 from fusion.settings import RULES_USED, STATUSES, FrameSettings
@@ -89,7 +89,12 @@ def decide(mass: Mass, *, previous: str | None = None, **settings: Any) -> str |
     The settings are those of a config's `decision` table: criterion, margin, min_belief,
     hysteresis, prior and costs.
     """
-    return judge([mass.normalize()], decision=settings, previous=previous).decision
+    result = judge([mass.normalize()], decision=settings, previous=previous)
+    if result.approximate:
+        raise TooComplexError(
+            f"a decision reads at most {MAX_FUSED_SETS:,} focal sets; use pignistic(), or coarsen"
+        )
+    return result.decision
 
 
 def candidates(mass: Mass) -> list[str]:

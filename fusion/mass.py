@@ -1,6 +1,6 @@
 """Mass functions, and the operations that make one from another."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Self
 
 from fusion import display, transforms
@@ -9,12 +9,10 @@ from fusion.focal import FocalSets
 from fusion.frame import Frame, SetLike, check_share, places
 from fusion.kernels.catalog import rule_address
 from fusion.kernels.library import desk, pack, unpack
+from fusion.transforms import PerHypothesis
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-PerHypothesis = Mapping[str, float] | Collection[float]
-"""Numbers by name, or in the frame's order."""
 
 
 class Mass(FocalSets):
@@ -24,8 +22,8 @@ class Mass(FocalSets):
 
     @classmethod
     def from_probabilities(cls, frame: Frame, probabilities: PerHypothesis) -> Self:
-        """Each probability as its hypothesis's mass. What they leave of 1 goes to the frame."""
-        return cls(frame, transforms.by_name(frame, probabilities, "probabilities"))
+        """Each probability as its hypothesis's mass. If some are left out, `*` takes the rest."""
+        return cls._from_bits(frame, transforms.bayesian(frame, probabilities))
 
     @classmethod
     def from_likelihoods(cls, frame: Frame, likelihoods: PerHypothesis) -> Self:
@@ -129,11 +127,11 @@ class Mass(FocalSets):
 
         Without `frame`, the new one lists the parts in order.
         """
-        split = {name: [name] for name in self._frame}
-        for name, finer in transforms.by_name(self._frame, parts, "parts").items():
-            split[name] = finer.split("|") if isinstance(finer, str) else list(finer)
-        frame = frame or Frame(name for finer in split.values() for name in finer)
-        images = [frame.bits(finer, "parts") for finer in split.values()]
+        split = [[name] for name in self._frame]
+        for place, finer in self._frame.by_place(parts, "parts").items():
+            split[place] = finer.split("|") if isinstance(finer, str) else list(finer)
+        frame = frame or Frame(name for finer in split for name in finer)
+        images = [frame.bits(finer, "parts") for finer in split]
         _check_partition(frame, images, "parts")
         return self._move(frame, images)
 

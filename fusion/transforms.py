@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping
-from typing import Literal, TypeVar
+from typing import Any, Literal
 
 import numpy as np
 
@@ -13,7 +13,8 @@ from fusion.kernels.jit import Array, address
 from fusion.kernels.library import desk, pack, unpack
 from fusion.kernels.workspace import WORKSPACE
 
-T = TypeVar("T")
+PerHypothesis = Mapping[str, float] | Collection[float]
+"""Numbers by name, or in the frame's order."""
 Kind = Literal["beliefs", "implicabilities", "commonalities"]
 
 MAX_TABLE_HYPOTHESES = 18
@@ -21,7 +22,7 @@ MAX_LISTED_SETS = 1 << 14
 _ROUNDING = 1e-14
 
 
-def by_name(frame: Frame, values: Mapping[str, T] | Collection[T], field: str) -> dict[str, T]:
+def _by_name(frame: Frame, values: PerHypothesis, field: str) -> dict[str, Any]:
     """Values by name or in the frame's order, under the frame's own spelling of each name."""
     if hasattr(values, "items"):  # a pandas Series is no Mapping, but its labels count
         named = frame.by_place(dict(values.items()), field)
@@ -30,7 +31,7 @@ def by_name(frame: Frame, values: Mapping[str, T] | Collection[T], field: str) -
         raise InputError(
             f"{field}: there are {len(values)} for {len(frame)} hypotheses; give one for each"
         )
-    return dict(zip(frame, values, strict=True))  # type: ignore[arg-type]
+    return dict(zip(frame, values, strict=True))
 
 
 def _numbers(frame: Frame, values: Mapping[str, float], field: str) -> dict[int, float]:
@@ -43,9 +44,18 @@ def _numbers(frame: Frame, values: Mapping[str, float], field: str) -> dict[int,
     return numbers
 
 
-def consonant(frame: Frame, values: Mapping[str, float] | Collection[float]) -> dict[int, float]:
+def bayesian(frame: Frame, values: PerHypothesis) -> dict[int, float]:
+    """A whole vector that rounding left short of 1 is scaled, or the rest would swamp its tail."""
+    named = _by_name(frame, values, "probabilities")
+    masses = frame.focal(named)
+    if len(named) == len(frame) and (rest := masses.get(frame.whole, 0.0)) <= 0.02:
+        return {bits: mass / (1 - rest) for bits, mass in masses.items() if bits != frame.whole}
+    return masses
+
+
+def consonant(frame: Frame, values: PerHypothesis) -> dict[int, float]:
     """Each set of the likeliest hypotheses gets the fall in likelihood to the next."""
-    likelihoods = _numbers(frame, by_name(frame, values, "likelihoods"), "likelihoods")
+    likelihoods = _numbers(frame, _by_name(frame, values, "likelihoods"), "likelihoods")
     if len(likelihoods) < len(frame) or not any(likelihoods.values()):
         raise InputError("likelihoods: give one for each hypothesis, and at least one above 0")
     ranked = sorted(likelihoods, key=likelihoods.__getitem__, reverse=True)

@@ -2,12 +2,17 @@
 
 import numpy as np
 
-from fusion.kernels.bits import EMPTY
+from fusion.kernels.bits import EMPTY, LANES, ONE, clear_lanes, singleton
 from fusion.kernels.distance import sum_distances
 from fusion.kernels.jit import Record, call, kernel
 from fusion.kernels.table import add, place, reset
+from fusion.kernels.terms import count_rows, emit, mass_at
 from fusion.kernels.wide import times
 from fusion.kernels.workspace import DONE, NOBODY, TOO_COMPLEX
+
+_DENSE_FRAME = 14
+"""Its subsets still fit a result of the service."""
+_ROUNDING = 1e-14
 
 
 def merge_groups(work: Record) -> int:
@@ -60,6 +65,9 @@ def deng(work: Record) -> int:
 
 @kernel
 def _conjoin_average(work: Record) -> int:
+    if work.size <= _DENSE_FRAME and 1 << work.size <= 64 * count_rows(work):
+        _raise_commonalities(work)
+        return DONE
     for index in range(work.term_count):
         work.links[index] = index + 1 if index + 1 < work.term_count else NOBODY
     first = work.free_row
@@ -68,6 +76,50 @@ def _conjoin_average(work: Record) -> int:
     for index in range(work.term_count):
         work.terms[index].first, work.terms[index].last = first, work.free_row
     return int(call(work.conjoin, work))
+
+
+@kernel
+def _raise_commonalities(work: Record) -> None:
+    """Dempster's rule on n copies raises commonalities to the power n, at a cost free of n."""
+    table, subsets = work.numbers, np.uint64(1 << work.size)
+    for start in range(0, 1 << work.size, LANES):
+        clear_lanes(table, start)
+    for index in range(np.uint64(work.term_count)):
+        for row in range(np.uint64(work.terms[index].first), np.uint64(work.terms[index].last)):
+            table[work.sets[row]] += work.values[index] * mass_at(work, row)
+    _add_supersets(work, 1.0)
+    largest, total, table[0] = 0.0, 0.0, 0.0
+    for hypothesis in range(work.size):
+        largest = max(largest, table[singleton(hypothesis)])
+    for bits in range(subsets):
+        table[bits] = table[subsets + bits] = _power(table[bits] / largest, work.term_count)
+    _add_supersets(work, -1.0)
+    for bits in range(ONE, subsets):  # a mass far below its commonality is what rounding left
+        table[bits] = table[bits] if table[bits] > _ROUNDING * table[subsets + bits] else 0.0
+        total += table[bits]
+    work.fused_count = 0
+    for bits in range(ONE, subsets):
+        emit(work, bits, table[bits] / total, 0)
+
+
+@kernel
+def _power(base: float, exponent: int) -> float:
+    result = 1.0
+    while exponent:
+        result *= base if exponent & 1 else 1.0
+        base *= base
+        exponent >>= 1
+    return result
+
+
+@kernel
+def _add_supersets(work: Record, sign: float) -> None:
+    """From masses to commonalities in `numbers`; with the sign -1, back."""
+    for hypothesis in range(work.size):
+        member, bits = singleton(hypothesis), EMPTY
+        while bits < work.whole:
+            work.numbers[bits] += sign * work.numbers[bits | member]
+            bits = ((bits | member) + ONE) & ~member
 
 
 @kernel
@@ -87,7 +139,7 @@ def _append_average(work: Record, member: int) -> int:
             mass, exponent = times(mass, exponent, work.values[member], 0)
             bits = work.sets[row]
             if table.count >= work.max_sets:
-                bits, work.approximate, outcome = work.whole, 1, TOO_COMPLEX
+                bits, work.approximate, outcome = work.whole, not work.exact, TOO_COMPLEX
             if mass:
                 add(table, bits, mass, exponent)
         member = work.links[member]

@@ -127,7 +127,7 @@ def _weigh(work: Record, term: Record) -> None:
         if work.sets[row] == work.whole and work.masses[row]:
             doubt = 0.0
     for known in range(lattice.count):
-        bits, total, exponent = lattice.rows[known].set, doubt, np.int64(0)
+        bits, total, exponent = lattice.rows[known].set, doubt, 0
         for row in range(term.first, term.last):
             if not bits & ~work.sets[row]:
                 total, exponent = plus(total, exponent, work.masses[row], work.exponents[row])

@@ -7,24 +7,23 @@ keeps its relative precision however great the conflict.
 
 import numpy as np
 
-from fusion.kernels.bits import EMPTY, LANES, ONE, Bits, clear_lanes, lowest, singleton
+from fusion.kernels.bits import EMPTY, ONE, Bits, lowest, singleton
 from fusion.kernels.jit import Record, kernel
+from fusion.kernels.small import emit_small, intersect_small, is_small
 from fusion.kernels.table import add, reset
 from fusion.kernels.terms import emit
 from fusion.kernels.thinning import dissolve, thin
 from fusion.kernels.wide import increase, plain, share, times
 from fusion.kernels.workspace import DONE, TOO_COMPLEX, TOTAL_CONFLICT
 
-_SMALL_FRAME = 6
-"""Up to here a frame has 64 subsets, so one word can say which of them are focal."""
 _FEW_SETS = 128
 """Thinning cannot do much better than this."""
 
 
 def conjoin(work: Record) -> int:
     """Fill the fused masses, `conflict` and `survived` from the terms and their reliabilities."""
-    work.fused_count = 0
-    if work.size <= _SMALL_FRAME and _fits_floats(work):
+    work.fused_count = work.effort = 0
+    if is_small(work):
         _conjoin_small(work)
     elif not _conjoin_any(work):
         return TOO_COMPLEX
@@ -33,53 +32,13 @@ def conjoin(work: Record) -> int:
 
 
 @kernel
-def _fits_floats(work: Record) -> bool:
-    """Whether no product of masses can underflow."""
-    floor, exponents = 1.0, 0
-    for index in range(work.term_count):
-        term = work.terms[index]
-        least = 1.0
-        for row in range(np.uint64(term.first), np.uint64(term.last)):
-            least = min(least, work.masses[row])
-            exponents |= work.exponents[row]
-        if term.reliability < 1.0:
-            least = min(least * term.reliability, 1.0 - term.reliability)
-        floor *= least
-    return floor > 1e-180 and exponents == 0
-
-
-@kernel
 def _conjoin_small(work: Record) -> None:
-    """Masses in an array indexed by set. Taken in rising order, they can be updated in place."""
-    masses = work.dense
-    for start in range(0, len(masses), LANES):
-        clear_lanes(masses, start)
-    masses[work.whole] = 1.0
-    focal = ONE << work.whole
-    for index in range(work.term_count):
-        term = work.terms[index]
-        first, last, reliability = np.uint64(term.first), np.uint64(term.last), term.reliability
-        waiting = focal
-        if reliability == 1.0:
-            focal = EMPTY
-        while waiting:
-            bits = np.uint64(lowest(waiting))
-            waiting &= waiting - ONE
-            trusted = masses[bits] * reliability
-            masses[bits] *= 1.0 - reliability
-            for row in range(first, last):
-                common = bits & work.sets[row]
-                masses[common] += trusted * work.masses[row]
-                focal |= ONE << common
-        focal &= ~ONE
+    masses, focal = work.dense, intersect_small(work, EMPTY) & ~ONE
     survived, waiting = 0.0, focal
     while waiting:
         survived += masses[np.uint64(lowest(waiting))]
         waiting &= waiting - ONE
-    while focal:
-        bits = np.uint64(lowest(focal))
-        emit(work, bits, masses[bits] / survived, 0)
-        focal &= focal - ONE
+    emit_small(work, focal, EMPTY, survived)
     work.conflict, work.survived.mass, work.survived.exponent = masses[0], survived, 0
 
 
@@ -93,21 +52,21 @@ def _conjoin_any(work: Record) -> bool:
     before, after = work.tables[0], work.tables[1]
     for hypothesis in range(work.size):
         work.singles[hypothesis].mass = 0.0
-    work.lone, work.conflict, work.effort = EMPTY, 0.0, 0
+    work.lone, work.conflict = EMPTY, 0.0
+    reached_row, reached = -1, EMPTY
     reset(before, 1)
     add(before, work.whole, 1.0, 0)
     for index in range(work.term_count):
         term = work.terms[index]
         width = term.last - term.first + 1
-        affordable = (work.budget - work.effort) // width
-        if before.count > max(affordable, _FEW_SETS):
-            if work.exact:
-                return False
-            spent = work.effort > 2 * work.budget
-            thin(work, before, 0 if spent else max(affordable // 2, _FEW_SETS // 4))
+        if not _afford(work, before, width):
+            return False
         work.effort += before.count * width
         subsets = 1 << min(work.size, 32)
         reset(after, min(before.count * width, work.max_sets + width, subsets))
+        if term.first != reached_row or work.lone != reached:  # Murphy's terms are all one
+            reached_row, reached = term.first, work.lone
+            _find_reach(work, term)
         _weigh_singles(work, term)
         for place in range(before.count):
             _intersect(work, before.rows[place], term, after)
@@ -121,29 +80,45 @@ def _conjoin_any(work: Record) -> bool:
 
 
 @kernel
-def _weigh_singles(work: Record, term: Record) -> None:
-    """Multiply each singleton's mass by its plausibility under a term."""
+def _afford(work: Record, table: Record, width: int) -> bool:
+    """Thin a table if the next term would overdraw the budget: the more, the deeper the debt."""
+    affordable = (work.budget - work.effort) // width
+    if table.count <= max(affordable, _FEW_SETS if work.effort < 8 * work.budget else 0):
+        return True
+    if not work.exact:
+        spent = work.effort > 2 * work.budget
+        thin(work, table, 0 if spent else max(affordable // 2, _FEW_SETS // 4))
+    return not work.exact
+
+
+@kernel
+def _find_reach(work: Record, term: Record) -> None:
+    """Fill `reach` with each singleton's plausibility under a term, and `opposed`."""
     for hypothesis in range(work.size):
         work.reach[hypothesis].mass, work.reach[hypothesis].exponent = 0.0, 0
-    unopposed = work.lone
+    work.opposed = EMPTY
     for row in range(term.first, term.last):
-        unopposed &= work.sets[row]
+        work.opposed |= work.lone & ~work.sets[row]
         members = work.sets[row] & work.lone
         while members:
             increase(work.reach[lowest(members)], work.masses[row], work.exponents[row])
             members &= members - ONE
-    members = work.lone & ~unopposed
+
+
+@kernel
+def _weigh_singles(work: Record, term: Record) -> None:
+    """Multiply each singleton's mass by its plausibility under a term."""
+    members = work.opposed
     while members:
         single, reach = work.singles[lowest(members)], work.reach[lowest(members)]
         members &= members - ONE
         kept = plain(reach.mass, reach.exponent)
         opposed = term.reliability * max(1.0 - kept, 0.0)
         work.conflict += plain(single.mass, single.exponent) * opposed
+        factor, exponent = reach.mass, reach.exponent
         if term.reliability < 1.0:
-            reach.mass, reach.exponent = term.reliability * kept + (1.0 - term.reliability), 0
-        single.mass, single.exponent = times(
-            single.mass, single.exponent, reach.mass, reach.exponent
-        )
+            factor, exponent = term.reliability * kept + (1.0 - term.reliability), 0
+        single.mass, single.exponent = times(single.mass, single.exponent, factor, exponent)
 
 
 @kernel

@@ -1,7 +1,5 @@
 """The rules that are a conjunction, and differ in what they do about its conflict."""
 
-import numpy as np
-
 from fusion.kernels.bits import EMPTY, Bits
 from fusion.kernels.distance import sum_distances
 from fusion.kernels.jit import Record, call, kernel
@@ -47,7 +45,7 @@ def give_conflict_to(work: Record, heir: Bits) -> int:
     kept, kept_exponent = work.survived.mass, work.survived.exponent
     if work.approximate:  # thinning can add to what survives
         kept, kept_exponent = 1.0 - work.conflict, 0
-    inherited, inherited_exponent = work.conflict, np.int64(0)
+    inherited, inherited_exponent = work.conflict, 0
     count, work.fused_count = work.fused_count, 0
     for row in range(count):
         mass, exponent = work.fused_masses[row], work.fused_exponents[row]

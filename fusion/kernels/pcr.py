@@ -35,6 +35,8 @@ def pcr6_plus(work: Record) -> int:
 
 @kernel
 def _redistribute(work: Record, variant: int) -> int:
+    if not work.exact and work.effort > work.budget:  # the conjunction alone was too much
+        return TOO_COMPLEX
     if give_conflict_to(work, EMPTY) != DONE or not index_sets(work, work.fused_count):
         return TOO_COMPLEX
     table = work.tables[0]

@@ -18,7 +18,8 @@ from fusion.kernels.workspace import SCRATCH
 
 _STEP = 0.25
 _FIRST = -3.75
-_USUAL_POINTS = 50
+_MOVE_COST = 12
+"""What some fifty points cost for one move, in steps of listing the products."""
 _NOTHING_LEFT = 1e-17
 _NO_STATE, _FRAME_STATE = 0, 1
 """The places of the empty set and the whole frame among the intersections."""
@@ -31,13 +32,14 @@ def integral_cost(work: Record) -> float:
     `links[i]` is how many intersections are known before term i, and `moves` says, term by term
     and set by set, where each of them goes.
     """
-    states, moves = work.tables[1], 0
-    limit = min(4 * work.budget // _USUAL_POINTS, SCRATCH - 4 * work.max_sets)
+    states, moves, sums = work.tables[1], 0, 0
+    limit = min(4 * work.budget // _MOVE_COST, len(work.moves) - 1)
     reset(states, min(work.max_sets, limit, 1 << min(work.size, 32)) + 1)
     place(states, EMPTY, EMPTY)
     place(states, work.whole, EMPTY)
     for index in range(work.term_count):
         work.links[index] = known = states.count
+        sums += known
         for row in range(work.terms[index].first, work.terms[index].last):
             for state in range(known):
                 work.moves[moves] = place(states, states.rows[state].set & work.sets[row], EMPTY)
@@ -45,8 +47,8 @@ def integral_cost(work: Record) -> float:
                 if moves > limit or states.count > work.max_sets:
                     return np.inf
     work.links[work.term_count] = states.count
-    work.effort = moves
-    return float(moves * _USUAL_POINTS)
+    work.move_count = moves
+    return float(moves * _MOVE_COST) if sums + 3 * states.count <= SCRATCH else np.inf
 
 
 @kernel
@@ -78,7 +80,7 @@ def _look_back(work: Record, time: float, idle: Bits) -> float:
 
     The terms' sums lie in `numbers`, last term first. Returns the sum for all terms together.
     """
-    ahead, move, later = work.numbers, work.effort, 0
+    ahead, move, later = work.numbers, work.move_count, 0
     for state in range(work.links[work.term_count]):
         ahead[state] = state == _NO_STATE
     for index in range(work.term_count - 1, -1, -1):

@@ -28,15 +28,15 @@ def place(table: Record, bits: Bits, tag: Bits) -> int:
     mixed = (bits + tag * _MIX) * _MIX
     slot = np.int64(((mixed ^ (mixed >> _HALF)) * _MIX) >> _HALF) & table.mask
     while table.slots[slot]:
-        index: int = table.slots[slot] - 1
+        index = table.slots[slot] - 1
         if table.rows[index].set == bits and table.rows[index].tag == tag:
-            return index
+            return int(index)
         slot = (slot + 1) & table.mask
     index = table.count
     row = table.rows[index]
     row.set, row.tag, row.mass, row.exponent = bits, tag, 0.0, 0
     table.count = table.slots[slot] = index + 1
-    return index
+    return int(index)
 
 
 @kernel

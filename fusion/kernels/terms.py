@@ -1,8 +1,11 @@
 """What goes into a rule and what comes out: terms, and the fused mass function."""
 
+import numpy as np
+
 from fusion.kernels.bits import (
     EMPTY,
     LANES,
+    ONE,
     Bits,
     add_lanes,
     cardinality,
@@ -37,9 +40,9 @@ def discount(work: Record, index: int, factor: float) -> None:
 @kernel
 def list_inputs(work: Record) -> None:
     """Make each input a term."""
-    for index in range(work.count):
+    for index in range(np.uint64(work.count)):
         term = work.terms[index]
-        term.first, term.last, term.reliability = work.starts[index], work.starts[index + 1], 1.0
+        term.first, term.last, term.reliability = work.starts[index], work.starts[index + ONE], 1.0
     work.term_count = work.count
     work.free_row = work.starts[work.count]
 
@@ -73,9 +76,9 @@ def index_sets(work: Record, spare: int) -> bool:
 @kernel
 def emit(work: Record, bits: Bits, mass: float, exponent: int) -> None:
     """Add a focal set, which is not yet there, to the fused mass function."""
-    row = work.fused_count
+    row = np.uint64(work.fused_count)
     work.fused_sets[row], work.fused_masses[row], work.fused_exponents[row] = bits, mass, exponent
-    work.fused_count = row + (mass > 0.0)
+    work.fused_count += mass > 0.0
 
 
 @kernel
@@ -93,7 +96,7 @@ def summarize(work: Record) -> None:
         clear_lanes(work.belief, start)
         clear_lanes(work.plausibility, start)
         clear_lanes(work.probability, start)
-    for row in range(work.fused_count):
+    for row in range(np.uint64(work.fused_count)):
         bits = work.fused_sets[row]
         mass = plain(work.fused_masses[row], work.fused_exponents[row])
         members = cardinality(bits)

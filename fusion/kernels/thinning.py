@@ -5,8 +5,6 @@ same plausibility for each hypothesis. Plausibilities multiply under Dempster's 
 ratios in the result stay exact.
 """
 
-import numpy as np
-
 from fusion.kernels.bits import EMPTY, ONE, Bits, lowest, singleton, spread
 from fusion.kernels.jit import Record, kernel
 from fusion.kernels.table import add, reset
@@ -21,7 +19,7 @@ def thin(work: Record, table: Record, keep: int) -> None:
     """Leave at most `keep` heavy sets, and the stand-ins of the others."""
     work.approximate = 1
     work.effort += 2 * table.count + work.size * work.size
-    total, exponent = 0.0, np.int64(0)
+    total, exponent = 0.0, 0
     for index in range(table.count):
         total, exponent = plus(total, exponent, table.rows[index].mass, table.rows[index].exponent)
     for hypothesis in range(len(work.dense)):

@@ -6,6 +6,7 @@ the exact result would, and never more.
 
 from fusion.kernels.bits import EMPTY, Bits
 from fusion.kernels.jit import Record, kernel
+from fusion.kernels.small import emit_small, intersect_small, is_small
 from fusion.kernels.table import add, place, reset
 from fusion.kernels.terms import emit_table
 from fusion.kernels.wide import increase, plain, times
@@ -17,6 +18,9 @@ _FEW_PRODUCTS = 1024
 
 def disjunctive(work: Record) -> int:
     """Each product goes to the union of its sets: at least one source is right (Smets 1993)."""
+    if is_small(work):
+        emit_small(work, intersect_small(work, work.whole), work.whole, 1.0)
+        return DONE
     return _unite(work, EMPTY)
 
 

@@ -99,8 +99,10 @@ WORKSPACE = np.dtype(
         # Scratch. Rules combine terms: spans of rows, which at first are the inputs.
         ("term_count", "i8"),
         ("free_row", "i8"),
-        ("effort", "i8"),
+        ("effort", "i8"),  # spent of the budget
+        ("move_count", "i8"),
         ("lone", "u8"),  # the hypotheses that have a mass in `singles`
+        ("opposed", "u8"),  # those of them that the present term makes less plausible
         ("singles", WIDE, MAX_HYPOTHESES),
         ("reach", WIDE, MAX_HYPOTHESES),
         ("dense", "f8", MAX_HYPOTHESES),
@@ -112,7 +114,7 @@ WORKSPACE = np.dtype(
         ("tables", TABLE, 2),
         ("numbers", "f8", SCRATCH),
         ("places", "i4", _ROWS),  # for each row, its set's place in the first table
-        ("moves", "i4", SCRATCH),
+        ("moves", "i4", 2 * SCRATCH),
     ],
     align=True,
 )
