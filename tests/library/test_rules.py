@@ -1,7 +1,9 @@
 """Each rule against the rational oracle, and the laws that it obeys."""
 
 import random
+import re
 from functools import reduce
+from pathlib import Path
 
 import pytest
 
@@ -120,6 +122,19 @@ def test_inputs_that_never_clash_leave_nothing_on_the_empty_set():
         masses = [frame.mass({"h0": 0.1, "h0|h1": 0.7})] * 7
         assert conflict(masses) == 0
         assert "" not in combine(masses, "conjunctive").to_dict()
+
+
+def test_the_manuals_table_of_rules_is_true():
+    page = (Path(__file__).parents[2] / "docs" / "rules.md").read_text()
+    rows = re.findall(r"^\| `(\w+)` \|((?: [\d.]* ?\|){6})$", page, re.MULTILINE)
+    frame = Frame(["car", "truck", "bus"])
+    masses = [{"car": 0.8}, {"car": 0.6, "truck|bus": 0.2}, {"truck": 0.9}]
+    assert [rule for rule, _ in rows] == list(RULES)
+    for rule, cells in rows:
+        shares = [float(cell.strip() or 0) for cell in cells.split("|")[:-1]]
+        keys = ["car", "truck", "car|truck", "truck|bus", "*", ""]
+        wanted = dict(zip(keys, shares, strict=True))
+        assert_close(combine(map(frame.mass, masses), rule), wanted, within=5e-4)
 
 
 FRAME = Frame(["A", "B"])
