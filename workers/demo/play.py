@@ -33,7 +33,7 @@ class Pace:
 
     @property
     def ttl_seconds(self) -> float:
-        return max(self.act_seconds / 4, 0.5)
+        return max(self.act_seconds / 4, min(self.act_seconds / 2, 0.5))
 
 
 @dataclass
