@@ -2,7 +2,8 @@
 
 Each side gets its inputs ready-made in its own form, and gives every hypothesis's belief,
 plausibility and pignistic probability. A row shows the fastest peer that has the rule, after a
-check that the peer's answer is ours.
+check that the peer's answer is ours. Only our side also checks its input, and gives K under every
+rule. No peer has `discounted`, `deng` or `conflict_discount`.
 """
 
 import math
@@ -61,7 +62,7 @@ class Sample:
     @cached_property
     def dense(self) -> torch.Tensor:
         """As many entities as torchbelief does fastest: what fits the cache."""
-        entities = min(self.entities, 2**16 >> self.size)
+        entities = min(self.entities, max(2**14 >> self.size, 32))
         dense = np.zeros((entities, SOURCES, 2**self.size))
         np.put_along_axis(dense, self.sets[:entities].astype(int), self.masses[:entities], -1)
         return torch.from_numpy(dense)
