@@ -1,0 +1,175 @@
+// The page: follows the address, and keeps the panels that it names up to date.
+
+import { get, poll, token } from "./api.js";
+import { byId, h, render } from "./dom.js";
+import { showEntity, showPlaceholder } from "./entity.js";
+import { extendHistory } from "./history.js";
+import { listenToKeys } from "./keys.js";
+import { UNDECIDED, holdOrder, showList } from "./list.js";
+import { count, empty } from "./parts.js";
+import { showRejected } from "./rejected.js";
+import { here, link, nearby } from "./route.js";
+import { showSources } from "./sources.js";
+import { showVitals } from "./vitals.js";
+
+const QUICK_MS = 400;
+const SLOW_MS = 1000;
+const TYPING_MS = 120;
+const VIEWS = { entities: "Entities", sources: "Sources", rejected: "Rejected" };
+
+let status = null;
+let skewSeconds = 0;
+let session = new AbortController();
+let panels = new AbortController();
+let opened = {};
+let typing = null;
+const problems = new Map();
+
+/** By the server's clock, which stamps everything that is shown. */
+const now = () => Date.now() / 1000 + skewSeconds;
+const currentView = () => (Object.hasOwn(VIEWS, here().view) ? here().view : "entities");
+const currentFrame = () => status.frames.find(({ name }) => name === (here().frame ?? name));
+
+function keepUp(panel, pauseMs, signal, turn) {
+  const attempt = async () => {
+    await turn();
+    tell(panel, null);
+  };
+  poll(pauseMs, signal, attempt, (problem) =>
+    problem.reason === "unauthorized" ? askForToken() : tell(panel, problem.message));
+}
+
+function tell(panel, message) {
+  if (message) problems.set(panel, message);
+  else problems.delete(panel);
+  const first = problems.get("status") ?? [...problems.values()][0];
+  byId("notice").hidden = !first;
+  render(byId("notice"), first);
+  byId("pulse").className = `pill ${problems.has("status") ? "conflict" : "ok"}`;
+  render(byId("pulse"), problems.has("status") ? "offline" : "live");
+}
+
+function start() {
+  session = new AbortController();
+  status = null;
+  keepUp("status", SLOW_MS, session.signal, async () => {
+    const before = JSON.stringify(status?.frames);
+    status = await get("status", {}, session.signal);
+    skewSeconds = status.time - Date.now() / 1000;
+    if (JSON.stringify(status.frames) !== before) open();
+    showTabs();
+    showVitals(status, currentFrame());
+  });
+}
+
+function askForToken() {
+  session.abort();
+  panels.abort();
+  status = null;
+  byId("wrong-token").hidden = !token.get();
+  token.clear();
+  for (const id of ["service", "sign-out", "frame", "tabs", "pulse", "notice"]) byId(id).hidden = true;
+  byId("sign-in").hidden = false;
+  byId("token").focus();
+}
+
+function showTabs() {
+  const rejected = status.shards.reduce((sum, shard) => sum + shard.rejected, 0);
+  render(byId("tabs"), Object.entries(VIEWS).map(([view, title]) => h("a", {
+    href: link({ view: view !== "entities" && view, frame: here().frame }),
+    "aria-current": view === currentView() && "page",
+  }, title, view === "rejected" && rejected > 0 && h("b", count(rejected)))));
+}
+
+/** Show what the address names, and stop asking for anything else. */
+function open() {
+  if (!status) return;
+  panels.abort();
+  panels = new AbortController();
+  const [place, view, frame] = [here(), currentView(), currentFrame()];
+  const [context, { signal }] = [{ frame, now }, panels];
+  for (const panel of problems.keys()) if (panel !== "status") tell(panel, null);
+  document.title = [place.entity ?? VIEWS[view], frame?.name, "dsfusion"].filter(Boolean).join(" · ");
+  showControls(place, view, frame);
+
+  if (view === "rejected") keepUp(view, SLOW_MS, signal, () => showRejected(context, signal));
+  else if (!frame) tell("frame", status.frames.length
+    ? `There is no frame “${place.frame}”. Choose one above.`
+    : "No worker has run here yet. Start one with “dsfusion worker”.");
+  else if (view === "sources") keepUp(view, SLOW_MS, signal, () => showSources(context, signal));
+  else openEntities(context, place.entity, signal);
+}
+
+function showControls(place, view, frame) {
+  for (const id of ["service", "tabs", "pulse"]) byId(id).hidden = false;
+  for (const id of Object.keys(VIEWS)) byId(id).hidden = id !== view || (!frame && id !== "rejected");
+  byId("sign-out").hidden = !token.get();
+  byId("frame").hidden = !status.frames.length;
+  document.body.classList.toggle("has-entity", view === "entities" && Boolean(place.entity));
+  showTabs();
+  fill("frame", status.frames.map(({ name }) => [name, name]), frame?.name);
+  const hypotheses = (frame?.hypotheses ?? []).map((name) => [name, name]);
+  fill("decision", [["", "Any decision"], ...hypotheses, [UNDECIDED, "Undecided"]], place.decision ?? "");
+  if (!typing) byId("search").value = place.search ?? "";
+}
+
+function fill(id, options, chosen) {
+  render(byId(id), options.map(([value, text]) => h("option", { value }, text)));
+  byId(id).value = chosen;
+}
+
+function openEntities(context, entity, signal) {
+  const { frame } = context;
+  if (opened.frame !== frame.name) {
+    render(byId("statuses"));
+    render(byId("rows"), empty("Reading the entities", "A million take a few seconds, once."));
+  }
+  if (opened.frame !== frame.name || opened.entity !== entity) {
+    opened = { frame: frame.name, entity, results: [] };
+    showPlaceholder(entity);
+    if (!byId("list").offsetParent) byId("entity").focus(); // on a phone, it replaces the list
+  }
+  keepUp("list", QUICK_MS, signal, () => showList(context, signal));
+  if (!entity) return;
+  const shown = opened;
+  keepUp("entity", QUICK_MS, signal, () => showEntity(context, entity, shown.results, signal));
+  keepUp("history", SLOW_MS, signal, async () => {
+    // A result that waits in a backlog will carry the time of its report's arrival.
+    const settled = status.time - Math.max(...status.shards.map((shard) => shard.lag_seconds)) - 1;
+    await extendHistory(frame, entity, shown.results, shown.since, signal);
+    shown.since = settled;
+  });
+}
+
+function search() {
+  clearTimeout(typing);
+  typing = null;
+  location.replace(nearby({ search: byId("search").value, after: null }));
+}
+
+byId("search").oninput = () => {
+  clearTimeout(typing);
+  typing = setTimeout(search, TYPING_MS);
+};
+byId("filters").onsubmit = (event) => {
+  event.preventDefault();
+  const { value } = byId("search");
+  location.hash = nearby({ search: value, entity: value, after: null });
+};
+byId("frame").onchange = ({ target }) => location.assign(link({ view: here().view, frame: target.value }));
+byId("decision").onchange = ({ target }) => location.assign(nearby({ decision: target.value, after: null }));
+byId("rows").onpointermove = byId("rows").onkeydown = holdOrder;
+byId("sign-in").onsubmit = (event) => {
+  event.preventDefault();
+  token.set(byId("token").value.trim(), byId("remember").checked);
+  event.target.reset();
+  event.target.hidden = true;
+  start();
+};
+byId("sign-out").onclick = () => {
+  token.clear();
+  location.reload();
+};
+addEventListener("hashchange", open);
+listenToKeys();
+start();

@@ -1,0 +1,58 @@
+// The strip at the top: throughput, lag, entities and workers.
+
+import { byId, h, render } from "./dom.js";
+import { chart, count, line, plural, span } from "./parts.js";
+
+const WINDOW_SECONDS = 60;
+const RATE_SECONDS = 3;
+const SLOW_SECONDS = 5;
+
+let samples = [];
+
+export function showVitals(status, frame) {
+  const total = (field) => status.shards.reduce((sum, shard) => sum + field(shard), 0);
+  const { rate, lag } = record(status, total((shard) => shard.consumed));
+  const served = total((shard) => shard.worker !== null);
+  const workers = new Set(status.shards.map((shard) => shard.worker).filter(Boolean)).size;
+  const lost = total((shard) => shard.lost);
+  render(
+    byId("vitals"),
+    tile("Throughput", rate === null ? "–" : count(rate), "reports/s",
+      `${count(total((shard) => shard.consumed))} in all`, { trend: spark("rate", 1) }),
+    tile("Lag", ...(lag < 1 ? [count(1000 * lag), "ms"] : span(lag).split(" ")),
+      `${count(total((shard) => shard.backlog))} waiting`,
+      { trend: spark("lag", 0.25), alarming: lag > SLOW_SECONDS }),
+    tile("Entities", count(total((shard) => shard.entities[frame?.name] ?? 0)), "",
+      frame ? `of ${plural(frame.hypotheses.length, "hypothesis", "hypotheses")} each` : "no frames yet"),
+    tile("Workers", count(workers), "active",
+      `${served} of ${plural(status.shards.length, "shard")} served`
+        + (lost ? `, ${plural(lost, "report")} lost` : ""),
+      { alarming: served < status.shards.length || lost > 0 }),
+  );
+}
+
+function record(status, consumed) {
+  const { time } = status;
+  samples = samples.filter((old) => old.time > time - WINDOW_SECONDS && old.consumed <= consumed);
+  const before = samples.findLast((old) => old.time <= time - RATE_SECONDS) ?? samples[0];
+  const rate = before ? (consumed - before.consumed) / Math.max(time - before.time, 0.1) : null;
+  const lag = Math.max(...status.shards.map((shard) => shard.lag_seconds));
+  samples.push({ time, consumed, rate, lag });
+  return samples.at(-1);
+}
+
+/** `floor` is the least that the full height stands for, so that noise stays flat. */
+function spark(field, floor) {
+  const known = samples.filter((sample) => sample[field] !== null);
+  if (known.length < 2) return null;
+  const [first, last] = [known[0].time, known.at(-1).time];
+  const top = 1.15 * Math.max(floor, ...known.map((sample) => sample[field]));
+  const path = line(known.map((at) => [(at.time - first) / (last - first), at[field] / top]));
+  return chart("spark", `The last ${span(last - first)}`,
+    h("path.area", { d: `${path}V100H0Z` }), h("path", { d: path }));
+}
+
+function tile(title, figure, unit, note, { trend, alarming } = {}) {
+  const text = h("div", h("h2", title), h("p.figure", figure, " ", h("small", unit)), h("p", note));
+  return h(`div.card.tile.${alarming ? "alarming" : ""}`, text, trend);
+}
