@@ -15,7 +15,9 @@ from fusion.kernels.packing import MAX_STATE_BYTES
 from fusion.kernels.records import ENGINE
 from fusion.memo import Memo
 from fusion.settings import MAX_NAMED_SOURCES, FrameSettings
-from fusion.state import layout_tag, read_head
+from fusion.state import MAX_STORED_SETS, layout_tag, read_head
+
+_COLUMNS = ("sets", "masses", "exponents")
 
 
 class Opener:
@@ -80,7 +82,8 @@ class Adapter:
         if table is None:
             return state
         table["policy"] = list(map(self._policy_of, self._opener.sources(table)))
-        if not self._settings.learn:
+        room = MAX_STORED_SETS - table["count"].sum()
+        if not self._settings.learn or len(table) * len(self._new) > room:
             table["flags"] &= ~LEARNED
         if self._old != self._new:
             sets = entity["sets"][: entity["sets_used"]]
@@ -88,6 +91,8 @@ class Adapter:
             entity["decision"] = self._moves.get(int(entity["decision"]), -1)
             for stored in table[table["flags"] & LEARNED != 0]:
                 self._move_likelihoods(stored, table)
+            for stored in table if len(self._moves) == len(self._new) < len(self._old) else ():
+                self._merge_wholes(stored)
         kept = table[self._within_keep(table)]
         table[: len(kept)], entity["count"] = kept, len(kept)
         return self._opener.close(self._layout, self._new)
@@ -109,11 +114,24 @@ class Adapter:
         new = np.full(len(self._new), old.min())
         new[list(self._moves.values())] = old[list(self._moves)]
         at = entity["sets_used"]
-        for column in ("sets", "masses", "exponents"):
+        for column in _COLUMNS:
             entity[column][at : at + count] = entity[column][first : first + count]
         entity["masses"][at + count :][: len(new)] = new
         entity["sets_used"] += count + len(new)
         table["first"][(table["first"] == first) & (table["count"] > 0)] = at
+
+    def _merge_wholes(self, stored: Record) -> None:
+        """A set of all the hypotheses that are left has become the whole frame."""
+        first, count, entity = stored["first"], stored["count"], self._opener.entity
+        columns = sets, masses, exponents = [entity[name][first:] for name in _COLUMNS]
+        wholes = np.flatnonzero(sets[:count] == self._new.whole)
+        if len(wholes) == 2:
+            top = exponents[wholes].max()
+            mass = np.ldexp(masses[wholes], exponents[wholes] - top).sum()
+            masses[wholes], exponents[wholes] = mass, top
+            for column in columns:  # the first row takes a whole's place, and is then left out
+                column[wholes[0]] = column[0]
+            stored["first"], stored["count"] = first + 1, count - 1
 
     def _within_keep(self, table: Array) -> list[bool]:
         within, newer, last_source = [], 0, -1

@@ -61,7 +61,7 @@ def run(folder, name, build, reports, fault_count, seed):
         burst = max(-(-reports // max(fault_count, 1)), 2 * CHUNK)
         for fault in itertools.islice(_shuffled(list(faults), rng), max(fault_count, 1)):
             crew.muster()
-            _eventually(lambda: crew.holders(client) and is_drained(client, crew.config, 0))
+            _eventually(lambda: crew.is_settled(client) and is_drained(client, crew.config, 0))
             sending = sender.submit(producer.send, burst, BURST_SECONDS * CHUNK / burst)
             time.sleep(rng.uniform(0, BURST_SECONDS / 2))
             faults[fault]()

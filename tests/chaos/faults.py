@@ -47,13 +47,15 @@ class Crew(ExitStack):
         while len(self._processes) < WORKERS:
             self._processes.append(subprocess.Popen(command, stdout=self._log, stderr=self._log))
 
-    def holders(self, client):
-        """Wait for each worker that is owed a shard to hold one, and note which they are."""
+    def is_settled(self, client):
+        """Whether all have started, and each that is owed a shard holds one. Notes which do."""
         settings = self.config.redis
         leases = [Keys(settings.namespace, shard).lease for shard in range(settings.shards)]
         names = b" ".join(client.get(lease) or b"" for lease in leases)
         self._busy = [one for one in self._processes if b":%d:" % one.pid in names]
-        return len(self._busy) == min(WORKERS, settings.shards)
+        roster = b" ".join(client.zrange(Keys(settings.namespace, 0).named("workers"), 0, -1))
+        present = all(b":%d:" % one.pid in roster for one in self._processes)
+        return present and len(self._busy) == min(WORKERS, settings.shards)
 
     def kill(self):
         self._stop(signal.SIGKILL)

@@ -1,0 +1,106 @@
+"""Traffic that is sent in parts, with faults between them, and then held to the exact oracle."""
+
+import json
+from collections import defaultdict
+from contextlib import suppress
+
+from tests.oracle.stream import assert_same, fold
+from tests.oracle.traffic import FRAMES, traffic
+from tests.support import wait_for
+from tests.worker.helpers import load, rejects, report
+from workers.connection import FAILURES
+from workers.drain import is_drained
+from workers.keys import Keys, shard_of
+
+TIMELESS = {
+    "vehicle": {
+        "hypotheses": FRAMES["vehicle"]["hypotheses"],
+        "ttl": "never",
+        "dedupe_window": "never",
+        "sources": {"cam-*": {"keep": "all", "reliability": 0.3}, "radar": {"keep": 3}},
+    }
+}
+"""No timers, so no result depends on how long a fault lasts."""
+
+
+def home(entry, shards):
+    with suppress(ValueError, TypeError, KeyError):
+        return shard_of(str(json.loads(entry.data)["entity"]), shards)
+    return 0
+
+
+def load_routed(redis, namespace, entries, shards):
+    by_shard = defaultdict(list)
+    for entry in entries:
+        by_shard[home(entry, shards)].append(entry)
+    for shard, own in by_shard.items():
+        load(redis, Keys(namespace, shard), own)
+
+
+def wait_until_drained(redis, config):
+    def drained():
+        with suppress(*FAILURES):
+            return is_drained(redis, config, 0)
+
+    wait_for(drained)
+
+
+def assert_published(redis, namespace, shards, expected):
+    """Assert that all shards together hold what the oracle expects, and lost nothing.
+
+    An entity that has moved has results on two shards, so they are merged by their ids.
+    """
+    every = [Keys(namespace, shard) for shard in range(shards)]
+    for stream in ("results", "changes"):
+        entries = [entry for keys in every for entry in redis.xrange(keys.named(stream))]
+        entries.sort(key=lambda entry: tuple(map(int, entry[0].split(b"-"))))
+        results = [json.loads(fields[b"data"]) for _, fields in entries]
+        assert_same(results, getattr(expected, stream))
+    refused = [reject["id"] for keys in every for reject in rejects(redis, keys)]
+    assert sorted(refused) == sorted(expected.rejected)
+    frames = {frame for frame, _ in expected.results}
+    stored = sum(redis.hlen(keys.states(frame)) for keys in every for frame in frames)
+    assert stored == len(expected.stored)
+    assert not any(int(redis.hget(keys.meta, "lost") or 0) for keys in every)
+
+
+class Script:
+    def __init__(self, redis, config, seed=1):
+        self._redis, self._config = redis, config
+        self._waiting, self.sent = traffic(seed, 1500, TIMELESS, entity_count=40), []
+
+    def send(self, count=100, shards=None):
+        """The next entries, routed as a producer would that believes in so many shards."""
+        part, self._waiting = self._waiting[:count], self._waiting[count:]
+        settings, pipeline = self._config.redis, self._redis.pipeline(transaction=False)
+        for entry in part:
+            keys = Keys(settings.namespace, home(entry, shards or settings.shards))
+            pipeline.xadd(keys.evidence, {"data": entry.data})
+        for entry, given in zip(part, pipeline.execute(), strict=True):
+            self.sent.append((given.decode(), int(given.split(b"-")[0]) * 1000, entry.data))
+
+    def wait(self):
+        wait_until_drained(self._redis, self._config)
+
+    def check(self, widest=None):
+        self.wait()
+        settings, expected = self._config.redis, fold(TIMELESS, self.sent)
+        assert_published(self._redis, settings.namespace, widest or settings.shards, expected)
+
+
+def contents(redis, namespace):
+    """All that is stored, but for what a worker touches whenever it tries."""
+    ignored = (b"meta", b"lease", b"workers")
+    return {
+        key: redis.dump(key) for key in redis.keys(f"{namespace}:*") if not key.endswith(ignored)
+    }
+
+
+def lessons():
+    """Reports from which `learn` finds that when "liar" says bus, it is a car."""
+    claims = [("car", "bus"), ("truck", "car"), ("bus", "truck")] * 40
+    return [
+        report(f"lesson-{number}", source, mass={lie if source == "liar" else truth: 0.7})
+        for number, (truth, lie) in enumerate(claims)
+        for source in ("a", "b", "liar")
+    ]
