@@ -1,0 +1,156 @@
+"""A connection to the broker, in MQTT 5, that its one thread drives and that mends itself."""
+
+import logging
+import ssl
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from paho.mqtt.client import Client, MQTTv5
+from paho.mqtt.enums import CallbackAPIVersion
+from paho.mqtt.packettypes import PacketTypes
+from paho.mqtt.properties import Properties
+from paho.mqtt.reasoncodes import ReasonCode
+
+from workers.errors import ConfigError, UnavailableError
+
+WINDOW = 1000
+"""Messages that the broker may send before we acknowledge one."""
+SESSION_SECONDS = 24 * 3600
+"""How long the broker keeps messages for a bridge that is away."""
+KEEPALIVE_SECONDS = 30
+CONNECT_SECONDS = 10
+RETRY_SECONDS = 0.5
+_PORTS = {"mqtt": 1883, "mqtts": 8883}
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Broker:
+    host: str
+    port: int
+    username: str | None = None
+    password: str | None = field(default=None, repr=False)
+    tls: ssl.SSLContext | None = None
+
+    def __str__(self) -> str:
+        return f"{'mqtts' if self.tls else 'mqtt'}://{self.host}:{self.port}"
+
+    @classmethod
+    def at(
+        cls,
+        url: str,
+        password: str | None = None,
+        ca_file: Path | None = None,
+        cert_file: Path | None = None,
+        key_file: Path | None = None,
+    ) -> "Broker":
+        """No message quotes the URL, which may hold a password."""
+        try:
+            parts = urlsplit(url if "://" in url else f"mqtt://{url}")
+            port = parts.port or _PORTS[parts.scheme]
+            is_url = parts.scheme in _PORTS and parts.path in ("", "/") and not parts.query
+        except (ValueError, KeyError):
+            is_url = False
+        if not is_url or not parts.hostname or parts.fragment:
+            raise ConfigError("--broker is not a broker's URL; give mqtt[s]://[user@]host[:port]")
+        if parts.scheme == "mqtt" and (ca_file or cert_file or key_file):
+            raise ConfigError("certificate files need TLS; start the broker's URL with mqtts://")
+        password = password or (parts.password and unquote(parts.password))
+        if password and not parts.username:
+            raise ConfigError("there is a password but no user; name one, as in mqtt://user@host")
+        tls = _tls(ca_file, cert_file, key_file) if parts.scheme == "mqtts" else None
+        return cls(parts.hostname, port, parts.username and unquote(parts.username), password, tls)
+
+
+def _tls(ca_file: Path | None, cert_file: Path | None, key_file: Path | None) -> ssl.SSLContext:
+    if key_file and not cert_file:
+        raise ConfigError("--key-file goes with --cert-file; give both")
+    try:
+        context = ssl.create_default_context(cafile=ca_file)
+        if cert_file:
+            context.load_cert_chain(cert_file, key_file)
+    except OSError as error:
+        raise ConfigError(
+            f"a certificate or key cannot be read ({error}); give PEM files"
+        ) from None
+    return context
+
+
+class Link:
+    """A broker that has never let us in is an error. After that, it is waited for."""
+
+    def __init__(self, broker: Broker, client_id: str, *, keep_session: bool) -> None:
+        self.broker, self.name = broker, client_id
+        self.paho = Client(CallbackAPIVersion.VERSION2, client_id, protocol=MQTTv5, manual_ack=True)
+        self.paho.on_connect = self._on_connect
+        if broker.username:
+            self.paho.username_pw_set(broker.username, broker.password)
+        if broker.tls:
+            self.paho.tls_set_context(broker.tls)
+        wishes = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
+        wishes.ReceiveMaximum = WINDOW
+        wishes.SessionExpiryInterval = SESSION_SECONDS if keep_session else 0
+        self.paho.connect_async(
+            broker.host, broker.port, KEEPALIVE_SECONDS, clean_start=False, properties=wishes
+        )
+        self.connections = 0
+        """How many there have been. A packet id means nothing outside its own."""
+        self._keeps_session = keep_session
+        self._fault: str | None = None
+        self._is_down = False
+        self._retry_at = 0.0
+
+    def turn(self, wait_seconds: float) -> None:
+        """Connect if need be, and do what the socket is ready for. Callbacks run in here."""
+        if self.paho.socket() is None:
+            if self.connections and not self._is_down:
+                self._is_down = True
+                log.warning("lost the broker; reconnecting", extra={"broker": str(self.broker)})
+            if time.monotonic() < self._retry_at:
+                time.sleep(wait_seconds)
+                return
+            self._connect()
+        self.paho.loop(wait_seconds)
+
+    def _connect(self) -> None:
+        self._fault, told, deadline = None, self._fault, time.monotonic() + CONNECT_SECONDS
+        before = self.connections
+        try:
+            self.paho.reconnect()
+            while self.connections == before and self.paho.socket() and time.monotonic() < deadline:
+                self.paho.loop(0.1)
+        except ssl.SSLCertVerificationError as error:
+            self._fault = (
+                f"has a certificate that is not trusted ({error.verify_message}); use the host "
+                "name that it is for, and name its authority with --ca-file"
+            )
+        except OSError as error:
+            self._fault = f"cannot be reached ({error}); start it, or correct --broker"
+        self._retry_at = time.monotonic() + RETRY_SECONDS
+        if self.connections > before:
+            return
+        self._fault = self._fault or "does not answer; check mqtt:// or mqtts://, and --cert-file"
+        if not self.connections:
+            raise UnavailableError(f"the broker at {self.broker} {self._fault}")
+        if self._fault != told:
+            log.warning("the broker %s", self._fault)
+
+    def _on_connect(self, _paho: Any, _user: Any, flags: Any, reason: ReasonCode, _: Any) -> None:
+        if reason.is_failure:
+            self._fault = f"refused us ({reason}); check the user and password, and for MQTT 5"
+            return
+        if self.connections and self._keeps_session and not flags.session_present:
+            log.error("the broker forgot our session and any messages in it; turn on persistence")
+        self.connections, self._is_down = self.connections + 1, False
+        log.info("connected to the broker", extra={"broker": str(self.broker)})
+
+    def close(self) -> None:
+        """Our last acknowledgements go out first."""
+        self.paho.disconnect()
+        deadline = time.monotonic() + 2
+        while self.paho.socket() and time.monotonic() < deadline:
+            self.paho.loop(0.05)

@@ -1,0 +1,73 @@
+"""Changes to messages. The position is saved once the broker has them, so none is missed."""
+
+import logging
+import threading
+from typing import Any
+
+from paho.mqtt.reasoncodes import ReasonCode
+
+from fusion.errors import show
+from workers.client import Client, GapError, Update
+from workers.errors import ConfigError
+from workers.keys import Keys
+from workers.mqtt.broker import RETRY_SECONDS, Link
+from workers.mqtt.outage import Outage
+from workers.mqtt.topics import Destination
+
+log = logging.getLogger(__name__)
+
+
+class Outbound:
+    """The first run starts with the next change, and later ones where the last one ended."""
+
+    def __init__(
+        self,
+        link: Link,
+        destination: Destination,
+        retain: bool,
+        client: Client,
+        redis: Any,
+        keys: Keys,
+    ) -> None:
+        self._link, self._destination, self._retain = link, destination, retain
+        self._client, self._redis = client, redis
+        self._key = key = keys.named(f"mqtt:{link.name}:position")
+        redis.set(key, client.position("changes"), nx=True)
+        self._position = self._saved = redis.get(key).decode()
+        self._unconfirmed = 0
+        link.paho.on_publish = self._on_publish
+
+    def run(self, stop: threading.Event) -> None:
+        outage = Outage(self._client.url)
+        batches = self._client.batches("changes", self._position)
+        while not stop.wait(RETRY_SECONDS if outage.is_on else 0):
+            self._link.turn(0)
+            with outage.survived():
+                try:
+                    self._send(next(batches), stop)
+                except GapError as gap:
+                    log.error("some changes were not published", extra={"error": str(gap)})
+                    self._position = gap.position
+                if self._position != self._saved:
+                    self._redis.set(self._key, self._position)
+                    self._saved = self._position
+
+    def _send(self, updates: list[Update], stop: threading.Event) -> None:
+        """paho keeps what it cannot send, and sends it once the broker is back."""
+        self._unconfirmed = len(updates)
+        for update in updates:
+            result = update.result
+            topic = self._destination.topic(result.frame, result.entity)
+            self._link.paho.publish(topic, update.data, qos=1, retain=self._retain)
+        while self._unconfirmed and (self._link.paho.is_connected() or not stop.is_set()):
+            self._link.turn(0.2)
+        if updates and not self._unconfirmed:
+            self._position = updates[-1].position
+
+    def _on_publish(self, _paho: Any, _user: Any, _mid: int, code: ReasonCode, _: Any) -> None:
+        if code.is_failure:
+            raise ConfigError(
+                f"the broker refused a change for {show(self._destination.text, 200)} ({code}); "
+                "let this user write there"
+            )
+        self._unconfirmed -= 1
