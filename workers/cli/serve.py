@@ -60,10 +60,9 @@ def command(
     It fuses nothing itself: that takes a worker. With no config file it uses the workers' own.
     """
     token = read_secret(token_file, "DSFUSION_TOKEN")
-    client = open_client(config_path, redis_url)
+    open_client(config_path, redis_url).backlog()  # a wrong URL is told now, not to a caller
     config = find_config(config_path, redis_url)
     server = Server(redis_url, config, host=host, port=port, token=token, max_backlog=max_backlog)
-    client.backlog()  # a wrong URL is told now, not to the first caller
 
     logs.configure(logs.default_format())
     logging.getLogger("uvicorn").handlers = logging.getLogger("workers").handlers

@@ -47,6 +47,10 @@ class _View:
     """When it last held every change, if it has skipped some."""
     followed_at: float = 0.0
 
+    @property
+    def is_cheap(self) -> bool:
+        return self.sweep_seconds < QUICK_SWEEP_SECONDS
+
 
 class Index:
     """One frame's entities. Any thread may ask; `closing` ends its work."""
@@ -63,7 +67,8 @@ class Index:
 
     def page(self, wanted: Filter, by_rank: bool, after: Place | None, limit: int) -> Page:
         with self._lock:
-            view = self._current_view()
+            # A walk by name must miss nothing, where a live view must not wait.
+            view = self._current_view(must_be_whole=not by_rank and not after)
             places, matches = view.table.select(wanted, by_rank, after, limit + 1)
             fresh = self._lookups.summaries(self._frame, (at.entity for at in places[:limit]))
             view.table.update(fresh)
@@ -76,16 +81,17 @@ class Index:
                 behind_seconds=max(0.0, time.monotonic() - view.missed_since),
             )
 
-    def _current_view(self) -> _View:
-        if self._view is None or self._view.sweep_seconds < QUICK_SWEEP_SECONDS:
-            self._view = self._sweep(self._lookups)
-        else:
-            self._follow(self._view, self._lookups, FOLLOW_SECONDS)
+    def _current_view(self, must_be_whole: bool) -> _View:
+        view = self._view if self._view and not self._view.is_cheap else None
+        if view:
+            self._follow(view, self._lookups, FOLLOW_SECONDS)
+        if not view or (must_be_whole and view.missed_since < math.inf):
+            view = self._view = self._sweep(self._lookups)
         self._asked_at = time.monotonic()
         if self._sweeper is None:
             self._sweeper = threading.Thread(target=self._tend, name="index", daemon=True)
             self._sweeper.start()
-        return self._view
+        return view
 
     def _tend(self) -> None:
         """Sweep again for what no change tells of: a measure that moves, an entity forgotten."""
@@ -97,7 +103,7 @@ class Index:
                     return
             is_due = now > self._swept_at + view.sweep_seconds / SWEEP_SHARE
             is_watched = self._asked_at > max(self._swept_at, now - 2)
-            if is_due and is_watched and view.sweep_seconds >= QUICK_SWEEP_SECONDS:
+            if is_due and is_watched and not view.is_cheap:
                 with suppress(UnavailableError, *FAILURES):  # each request reports it
                     view = self._sweep(self._new_lookups())
                     with self._lock:
@@ -129,11 +135,11 @@ class Index:
         view.position, view.followed_at = end, started
 
     def _changes(self, after: str, end: str) -> Iterator[list[About]]:
-        """At least all up to `end`. It never waits for more."""
-        batches = self._client.batches("changes", after)
-        while not _reaches(after, end) and (updates := next(batches)):
+        """At least all up to `end`, without waiting for more."""
+        for updates in self._client.batches("changes", after) if after != end else ():
             yield [read_about(update.data) for update in updates]
-            after = updates[-1].position
+            if not updates or _reaches(updates[-1].position, end):
+                return
 
 
 def _reaches(position: str, end: str) -> bool:

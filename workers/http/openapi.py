@@ -55,7 +55,7 @@ def _operation(endpoint: Endpoint) -> dict[str, Any]:
         for status, text in problems.items()
         if is_api or status in (403, 503)
     }
-    operation = {
+    operation: dict[str, Any] = {
         "operationId": endpoint.handler.__name__,
         "summary": endpoint.handler.__doc__,
         "parameters": _parameters(endpoint),
@@ -74,7 +74,9 @@ def _operation(endpoint: Endpoint) -> dict[str, Any]:
 
 def _parameters(endpoint: Endpoint) -> list[dict[str, Any]]:
     fields = msgspec.json.schema(endpoint.query)["$defs"][endpoint.query.__name__]["properties"]
-    found = [{"name": name, "in": "query", "schema": schema} for name, schema in fields.items()]
+    found: list[dict[str, Any]] = [
+        {"name": name, "in": "query", "schema": schema} for name, schema in fields.items()
+    ]
     if "{entity" in endpoint.path:
         found.append(
             {"name": "entity", "in": "path", "required": True, "schema": {"type": "string"}}

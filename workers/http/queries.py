@@ -87,12 +87,12 @@ async def entities(backend: Backend, _: Request, query: shapes.ListQuery) -> sha
         page = backend.index(frame).page(
             wanted, query.order == "conflict", after and Place(*after), query.limit
         )
-        fields = page._asdict() | {
-            "frame": frame,
-            "entities": [r._asdict() | {"measure": round(r.measure, 3)} for r in page.entities],
-            "next": page.next and _write_cursor(query.order, *page.next),
-        }
-        return shapes.Listing(**fields)
+        rows = [
+            shapes.Row(row.entity, row.time, row.status, row.decision, round(row.measure, 3))
+            for row in page.entities
+        ]
+        cursor = _write_cursor(query.order, *page.next) if page.next else None
+        return shapes.Listing(frame, rows, cursor, page.matches, page.counts, page.behind_seconds)
 
     return await backend.on(f"index of {frame}", read)
 

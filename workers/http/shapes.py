@@ -59,7 +59,7 @@ class Row(Struct):
 
     entity: str
     time: float
-    status: Status
+    status: str
     decision: str | None
     measure: float
 
@@ -71,7 +71,7 @@ class Listing(Struct):
     entities: list[Row]
     next: str | None
     matches: int
-    counts: dict[Status, int]
+    counts: dict[str, int]
     behind_seconds: float
 
 

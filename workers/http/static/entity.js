@@ -94,7 +94,7 @@ function sources(frame, result, parts, leader) {
     ["Source", "clipped"], ["Says", "says"], ["Age", "number.optional"],
     ["Weight", "number.roomy", "Its reliability, after decay"],
     [["Effect on ", name(leader)], "number.clipped", "How far it moves that probability"],
-    ["Without it", "clipped.roomy", "The decision if this source were left out"],
+    ["Without it", "apart.clipped.roomy", "The decision if this source were left out"],
   ];
   const rows = shown.map((part) => [
     { class: part.left_out ? "faint" : part.source === result.suspect && "suspect" },

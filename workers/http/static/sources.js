@@ -23,7 +23,7 @@ export async function showSources({ frame, now }, signal) {
     { "aria-current": source.source === chosen && "true" },
     h("strong", { title: source.source }, name(source.source)),
     isSilent(source) ? pill("contested", "silent")
-      : source.dissent > DISSENTING ? pill("conflict", "dissenting") : pill("ok", "agreeing"),
+      : source.dissent > DISSENTING ? pill("conflict", "dissenting") : pill("ok"),
     meter(source.dissent, source.dissent > DISSENTING ? "conflict" : "ok"),
     meter(source.trust, "accent"),
     count(source.reports),

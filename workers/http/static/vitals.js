@@ -23,7 +23,7 @@ export function showVitals(status, frame) {
       `${count(total((shard) => shard.backlog))} waiting`,
       { trend: spark("lag", 0.25), alarming: lag > SLOW_SECONDS }),
     tile("Entities", count(total((shard) => shard.entities[frame?.name] ?? 0)), "",
-      frame ? `of ${plural(frame.hypotheses.length, "hypothesis", "hypotheses")} each` : "no frames yet"),
+      frame ? `in the frame ${frame.name}` : ""),
     tile("Workers", count(workers), "active",
       `${served} of ${plural(status.shards.length, "shard")} served`
         + (lost ? `, ${plural(lost, "report")} lost` : ""),

@@ -1,0 +1,124 @@
+"""Reading one entity, the sources, the rejects and the description."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import quote
+
+import httpx
+from jsonschema import Draft202012Validator
+
+from tests.http.helpers import fuse, report, split
+from tests.support import VEHICLE, send, wait_for, write_config
+from workers.embedded import run_server
+from workers.http.server import Server
+from workers.reader import Reader
+
+NAMES = ["a/b", "a/explain", "/", " x ", "50%2F", "a+b?c#d", "Küche 🚗", "\n\0", '"\\', ".."]
+
+
+def test_any_name_can_be_fetched(serve, config_file):
+    config = config_file(shards=3)
+    fuse(config, map(report, NAMES))
+    api = serve(config)
+    for name in NAMES:
+        assert api.get("/v1/entities/-", params={"entity": name}).json()["entity"] == name
+    for name in NAMES[:-1]:
+        path = f"/v1/entities/{quote(name, safe='')}"
+        assert api.get(path).json()["entity"] == name
+        assert api.get(f"{path}/explain").json()["result"]["entity"] == name
+        assert [one["entity"] for one in api.get(f"{path}/history").json()["results"]] == [name]
+    assert api.get("/v1/entities/a/b").json()["decision"] == "car"
+    assert [row["entity"] for row in api.get("/v1/entities").json()["entities"]] == sorted(NAMES)
+
+
+def test_an_entity_is_explained_and_its_service_described(api, config, redis, namespace):
+    send(redis, namespace, b"\xff<b>")
+    fuse(config, split("t", 0.8))
+    explanation = api.get("/v1/entities/t/explain").json()
+    assert explanation["result"]["suspect"] == "camera"
+    without = {part["source"]: part["decision_without"] for part in explanation["parts"]}
+    assert without == {"radar": "bus", "camera": "car"}
+    assert [one["source"] for one in api.get("/v1/sources").json()["sources"]] == [
+        "camera",
+        "radar",
+    ]
+    (rejected,) = api.get("/v1/rejected").json()["rejected"]
+    assert (rejected["reason"], rejected["data"]) == ("bad_json", "\ufffd<b>")
+    assert api.get("/v1/rejected?reason=future").json() == {"rejected": []}
+    status = api.get("/v1/status").json()
+    assert status["frames"][0]["hypotheses"] == ["car", "truck", "bus"]
+    assert (status["shards"][0]["consumed"], status["shards"][0]["entities"]) == (3, {"vehicle": 1})
+
+
+def test_history_is_newest_first_and_has_changes_when_results_are_off(serve, config_file):
+    quiet = VEHICLE.replace("vehicle", "quiet") + 'results = "off"\n'
+    config = config_file(VEHICLE + quiet)
+    story = [report(car=0.6), report(car=0.7), report("other", "track-7"), report(bus=0.9)]
+    fuse(config, [one | {"frame": frame} for frame in ("vehicle", "quiet") for one in story])
+    api = serve(config)
+
+    def beliefs(**parameters):
+        results = api.get("/v1/entities/track-7/history", params=parameters).json()["results"]
+        return [max(result["belief"].values()) for result in results]
+
+    assert beliefs(frame="vehicle") == [0.9, 0.7, 0.6]
+    assert beliefs(frame="vehicle", limit=2) == [0.9, 0.7]
+    assert beliefs(frame="quiet") == [0.9, 0.6]
+    assert beliefs(frame="quiet", since=9e9) == []
+
+
+def test_a_wrong_request_names_its_fault(api):
+    for path, status, words in [
+        ("entities/nobody", 404, '"nobody"'),
+        ("entities/" + "x" * 300, 400, "1 to 256 bytes"),
+        ("entities/a?frame=vehicel", 400, 'did you mean "vehicle"'),
+        ("entities?stauts=ok", 400, 'did you mean "status"'),
+        ("entities?status=ok&status=conflict", 400, "twice"),
+        ("entities?status=fine", 400, "use conflict, contested, ok, unknown"),
+        ("entities?decision=cra", 400, 'did you mean "car"'),
+        ("entities?decision=car|bus", 400, "not one hypothesis"),
+        ("entities?limit=0", 400, ">= 1"),
+        ("entities?after=é", 400, "the `next` of a page"),
+        ("entities/a/history?since=nan", 400, "since"),
+        ("changes?after=yesterday", 400, "not a position"),
+        ("changes?frame=boat", 400, "boat"),
+        ("reports", 405, "/openapi.json"),
+    ]:
+        answer = api.get(f"/v1/{path}")
+        assert answer.status_code == status and words in answer.json()["detail"], path
+
+
+def test_without_a_config_it_follows_the_workers(tmp_path):
+    with run_server(tmp_path, aof=False) as server, Server(server.url, None).in_thread() as url:
+        assert httpx.get(f"{url}/v1/entities", trust_env=False).json()["reason"] == "no_frames"
+        fuse(write_config(tmp_path / "own.toml", url=server.url), [report()])
+        wait_for(lambda: httpx.get(f"{url}/v1/entities", trust_env=False).json().get("matches"), 10)
+
+
+def test_gets_that_wait_for_kernels_hold_up_nothing_else(api, monkeypatch):
+    loading, loaded = threading.Event(), threading.Event()
+    monkeypatch.setattr(Reader, "get", lambda *_: loading.set() or (loaded.wait() and None))
+    with ThreadPoolExecutor(12) as callers:
+        gets = [callers.submit(api.get, "/v1/entities/a") for _ in range(12)]
+        try:
+            assert loading.wait(30)
+            assert api.post("/v1/reports", json=report(), timeout=30).status_code == 202
+            assert api.get("/v1/entities", timeout=30).status_code == 200
+        finally:
+            loaded.set()
+    assert {get.result().status_code for get in gets} == {404}
+
+
+def test_the_description_has_exactly_the_routes_that_are_served(api):
+    description = api.get("/openapi.json").json()
+    described = {(path, *operations) for path, operations in description["paths"].items()}
+    assert described == {
+        (route.path_format, method.lower())
+        for route in api.server.config.app.routes
+        for method in route.methods - {"HEAD"}
+        if not route.path.startswith(("/static/", "/openapi.json")) and route.path != "/"
+    }
+    for schema in description["components"]["schemas"].values():
+        Draft202012Validator.check_schema(schema)
+    listing = description["paths"]["/v1/entities"]["get"]["parameters"]
+    assert {"frame", "status", "decision", "after", "limit"} <= {one["name"] for one in listing}
