@@ -10,6 +10,7 @@ import time
 import uuid
 from collections.abc import Collection
 from importlib.resources import files
+from typing import Any
 
 from workers.config import RedisSettings
 from workers.connection import AnyRedis
@@ -51,7 +52,7 @@ class Leases:
         pipeline = self._client.pipeline(transaction=False)
         for shard in others:
             pipeline.get(self._keys[shard])
-        holders = zip(others, pipeline.execute(), strict=True)
+        holders = zip(others, _replies(pipeline), strict=True)
         # Our own name is there when the reply to an earlier claim was lost.
         free = [shard for shard, holder in holders if holder in (None, self.name.encode())]
         return self.renew(free[:count])
@@ -79,4 +80,13 @@ class Leases:
         pipeline = self._client.pipeline(transaction=False)
         for shard in shards:
             pipeline.execute_command("EVAL", _LEASE, 1, self._keys[shard], self.name, hold_ms)
-        return {shard for shard, ours in zip(shards, pipeline.execute(), strict=True) if ours}
+        return {shard for shard, ours in zip(shards, _replies(pipeline), strict=True) if ours}
+
+
+def _replies(pipeline: Any) -> list[Any]:
+    """Raises an error as Redis worded it, where redis-py would quote the whole script."""
+    replies: list[Any] = pipeline.execute(raise_on_error=False)
+    for reply in replies:
+        if isinstance(reply, Exception):
+            raise reply
+    return replies

@@ -11,7 +11,6 @@ import redis
 from workers.config import Config
 from workers.connection import FAILURES, AnyRedis, connect, explain_failure, redact
 from workers.errors import ConfigError
-from workers.keys import Keys
 from workers.leases import Leases
 
 log = logging.getLogger(__name__)
@@ -49,9 +48,9 @@ def check_redis(config: Config) -> None:
         with connect(url) as client:
             for server in _primaries(client):
                 _check_server(_describe(server), f"Redis at {redact(url)}")
-            # Changes nothing, yet fails on a replica, before Redis 7, or without the rights.
-            Leases(client, config.redis).release([0])
-            check_shard_count(config, client.hget(Keys(config.redis.namespace, 0).meta, "shards"))
+            # Changes nothing, yet fails on a replica, on one node of a Cluster, before Redis 7,
+            # or without the rights.
+            Leases(client, config.redis).release(range(config.redis.shards))
     except FAILURES as error:
         raise explain_failure(error, url) from None
 
@@ -80,13 +79,4 @@ def _check_server(facts: dict[str, Any], name: str) -> None:
         raise ConfigError(
             f"{name} has maxmemory-policy {policy}, which can drop stored evidence; "
             "set it to noeviction"
-        )
-
-
-def check_shard_count(config: Config, stored: Any) -> None:
-    """`stored` is the field `shards` of a meta hash. A standby checks it before it is needed."""
-    if stored not in (None, b"%d" % config.redis.shards):
-        raise ConfigError(
-            f"redis.shards: the config says {config.redis.shards}, but Redis holds "
-            f"{stored.decode()}; change it back, or run `dsfusion reshard`"
         )

@@ -10,10 +10,12 @@ from workers.connection import FAILURES, AnyRedis, connect
 from workers.drain import is_drained
 from workers.health import STUCK_SECONDS, Health, Outage
 from workers.leases import LEASE_MS, RENEW_SECONDS, Leases
+from workers.migration import vet
 from workers.runner import Runner
 from workers.service import Service
 from workers.shard import Shard
 from workers.startup import check_redis, load_kernels
+from workers.store import Store
 from workers.tally import Tally
 
 TURN_SECONDS = 0.2
@@ -33,6 +35,7 @@ class Worker(Service):
         self._runners: dict[int, Runner] = {}
         self._outage = Outage(config.redis.url)
         self._share: int | None = None
+        self._joined = False
         self._ended_errors = 0
         self._drain_until_ms = 0
         self._turned_at = self._renewed_at = 0.0
@@ -68,9 +71,9 @@ class Worker(Service):
         runners = self._runners.copy()
         stuck = [f"shard {shard} hangs" for shard, runner in runners.items() if runner.stuck]
         unready = [
-            runner.outage.cause
-            for runner in runners.values()
-            if runner.outage.cause and not runner.working
+            runner.outage.cause or f"shard {shard} is being opened"
+            for shard, runner in runners.items()
+            if not (runner.working or runner.stop.is_set())
         ]
         silent_seconds = time.monotonic() - self._turned_at
         if silent_seconds > STUCK_SECONDS:
@@ -79,7 +82,9 @@ class Worker(Service):
             unready.append("stopping")
         elif cause := self._outage.cause:
             unready.append(cause)
-        elif self._share is None or silent_seconds > LEASE_MS / 1000:
+        elif not self._joined:
+            unready.append("checking the stored state")
+        elif silent_seconds > LEASE_MS / 1000:
             unready.append("waiting for Redis to answer")
         errors = sum(runner.outage.errors for runner in runners.values())
         return Health(
@@ -91,22 +96,35 @@ class Worker(Service):
         )
 
     def _turn(self, client: AnyRedis, leases: Leases) -> None:
+        if self._share is None and not self._vet(client):
+            return
         leases.release(self._collect_ended())
         share = leases.share()
         if share != self._share:
             fields = {"worker": leases.name, "share": share}
             log.info("taking a share of the shards" if share else "standing by", extra=fields)
+        self._share = share
         self._renew(leases)
         for shard in sorted(self._runners)[share:]:
             self._runners[shard].stop.set()
         if len(self._runners) < share:
             for shard in leases.claim(share - len(self._runners), self._runners):
                 self._start(client, shard)
-        self._share = share
+        self._joined = True
         if self.drain and self._has_drained(client, leases.now_ms):
             log.info("all input is processed")
             self.drained = True
             self.stop()
+
+    def _vet(self, client: AnyRedis) -> bool:
+        """Refuse a config that the stored state cannot take now, not on the day of a takeover."""
+        for shard in range(self.config.redis.shards):
+            with Store(client, self.config.redis, shard) as store:
+                for _ in vet(store, self.config):
+                    self._turned_at = time.monotonic()
+                    if self.stopping:
+                        return False
+        return True
 
     def _start(self, client: AnyRedis, shard: int) -> None:
         log.info("took the shard", extra={"shard": shard})

@@ -38,7 +38,12 @@ FRAMES = {
         "rule": "discounted",
         "sources": {"r*": {"keep": 2, "reliability": 0.95}},
     },
-    "valve": {"hypotheses": ["open", "shut", "stuck"], "ttl": 6, "conflict": {"fallback": "none"}},
+    "valve": {
+        "hypotheses": ["open", "shut", "stuck"],
+        "ttl": 6,
+        "conflict": {"fallback": "none"},
+        "sources": {"[rvw]*": {"keep": "all", "ttl": 60}},  # undiscounted, so it can contradict
+    },
 }
 SOURCES = ["cam-1", "cam-2", "radar", "votes", "muted", "walk-in", 17]
 ODD_ENTITIES = [7, "7", " padded ", 'q"uo\\te\n', "é🚌", "x" * 256]

@@ -5,6 +5,7 @@ import logging
 import threading
 
 import pytest
+from redis.crc import key_slot
 
 from tests.support import cli, drain, send, wait_for, worker_thread
 from tests.worker.helpers import Scrape, fetch, report, status
@@ -69,7 +70,7 @@ def test_a_full_server_gives_leases_and_evicts_no_state(configure, own_server, n
     client.config_set("maxmemory-policy", "volatile-lru")
     drain(configure(url=url))
     assert client.xlen(keys.results) == client.hlen(keys.states("vehicle")) == 1
-    assert {client.ttl(key) for key in client.keys()} == {-1}
+    assert {client.ttl(key) for key in client.scan_iter()} == {-1}
 
 
 def test_a_replica_is_refused(configure, own_server, redis_url):
@@ -77,6 +78,17 @@ def test_a_replica_is_refused(configure, own_server, redis_url):
     client.replicaof("127.0.0.1", redis_url.rpartition(":")[2])
     with pytest.raises(UnavailableError, match=r"replica|loading"):
         drain(configure(url=url))
+
+
+def test_a_plain_url_for_one_node_of_a_cluster_is_refused(configure, tmp_path):
+    """Even when that node serves the first shard."""
+    cluster = "--cluster-enabled", "yes", "--cluster-port", str(free_port())
+    partial = "--cluster-require-full-coverage", "no"
+    with run_server(tmp_path, *cluster, *partial, aof=False) as node, connect(node.url) as client:
+        client.execute_command("CLUSTER", "ADDSLOTS", key_slot(b"0"))
+        wait_for(lambda: b"cluster_state:ok" in client.execute_command("CLUSTER", "INFO"))
+        with pytest.raises(UnavailableError, match="Cluster"):
+            drain(configure(url=node.url, shards=2))
 
 
 def test_an_outage_is_told_turns_the_worker_unready_and_is_waited_out(
@@ -102,7 +114,8 @@ def test_an_outage_is_told_turns_the_worker_unready_and_is_waited_out(
         ):
             send(redis, namespace, report())
             wait_for(lambda: redis.xlen(keys.results) and status(port, "/readyz") == 200, 10)
-    assert {"Redis failed; trying again", "Redis works again"} <= set(caplog.messages)
+            wait_for(lambda: "Redis works again" in caplog.messages, seconds=10)
+    assert "Redis failed; trying again" in caplog.messages
 
 
 def test_a_loop_that_hangs_fails_the_health_check(configure, redis, namespace, monkeypatch):

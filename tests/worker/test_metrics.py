@@ -1,7 +1,6 @@
 """What /metrics says is true, bounded and well formed."""
 
 import re
-import shutil
 import socket
 import subprocess
 from collections import Counter
@@ -9,6 +8,7 @@ from contextlib import contextmanager
 
 import pytest
 
+from tests.deploy.tools import tool
 from tests.oracle.stream import fold
 from tests.oracle.traffic import FRAMES, traffic
 from tests.support import ROOT, send, wait_for, worker_thread
@@ -105,9 +105,8 @@ def test_awkward_names_stay_text_and_no_series_is_there_twice(awkward_scrape):
     assert len(set(series(scrape))) == len(scrape.samples)
 
 
-@pytest.mark.skipif(not shutil.which("promtool"), reason="promtool is not on PATH")
 def test_promtool_finds_no_fault(awkward_scrape):
-    command, text = ["promtool", "check", "metrics"], awkward_scrape[1].text
+    command, text = [tool("promtool"), "check", "metrics"], awkward_scrape[1].text
     checked = subprocess.run(command, input=text, capture_output=True, text=True)
     assert (checked.returncode, checked.stderr) == (0, "")
 

@@ -100,9 +100,11 @@ def test_drain_outlasts_the_lease_of_a_dead_worker(config_file, redis, namespace
     assert redis.xlen(keys.results) == 1
 
 
-def test_a_standby_with_another_shard_count_refuses_to_start(configure, redis, namespace, keys):
+def test_a_standby_refuses_at_its_start_what_it_could_not_take_over(configure, redis, keys):
     with worker_thread(configure()):
-        send(redis, namespace, report())
+        send(redis, keys.namespace, report())
         wait_for(lambda: redis.xlen(keys.results))
         with pytest.raises(ConfigError, match="dsfusion reshard"):
             drain(configure(shards=2))
+        with pytest.raises(ConfigError, match="hypotheses"):
+            drain(configure({"vehicle": {"hypotheses": ["truck", "bus"], "ttl": "1h"}}))
