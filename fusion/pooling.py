@@ -14,7 +14,7 @@ def share_out(saved: Sequence[Mapping[int, bytes]], shards: int) -> list[dict[in
 
     Counts of reports keep their sum. Where a ledger is full, the longest silent are left out.
     """
-    by_source = defaultdict(list[Account])
+    by_source = defaultdict[int, list[Account]](list)
     for ledger in saved:
         for account in map(read_account, ledger.values()):
             by_source[account.digest].append(account)

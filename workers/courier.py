@@ -87,7 +87,7 @@ class Courier:
             writes.add("XADD", self._store.keys.evidence, ("*", "data", data, "arrived", arrived))
 
     def _hand_over(self, page: list[Any]) -> None:
-        parcels = defaultdict(list[bytes])
+        parcels = defaultdict[int, list[bytes]](list)
         for entry, flat in page:
             fields, place = as_dict(flat), b"%020d-%020d" % tuple(map(int, entry.split(b"-")))
             parcels[int(fields[b"shard"])] += place, fields[b"arrived"], fields[b"data"]

@@ -130,7 +130,7 @@ def _common_meta(stores: Sequence[Store], frames: list[str]) -> dict[str, Any]:
 def _move_states(source: Store, homes: Sequence[Store], frame: str) -> int:
     moved = 0
     for page in source.scan_states(frame):
-        leaving = defaultdict(dict[str, bytes])
+        leaving = defaultdict[Store, dict[str, bytes]](dict)
         for entity, state in page.items():
             leaving[homes[shard_of(entity, len(homes))]][entity] = state
         leaving.pop(source, None)

@@ -86,7 +86,7 @@ class _Copier:
         merged = heapq.merge(forwarded, *(_read(*span, forwarded=False) for span in spans))
         count = 0
         while page := list(islice(merged, PAGE)):
-            by_home = defaultdict(list[Unread])
+            by_home = defaultdict[int, list[Unread]](list)
             for entry in page:
                 by_home[self._home(entry)].append(entry)
             for home, entries in by_home.items():
