@@ -23,7 +23,8 @@ class Mosquitto:
         self._config, self._log = folder / "mosquitto.conf", folder / "mosquitto.log"
         self._config.write_text(  # as root it would switch to a user that cannot write here
             f"user root\npersistence true\npersistence_location {folder}/\n"
-            f"max_queued_messages 1000000\nlistener {self.port} {HOST}\n{settings}\n"
+            f"max_queued_messages 1000000\nset_tcp_nodelay true\n"
+            f"listener {self.port} {HOST}\n{settings}\n"
         )
 
     def start(self):
