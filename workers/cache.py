@@ -29,6 +29,8 @@ class StateCache:
         """The frames of which every state is here, so that a miss is a new entity."""
         self._bytes = 0
         """At least what is held: replaced states are counted until the next `_trim`."""
+        self._absent: list[tuple[str, str]] = []
+        """Frames and entities with an empty state, which would pile up as entities come and go."""
 
     def fetch(self, wanted: Mapping[str, Iterable[str]]) -> list[Fetch]:
         """Ask Redis for those of each frame's entities that are not here."""
@@ -49,6 +51,9 @@ class StateCache:
 
     def keep(self, changes: Mapping[str, dict[str, bytes]]) -> None:
         """Take in a batch's new states. They stay until the next, since Redis may lack them."""
+        while self._absent:
+            frame, entity = self._absent.pop()
+            self._states[frame].pop(entity, None)
         if self._bytes > self._limit_bytes:
             self._trim()
         for frame, states in changes.items():
@@ -57,6 +62,8 @@ class StateCache:
     def _add(self, frame: str, states: dict[str, bytes]) -> None:
         self._states[frame].update(states)
         self._bytes += _size(states)
+        if not all(states.values()):
+            self._absent += [(frame, entity) for entity, state in states.items() if not state]
 
     def _trim(self) -> None:
         self._bytes = sum(map(_size, self._states.values()))

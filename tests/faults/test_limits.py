@@ -14,9 +14,11 @@ from fusion.settings import MAX_KEEP, MAX_NAMED_SOURCES
 from fusion.state import MAX_RECEIPTS, MAX_STORED, MAX_STORED_SETS
 from tests.support import ROOT, drain, read_stream, wait_for, worker_thread
 from tests.worker.helpers import Scrape, rejects, report
+from workers.cache import StateCache
 from workers.embedded import free_port
 from workers.errors import ConfigError
 from workers.monitor import monitor
+from workers.store import Store
 from workers.wire import MAX_DEPTH, MAX_ENTRY_BYTES
 
 CPU_SECONDS = 60
@@ -156,3 +158,13 @@ def test_the_docs_state_each_limit():
         "Sources in the ledger": MAX_SOURCES,
     }.items():
         assert f"| {what} | {limit:,}" in page
+
+
+def test_the_cache_lets_go_of_entities_that_are_gone(configure, redis):
+    with Store(redis, configure().redis, 0) as store:
+        cache = StateCache(store, ["f"], limit_bytes=1 << 20)
+        cache.keep({"f": {"gone": b"", "back": b"", "kept": b"1"}})
+        assert "gone" in cache.receive([])["f"]  # Redis may still have it
+        cache.keep({"f": {"back": b"2"}})
+        cache.keep({})
+        assert cache.receive([]) == {"f": {"kept": b"1", "back": b"2"}}
