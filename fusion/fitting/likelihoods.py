@@ -97,7 +97,10 @@ class Shares:
         return Bins(kind="bins", edges=self.edges.tolist(), masses=rows)
 
 
-def estimate(samples: Samples, binned: bool) -> list[Curves | Shares]:
+Likelihoods = Sequence[Curves | Shares]
+
+
+def estimate(samples: Samples, binned: bool) -> Likelihoods:
     """The likelihoods of each source, from its own readings alone."""
 
     def one(place: int, source: str) -> Curves | Shares:

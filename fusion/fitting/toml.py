@@ -1,10 +1,9 @@
 """A frame's settings as a config that people can read and edit."""
 
-from collections.abc import Mapping
+import json
+import re
+from collections.abc import Iterator, Mapping
 from typing import Any
-
-import tomlkit
-from tomlkit.items import Item, Table
 
 from fusion.settings import FrameSettings
 
@@ -18,60 +17,64 @@ _COMMENTS = {
     "stuck_after": "left out once its reading has not moved for this long",
 }
 _WIDTH = 80
+_BARE_KEY = re.compile(r"[A-Za-z0-9_-]+")
 
 
 def to_toml(settings: FrameSettings, name: str) -> str:
-    """A whole config, with this one frame."""
-    values = settings.model_dump(exclude_unset=True)
-    sources = values.pop("sources")
-    frame = _section(values, ("conflict", "decision"))
-    frame["sources"] = {source: _section(own, ()) for source, own in sources.items()}
-    return tomlkit.dumps({"frames": {name: frame}})
+    """A whole config, with this one frame.
+
+    TOML libraries either keep no comments, or take minutes over a large model.
+    """
+    values, frame = settings.model_dump(exclude_unset=True), f"frames.{_key(name)}"
+    sections = {frame: values} | {
+        f"{frame}.{key}": values.pop(key) for key in ("conflict", "decision")
+    }
+    sections |= {f"{frame}.sources.{_key(key)}": own for key, own in values.pop("sources").items()}
+    return "\n".join(f"[{title}]\n" + "".join(_lines(table)) for title, table in sections.items())
 
 
-def _section(values: Mapping[str, Any], sections: tuple[str, ...]) -> Table:
-    table = tomlkit.table()
-    for key, value in values.items():
-        if key in sections:
-            table[key] = _section(value, ())
-        elif key == "model":
+def _lines(table: Mapping[str, Any]) -> Iterator[str]:
+    for key, value in table.items():
+        if key == "model":
             for field in sorted(value, key=lambda field: field != "kind"):
-                _add_dotted(table, ["model", field], value[field])
-        elif not (key == "reliability" and value == 1):
-            item = _inline(_duration(value) if key in _DURATIONS else value)
-            table[key] = item.comment(_COMMENTS[key]) if key in _COMMENTS else item
-    return table
+                yield from _assignments(f"model.{field}", value[field])
+        elif key in _COMMENTS:
+            text = _inline(_duration(value) if key in _DURATIONS else value)
+            yield f"{key} = {text}  # {_COMMENTS[key]}\n"
+        elif (key, value) != ("reliability", 1):
+            yield from _assignments(key, value)
 
 
-def _add_dotted(table: Table, path: list[str], value: Any) -> None:
-    """Write `a.b = value`; a long table takes a line for each entry."""
-    item = _inline(value)
-    if isinstance(value, dict) and len(path) < 3 and len(item.as_string()) > _WIDTH:
-        for key, entry in value.items():
-            _add_dotted(table, [*path, key], entry)
-    else:
-        table.append(tomlkit.key(path), item)
+def _assignments(path: str, value: Any) -> list[str]:
+    """A long table, or a list of tables, takes a line for each entry."""
+    text = _inline(value)
+    if isinstance(value, dict) and len(text) > _WIDTH:
+        return [f"{path}.{_key(key)} = {_inline(entry)}\n" for key, entry in value.items()]
+    if isinstance(value, list) and value and isinstance(value[0], dict):
+        return [f"{path} = [\n", *(f"    {_inline(entry)},\n" for entry in value), "]\n"]
+    return [f"{path} = {text}\n"]
 
 
-def _inline(value: Any) -> Item:
+def _inline(value: Any) -> str:
     if isinstance(value, dict):
-        table = tomlkit.inline_table()
-        table.update({key: _inline(entry) for key, entry in value.items()})
-        return table
-    if isinstance(value, list) and any(isinstance(entry, dict) for entry in value):
-        array = tomlkit.array()
-        array.extend(map(_inline, value))
-        return array.multiline(True)
-    item: Item = tomlkit.item(value)
-    return item
+        pairs = ", ".join(f"{_key(key)} = {_inline(entry)}" for key, entry in value.items())
+        return f"{{ {pairs} }}" if pairs else "{}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(_inline, value))}]"
+    return _string(value) if isinstance(value, str) else repr(value)
+
+
+def _string(text: str) -> str:
+    """TOML's strings are JSON's, but for one more character that must be escaped."""
+    return json.dumps(text, ensure_ascii=False).replace("\x7f", "\\u007f")
+
+
+def _key(name: str) -> str:
+    return name if _BARE_KEY.fullmatch(name) else _string(name)
 
 
 def _duration(seconds: float | str) -> float | str:
     if isinstance(seconds, str):
         return seconds
-    units = (
-        f"{int(seconds // size)}{unit}"
-        for unit, size in _UNIT_SECONDS.items()
-        if not seconds % size
-    )
-    return next(units, seconds)
+    whole = (unit for unit, size in _UNIT_SECONDS.items() if not seconds % size)
+    return next((f"{int(seconds // _UNIT_SECONDS[unit])}{unit}" for unit in whole), seconds)

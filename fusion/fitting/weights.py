@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fusion.fitting.likelihoods import Curves, Shares
+from fusion.fitting.likelihoods import Likelihoods
 from fusion.fitting.samples import Samples
 from fusion.kernels.jit import Array
 
@@ -39,9 +39,7 @@ def equal_weights(samples: Samples) -> Weights:
     return Weights(ones, ones, np.zeros((len(counts), len(ones))), np.log(counts))
 
 
-def fit_weights(
-    likelihoods: Sequence[Curves | Shares], samples: Samples, most_reliable: float
-) -> Weights:
+def fit_weights(likelihoods: Likelihoods, samples: Samples, most_reliable: float) -> Weights:
     """The weights with the least penalised log-loss on the samples."""
     terms = [own.terms(column) for own, column in zip(likelihoods, samples.readings.T, strict=True)]
     parts = np.array(terms, np.float32).transpose(1, 2, 0, 3).copy()

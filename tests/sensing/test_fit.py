@@ -2,6 +2,7 @@
 
 import json
 import math
+import tomllib
 from dataclasses import replace
 
 import numpy as np
@@ -10,10 +11,11 @@ import pytest
 from fusion.fitting.evaluation import Split, evaluate, folds
 from fusion.fitting.recipe import fit
 from fusion.fitting.samples import Samples
+from fusion.fitting.toml import to_toml
 from fusion.settings import FrameSettings
 from tests.sensing.scenes import ROOM, office, write_table
 from tests.support import cli
-from workers.config import load_config
+from workers.config import load_config, parse_config
 
 
 @pytest.fixture(autouse=True)
@@ -83,6 +85,13 @@ def test_each_sort_of_column_gets_a_fitting_model(tmp_path, method, classes):
     assert list(sources["door"].model.states) == ["Shut", "open"]
     assert sources["pir"].model.kind == "states" != sources["flat"].model.kind
     assert cli("check", "-c", "c.toml").stderr.count("carries no information") == 2
+
+
+def test_any_name_comes_back_from_the_config_as_it_was():
+    names = ["a.b", 'say "hi"\\', "é😀\x1b\x7f\n]", "#"]
+    settings = fit(replace(office(100), sources=names, hypotheses=names[1:3]), "bins")
+    loaded = parse_config(tomllib.loads(to_toml(settings, "a room"))).frames["a room"]
+    assert loaded.model_dump() == settings.model_dump()
 
 
 @pytest.mark.parametrize(

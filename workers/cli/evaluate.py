@@ -89,7 +89,8 @@ def command(
         count = fold_count or _FOLDS
         splits = folds(samples, count, lambda known: fit(known, method or "gaussian", accurate))
         how = f"{count} {'shuffled' if samples.times is None else 'time-ordered'} splits"
-    evaluation = evaluate(splits, faults)
+    with output.loading():
+        evaluation = evaluate(splits, faults)
     if as_json:
         output.print_json(evaluation)
     else:

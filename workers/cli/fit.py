@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     help="The config to write.  [default: standard output]",
 )
 @click.option("--frame", metavar="NAME", help="The frame's name.  [default: the target's]")
+@click.option("--config", "-c", hidden=True, expose_value=False)  # every command takes it
 @method_option
 @accurate_option
 @wide_table_options
@@ -57,7 +58,8 @@ def command(
     from workers.tables.labelled import read_labelled
 
     column, samples = read_labelled(file, target, table, output.warn)
-    settings = fit(samples, method or "gaussian", accurate)
+    with output.loading():
+        settings = fit(samples, method or "gaussian", accurate)
     name = frame or _frame_name(column)
     parse_config({"frames": {name: settings}}, "--frame")
     flags = f"--method {method or 'gaussian'}{' --accurate' * accurate}"

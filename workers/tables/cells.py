@@ -3,9 +3,10 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
-from datetime import datetime, tzinfo
+from datetime import UTC, datetime
+from zoneinfo import ZoneInfo
 
-from dateutil import parser, tz
+from dateutil import parser
 
 from fusion.errors import InputError, show
 
@@ -69,15 +70,17 @@ class Clock:
     def __init__(
         self, sample: Sequence[str], decimal: str, zone: str, day_first: bool | None
     ) -> None:
-        found = tz.gettz(zone)
-        if found is None:
-            raise InputError(f'--timezone: {show(zone)} is unknown; give one like "Europe/Paris"')
+        try:
+            self._zone = UTC if zone == "UTC" else ZoneInfo(zone)
+        except (KeyError, ValueError, OSError):
+            raise InputError(
+                f'--timezone: {show(zone)} is unknown; give one like "Europe/Paris"'
+            ) from None
         if sample and all(map(_SPREADSHEET_DAYS.fullmatch, sample)):
             raise InputError(
                 f"time: {show(sample[0])} may be a spreadsheet's count of days, or seconds; "
                 "save the column as dates, or as Unix seconds"
             )
-        self._zone: tzinfo = found
         self._decimal = decimal
         clues = (clue for clue in map(_day_comes_first, sample) if clue is not None)
         self._day_first = next(clues, None) if day_first is None else day_first
@@ -87,14 +90,8 @@ class Clock:
 
         Raises `InputError` if it may be either of two.
         """
-        if parts := _TIME_OF_DAY.fullmatch(cell):
-            hours = int(parts[1]) % 12 + 12 * (parts[4] in "pP") if parts[4] else int(parts[1])
-            return 3600 * hours + 60 * int(parts[2]) + float(parts[3] or 0)
         if not is_date(cell):
-            number = plain_number(cell, self._decimal)
-            return (
-                None if number is None else float(number) / (1000 if float(number) >= 1e11 else 1)
-            )
+            return self._without_date(cell)
         try:
             time = datetime.fromisoformat(cell)
         except ValueError:
@@ -104,6 +101,14 @@ class Clock:
             except (ValueError, OverflowError):
                 return None
         return (time if time.tzinfo else time.replace(tzinfo=self._zone)).timestamp()
+
+    def _without_date(self, cell: str) -> float | None:
+        if parts := _TIME_OF_DAY.fullmatch(cell):
+            hours = int(parts[1]) % 12 + 12 * (parts[4] in "pP") if parts[4] else int(parts[1])
+            return 3600 * hours + 60 * int(parts[2]) + float(parts[3] or 0)
+        if (number := plain_number(cell, self._decimal)) is None:
+            return None
+        return float(number) / (1000 if float(number) >= 1e11 else 1)
 
     def _order(self, cell: str) -> bool:
         if not _YEAR_LAST.match(cell):

@@ -52,20 +52,51 @@ def holds_numbers(table: Table, place: int) -> bool:
 
 
 def read_matrix(table: Table, converters: Mapping[int, Converter]) -> Array:
-    """All the rows. A column with no converter must hold numbers."""
+    """All the rows. A column with no converter must hold numbers.
+
+    Each block of lines gets the fastest reader that takes it: numpy's with its own numbers, which
+    needs them plain and complete; numpy's with ours, which needs regular rows; or the table's.
+    """
+    places = range(len(table.names))
+    every = dict.fromkeys(places, _number_converter(table.decimal)) | dict(converters)
+    quick = [converters, every] if table.decimal == "." else [every]
+    if len(converters) == len(places):  # with no numbers, a repeated header would pass for a row
+        quick = []
     blocks, before = [], table.skipped_lines
     for lines in line_blocks(table.lines(), _BLOCK_LINES):
-        block = _read_clean(table, lines, converters)
-        blocks.append(_read_any(table, lines, before, converters) if block is None else block)
+        tries = (_read_regular(table, lines, some) for some in quick)
+        block = next((block for block in tries if block is not None), None)
+        blocks.append(_read_rows(table, lines, before, every) if block is None else block)
         before += len(lines)
     return np.concatenate(blocks)
 
 
-def _read_clean(
+def _number_converter(decimal: str) -> Converter:
+    def read_slowly(cell: str) -> float:
+        plain = plain_number(cell.strip(), decimal)
+        if plain is not None and math.isfinite(float(plain)):
+            return float(plain)
+        if is_missing(cell.strip()) or spell(cell) in ABSENT:
+            return math.nan
+        raise ValueError("a finite number with no unit, or nothing")
+
+    odd, has_points = Memo(read_slowly), decimal == "."
+
+    def convert(cell: str) -> float:
+        try:
+            # Among decimal commas a point may group thousands, so make it fail here.
+            number = float(cell if has_points else cell.replace(".", "?").replace(",", "."))
+        except ValueError:
+            return odd[cell]
+        return number if number - number == 0 else odd[cell]
+
+    return convert
+
+
+def _read_regular(
     table: Table, lines: list[str], converters: Mapping[int, Converter]
 ) -> Array | None:
-    """numpy's reader is several times faster, but takes only full rows of plain numbers."""
-    if table.decimal != "." or not lines[0].strip() or ', "' in lines[0]:
+    if not lines[0].strip() or ', "' in lines[0]:  # numpy would keep quotes that follow a space
         return None
     try:
         block = np.loadtxt(
@@ -78,50 +109,26 @@ def _read_clean(
         )
     except ValueError:
         return None
-    has_numbers = len(converters) < len(table.names)  # a repeated header fails only on those
-    is_sound = block.shape == (len(lines), len(table.names)) and not np.isinf(block).any()
-    return block if has_numbers and is_sound else None
+    return (
+        block
+        if block.shape == (len(lines), len(table.names)) and not np.isinf(block).any()
+        else None
+    )
 
 
-def _read_any(
+def _read_rows(
     table: Table, lines: list[str], before: int, converters: Mapping[int, Converter]
 ) -> Array:
-    def number(cell: str) -> float:
-        plain = plain_number(cell, table.decimal)
-        if plain is not None and math.isfinite(float(plain)):
-            return float(plain)
-        if is_missing(cell) or cell.lower() in ABSENT:
-            return math.nan
-        raise ValueError("a finite number with no unit, or nothing")
-
-    numbered = list(table.rows(lines, before))
-    for line, cells in numbered:
+    numbers = []
+    for line, cells in table.rows(lines, before):
         if len(cells) > len(table.names):
             raise InputError(f"{table.name}, line {line}: {table.too_long(cells)}")
-    block = np.empty((len(numbered), len(table.names)))
-    for place, column in enumerate(zip(*(cells for _, cells in numbered), strict=True)):
-        is_plain = place not in converters and table.decimal == "."
-        if is_plain and (numbers := _plain_numbers(column)) is not None:
-            block[:, place] = numbers
-            continue
-        convert = converters.get(place, Memo(number).__getitem__)
-        for row, cell in enumerate(column):
+        for place, cell in enumerate(cells):
             try:
-                block[row, place] = convert(cell)
+                numbers.append(converters[place](cell))
             except ValueError as error:
+                name = show(table.names[place])
                 raise InputError(
-                    f"{table.name}, line {numbered[row][0]}: {show(table.names[place])} is "
-                    f"{show(cell)}; give {error}"
+                    f"{table.name}, line {line}: {name} is {show(cell)}; give {error}"
                 ) from None
-    return block
-
-
-def _plain_numbers(column: tuple[str, ...]) -> Array | None:
-    """The column, if it has only plain numbers and the commonest marks of a gap."""
-    try:
-        numbers = np.array(
-            [math.nan if cell in ("", "?", "NA") else float(cell) for cell in column]
-        )
-    except ValueError:
-        return None
-    return None if np.isinf(numbers).any() else numbers
+    return np.array(numbers).reshape(-1, len(table.names))
