@@ -54,6 +54,9 @@ class Matcher:
             if not queue:
                 del waiting[entity]
 
+    def assert_complete(self):
+        assert not self.waiting, f"unmatched: {next(iter(self.waiting.values()))}"
+
 
 class Audit:
     def __init__(self, client, config):
@@ -81,8 +84,8 @@ class Audit:
         self.catch_up()
         for memories in self._memories:
             self._wake(memories, _END_US)
-        for matcher in (self.results, self.changes):
-            assert not matcher.waiting, f"unmatched: {next(iter(matcher.waiting.values()))}"
+        self.results.assert_complete()
+        self.changes.assert_complete()
         assert not any(self.rejects.values()), "the rejects differ"
         assert len(self.stored) == sent, f"{sent - len(self.stored)} confirmed reports were lost"
         metas = [self._client.hmget(keys.meta, "consumed", "lost") for keys in self._shards]
