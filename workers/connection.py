@@ -43,7 +43,7 @@ _DEFAULTS: dict[str, Any] = {
     "protocol": 2,
     "socket_connect_timeout": 2.0,
     "socket_timeout": 5.0,  # every blocking read must wait for less than this
-    "driver_info": None,  # CLIENT SETINFO would need one more ACL right
+    "driver_info": None,  # no greeting: a user with few rights would fill the ACL log
 }
 
 
@@ -52,6 +52,10 @@ def connect(url: str) -> AnyRedis:
     address = parse_url(url)
     options = _DEFAULTS | address.options
     options["retry"] = Retry(NoBackoff(), 0)
+    if options.get("ssl"):
+        # Until a reply has been read, the pool takes TLS 1.3's session tickets for stray data.
+        # So keep redis-py's greeting, whose refusal it ignores.
+        del options["driver_info"]
     if address.kind == "cluster":
         nodes = [ClusterNode(*node) for node in address.nodes]
         return redis.RedisCluster(startup_nodes=nodes, require_full_coverage=False, **options)

@@ -103,6 +103,7 @@ def guarded(tmp_path_factory):
                 "plain": f"127.0.0.1:{server.port}",
                 "tls": f"127.0.0.1:{tls_port}",
                 "socket": f"{short}/s",
+                "key": key,
                 "trust": f"ssl_ca_certs={cert}",
                 "identity": f"ssl_certfile={cert}&ssl_keyfile={key}",
             }
@@ -119,6 +120,18 @@ def guarded(tmp_path_factory):
 )
 def test_each_way_in(open_client, guarded, url):
     assert open_client(url.format(**guarded)).publish_many([CAR] * 3).accepted == 3
+
+
+def test_tls_without_a_login_connects_every_time(guarded, tmp_path):
+    port, cert = free_port(), guarded["trust"].partition("=")[2]
+    arguments = (
+        f"--tls-port {port} --tls-cert-file {cert} --tls-key-file {guarded['key']} "
+        "--tls-auth-clients no"
+    )
+    with run_server(tmp_path, *arguments.split(), program=install(VALKEY) / "valkey-server"):
+        for _ in range(40):
+            with connect(f"rediss://127.0.0.1:{port}?{guarded['trust']}") as redis:
+                assert redis.ping()
 
 
 def test_a_consumer_needs_only_the_documented_rights(open_client, guarded):
