@@ -265,3 +265,27 @@ def test_the_command(config_file, redis, namespace):
     send(redis, namespace, report("a", "camera"))
     drain(config_file(shards=2))
     assert read_stream(redis, Keys(namespace, 1).results)[0]["sources"] == 2
+
+
+def test_a_full_server_bad_entries_and_a_clock_that_is_behind(
+    configure, node, namespace, keys, monkeypatch
+):
+    other, swap = Keys(namespace, 1), staging.swap
+    node.redis.xadd(other.evidence, {"data": json.dumps(report("d"))}, id="2000-0")
+    node.redis.xadd(other.evidence, {"no": "data"}, id="2000-1")
+    node.redis.xadd(other.evidence, {"data": "?", "arrived": "9" * 20 + "-0"}, id="2000-2")
+
+    def send_late_then_swap(store, frames):
+        if store.keys == keys:
+            node.redis.config_set("maxmemory", 0)
+            node.redis.xadd(keys.evidence, {"data": json.dumps(report("a"))}, id="1000-0")
+            node.redis.config_set("maxmemory", 1)
+        swap(store, frames)
+
+    monkeypatch.setattr(staging, "swap", send_late_then_swap)
+    node.redis.config_set("maxmemory", 1)
+    reshard(node.redis, configure(shards=2).redis, 1)
+    drain(configure({"vehicle": VEHICLE["vehicle"] | {"ttl": "never"}}, url=node.url))
+    results = read_stream(node.redis, keys.results)
+    assert [(one["cause"], one["time"]) for one in results] == [("2000-0", 2), ("1000-0", 1)]
+    assert node.redis.xlen(keys.rejected) == 2
