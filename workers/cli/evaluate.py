@@ -91,12 +91,12 @@ def command(
         how = f"{count} {'shuffled' if samples.times is None else 'time-ordered'} splits"
     with output.loading():
         evaluation = evaluate(splits, faults)
+    if picture:
+        plot(evaluation).savefig(picture, dpi=120)
     if as_json:
         output.print_json(evaluation)
     else:
         output.display(*_describe(evaluation, how))
-    if picture:
-        plot(evaluation).savefig(picture, dpi=120)
     for refusal in evaluation.refusals:
         output.warn(refusal)
     if evaluation.refusals:
