@@ -9,14 +9,14 @@ from fusion.settings import STATUSES
 from tests.http.helpers import fuse, report, split
 from tests.support import VEHICLE, wait_for
 from workers.http import index
+from workers.http.lookups import Standing
 from workers.http.table import Filter, Table
 from workers.reader import Summary
 
 DECISIONS = ["car", "bus", None]
 
 
-def test_the_table_pages_like_a_plain_sort(monkeypatch):
-    monkeypatch.setattr("workers.http.table._RUN", 7)
+def test_the_table_pages_like_a_plain_sort():
     choose = random.Random(6)
 
     def name():
@@ -28,7 +28,9 @@ def test_the_table_pages_like_a_plain_sort(monkeypatch):
 
     for size in (0, 60):
         model = {entity: row(entity) for entity in (name() for _ in range(size))}
-        table = Table([list(model.values())] * 2)
+        table = Table(
+            [{}, *[{name.encode(): Standing(*row[2:]) for name, row in model.items()}] * 2]
+        )
         for _ in range(150):
             touched = [name() for _ in range(4)] + choose.sample(list(model), len(model) // 12)
             fresh = {entity: choose.choice([row(entity), row(entity), None]) for entity in touched}

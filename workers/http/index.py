@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import NamedTuple
 
+from fusion.errors import FusionError
 from workers.client import Client, GapError
 from workers.connection import FAILURES
 from workers.errors import UnavailableError
@@ -104,14 +105,15 @@ class Index:
             is_due = now > self._swept_at + view.sweep_seconds / SWEEP_SHARE
             is_watched = self._asked_at > max(self._swept_at, now - 2)
             if is_due and is_watched and not view.is_cheap:
-                with suppress(UnavailableError, *FAILURES):  # each request reports it
+                with suppress(FusionError, *FAILURES):  # each request reports it
                     view = self._sweep(self._new_lookups())
                     with self._lock:
                         self._view = view
 
     def _sweep(self, lookups: Lookups) -> _View:
         started, position = time.monotonic(), self._client.position("changes")
-        table = Table(takewhile(lambda _: not self._closing.is_set(), lookups.scan(self._frame)))
+        pages = lookups.standings(self._frame)
+        table = Table(takewhile(lambda _: not self._closing.is_set(), pages))
         if self._closing.is_set():
             raise UnavailableError("the server is stopping; ask again shortly")
         view = _View(table, position, time.monotonic() - started, followed_at=started)

@@ -1,10 +1,14 @@
-"""The two questions about entities that only the HTTP API asks."""
+"""The questions about entities that only the HTTP API asks."""
 
 from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import NamedTuple
 
 import msgspec
 
+from fusion.memo import Memo
 from fusion.result import Result
+from fusion.state import HEAD
 from workers.client.plans import id_order
 from workers.keys import Keys, shard_of
 from workers.layouts import stored_layouts
@@ -14,6 +18,8 @@ from workers.wire import decode_result
 HISTORY_DEPTH = 20_000
 """Streams have no index by entity, so only this many of their newest entries are searched."""
 _PAGE = 1000
+_UNTIMED = HEAD.size - 8
+"""The bytes of a state's head that come before its time."""
 
 
 class About(msgspec.Struct, gc=False):
@@ -26,7 +32,25 @@ class About(msgspec.Struct, gc=False):
 read_about = msgspec.json.Decoder(About).decode
 
 
+class Standing(NamedTuple):
+    """What an entity is filtered and ranked by."""
+
+    status: str
+    decision: str | None
+    measure: float
+
+
 class Lookups(Reader):
+    def standings(self, frame: str) -> Iterator[dict[bytes, Standing]]:
+        """Each entity at least once, in pages. A head that many share is read only once."""
+        self.frames()
+        for keys in self._all_keys():
+            layouts, cursor = stored_layouts(self._meta(keys), frame), None
+            read = Memo(partial(_read_standing, layouts))
+            while cursor != 0:
+                cursor, page = self._redis.hscan(keys.states(frame), cursor or 0, count=2000)
+                yield {entity: read[state[:_UNTIMED]] for entity, state in page.items()}
+
     def summaries(self, frame: str, entities: Iterable[str]) -> dict[str, Summary | None]:
         """Each entity as it is stored now, or None where it is not."""
         self.frames()
@@ -70,6 +94,11 @@ class Lookups(Reader):
             if len(page) < _PAGE:
                 return
             before = f"({page[-1][0].decode()}"
+
+
+def _read_standing(layouts: dict[int, list[str]], head: bytes) -> Standing:
+    summary = _summarise(b"", head, layouts)
+    return Standing(summary.status, summary.decision, summary.measure)
 
 
 def _age_order(result: Result) -> tuple[float, tuple[int, int]]:

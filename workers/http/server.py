@@ -1,6 +1,7 @@
 """Listening, and stopping without cutting a request short."""
 
 import asyncio
+import re
 import socket
 import threading
 from collections.abc import Iterator
@@ -77,11 +78,9 @@ def _check_token(token: str | None, host: str) -> None:
     remedy = "set DSFUSION_TOKEN or give --token-file (`openssl rand -hex 32` makes a token)"
     if token is None and not is_loopback(host):
         raise ConfigError(f"--host {host} lets other machines in, so it needs a token; {remedy}")
-    if token is not None and not (
-        len(token) >= MIN_TOKEN_LENGTH and token.isascii() and token.isprintable()
-    ):
+    if token is not None and not re.fullmatch(f"[!-~]{{{MIN_TOKEN_LENGTH},}}", token):
         raise ConfigError(
-            f"the token must be one line of {MIN_TOKEN_LENGTH} or more ASCII characters; {remedy}"
+            f"the token must be {MIN_TOKEN_LENGTH} or more ASCII characters, no spaces; {remedy}"
         )
 
 

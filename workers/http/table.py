@@ -1,30 +1,33 @@
 """One frame's entities in order of name, in about a dozen bytes each beside the name itself."""
 
-import heapq
+from array import array
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Mapping
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fusion.memo import Memo
 from fusion.settings import STATUSES
 from fusion.state import MEASURE_STEPS
+from workers.http.lookups import Standing
 from workers.reader import Summary
 
 _END = b"\xff"
 """Follows each name. UTF-8 never has this byte."""
-_RUN = 20_000
-"""Names are sorted in runs, since one long sort would hold up every other thread."""
+_SAMPLED = 8
+"""One in so many names of the first page starts a bucket."""
 _RANK_BITS = 10
 _LAST_RANK = (1 << _RANK_BITS) - 1
+_STATUS_MASK = 0x300
 _RANKS = {status: (len(STATUSES) - 1 - place) << 8 for place, status in enumerate(STATUSES)}
 
 
-def rank(summary: Summary) -> int:
+def rank(entity: Standing | Summary) -> int:
     """Lowest for the most conflicted: by status, then by measure."""
-    return _RANKS[summary.status] + MEASURE_STEPS - round(summary.measure * MEASURE_STEPS)
+    return _RANKS[entity.status] + MEASURE_STEPS - round(entity.measure * MEASURE_STEPS)
 
 
 class Filter(NamedTuple):
@@ -71,23 +74,34 @@ def _fold(text: bytes) -> bytes:
     return text.decode(errors="surrogateescape").casefold().encode(errors="surrogateescape")
 
 
+def _in_buckets(pages: Iterable[Mapping[bytes, Standing]]) -> list[dict[bytes, Standing]]:
+    """Ranges of names, in order. One long sort would be slower, and hold up every thread."""
+    pages = filter(None, pages)
+    first: Mapping[bytes, Standing] = next(pages, {})
+    bounds = sorted(first)[::_SAMPLED]
+    buckets: list[dict[bytes, Standing]] = [{} for _ in range(len(bounds) + 1)]
+    for page in chain([first], pages):
+        for name, standing in page.items():
+            buckets[bisect_right(bounds, name)][name] = standing
+    return buckets
+
+
 class Table:
     """A row's code is its decision's number, then its rank."""
 
-    def __init__(self, pages: Iterable[Iterable[Summary]]) -> None:
+    def __init__(self, pages: Iterable[Mapping[bytes, Standing]]) -> None:
         self._decisions: dict[str | None, int] = {}
-        codes: dict[bytes, int] = {}
-        for page in pages:
-            codes.update({summary.entity.encode(): self._code(summary) for summary in page})
-        found = list(codes)
-        runs = [sorted(found[start : start + _RUN]) for start in range(0, len(found), _RUN)]
-        names = list(heapq.merge(*runs))
-        self._codes = np.fromiter((codes[name] for name in names), np.uint32, len(names))
-        self._names = Names(_END.join([*names, b""]))
+        texts, codes, code_of = [], array("I"), Memo(self._code).__getitem__
+        for bucket in _in_buckets(pages):
+            names = sorted(bucket)
+            texts.append(_END.join([*names, b""]))
+            codes.extend([code_of(bucket[name]) for name in names])
+            bucket.clear()
+        self._names, self._codes = Names(b"".join(texts)), np.array(codes, np.uint32)
 
-    def _code(self, summary: Summary) -> int:
-        decision = self._decisions.setdefault(summary.decision, len(self._decisions))
-        return decision << _RANK_BITS | rank(summary)
+    def _code(self, entity: Standing | Summary) -> int:
+        decision = self._decisions.setdefault(entity.decision, len(self._decisions))
+        return decision << _RANK_BITS | rank(entity)
 
     def update(self, fresh: Mapping[str, Summary | None]) -> None:
         """Add, change or, for None, remove entities."""
@@ -121,7 +135,7 @@ class Table:
 
     def counts(self) -> dict[str, int]:
         """Entities by status."""
-        statuses = self._codes & 0x300
+        statuses = self._codes & _STATUS_MASK
         return {name: int(np.count_nonzero(statuses == code)) for name, code in _RANKS.items()}
 
     def select(
@@ -142,7 +156,7 @@ class Table:
         names = self._names
         matches = names.holding(wanted.search) if wanted.search else np.ones(len(names), np.bool_)
         if wanted.status:
-            matches &= self._codes & 0x300 == _RANKS[wanted.status]
+            matches &= self._codes & _STATUS_MASK == _RANKS[wanted.status]
         for decision in wanted.decisions:
             matches &= self._codes >> _RANK_BITS == self._decisions.get(decision, -1)
         return matches

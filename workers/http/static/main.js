@@ -15,6 +15,7 @@ import { showVitals } from "./vitals.js";
 const QUICK_MS = 400;
 const SLOW_MS = 1000;
 const TYPING_MS = 120;
+const CLOCKS_APART_SECONDS = 5;
 const VIEWS = { entities: "Entities", sources: "Sources", rejected: "Rejected" };
 
 let status = null;
@@ -135,7 +136,8 @@ function openEntities(context, entity, signal) {
   keepUp("entity", QUICK_MS, signal, () => showEntity(context, entity, shown.results, signal));
   keepUp("history", SLOW_MS, signal, async () => {
     // A result that waits in a backlog will carry the time of its report's arrival.
-    const settled = status.time - Math.max(...status.shards.map((shard) => shard.lag_seconds)) - 1;
+    const lagSeconds = Math.max(...status.shards.map((shard) => shard.lag_seconds));
+    const settled = status.time - lagSeconds - CLOCKS_APART_SECONDS;
     await extendHistory(frame, entity, shown.results, shown.since, signal);
     shown.since = settled;
   });
