@@ -2,12 +2,14 @@
 
 import json
 import random
+import re
 from urllib.parse import unquote
 
 import pytest
 from paho.mqtt.client import topic_matches_sub
 
 from fusion.errors import InputError
+from tests.support import ROOT
 from workers import wire
 from workers.errors import ConfigError
 from workers.mqtt.payloads import to_entry
@@ -108,3 +110,11 @@ def test_an_entity_stays_one_level(entity):
     level, state = Destination("{entity}/state").topic("f", entity).split("/")
     assert (unquote(level), state) == (entity, "state")
     assert level.isprintable() and not set(level) & set("+#$")
+
+
+def test_the_documented_payloads_give_the_reports_shown():
+    manual = (ROOT / "docs/mqtt.md").read_text(encoding="utf-8")
+    rows = re.findall(r"^\| `(.*)` \| `(\{.*\})` \|$", manual, re.MULTILINE)
+    assert rows
+    for payload, report in rows:
+        assert fields(payload.encode()) == {"time": 5.0} | NAMES | json.loads(report)
