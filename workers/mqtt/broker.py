@@ -110,6 +110,8 @@ class Link:
             if self.connections and not self._is_down:
                 self._is_down = True
                 log.warning("lost the broker; reconnecting", extra={"broker": str(self.broker)})
+                if self.connections > 1 and time.monotonic() < self._retry_at + 2 * RETRY_SECONDS:
+                    log.error("does another bridge use this client id?", extra={"id": self.name})
             if time.monotonic() < self._retry_at:
                 time.sleep(wait_seconds)
                 return
