@@ -113,6 +113,9 @@ def test_changes_and_deletions_show_without_a_sweep(serve, config_file, large, r
     assert page["counts"] == {"unknown": 1, "ok": 1, "contested": 1, "conflict": 0}
     assert (page["matches"], page["behind_seconds"]) == (3, 0)
 
+    fuse(config, [report("vacuous") | {"mass": {"*": 1}}])  # which is no change
+    assert names(api, status="unknown") == ["vacuous", "withdrawn"]
+
 
 @pytest.mark.parametrize("cause", ["trimmed", "too fast"])
 def test_missed_changes_are_admitted_and_made_up_for(serve, config_file, large, monkeypatch, cause):

@@ -86,13 +86,21 @@ class Index:
         view = self._view if self._view and not self._view.is_cheap else None
         if view:
             self._follow(view, self._lookups, FOLLOW_SECONDS)
-        if not view or (must_be_whole and view.missed_since < math.inf):
+        if not view or (must_be_whole and self._lacks_some(view)):
             view = self._view = self._sweep(self._lookups)
         self._asked_at = time.monotonic()
         if self._sweeper is None:
             self._sweeper = threading.Thread(target=self._tend, name="index", daemon=True)
             self._sweeper.start()
         return view
+
+    def _lacks_some(self, view: _View) -> bool:
+        """While nothing changes, a count also shows the entities that came with no change."""
+        if view.missed_since < math.inf:
+            return True
+        stored = sum(shard.entities.get(self._frame, 0) for shard in self._client.status())
+        is_still = self._client.position("changes") == view.position
+        return is_still and stored != sum(view.table.counts().values())
 
     def _tend(self) -> None:
         """Sweep again for what no change tells of: a measure that moves, an entity forgotten."""

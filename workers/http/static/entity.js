@@ -10,13 +10,19 @@ const MOST_HYPOTHESES = 8;
 const MOST_PARTS = 50;
 const MOST_SETS = 3;
 const LEFT_OUT = {
-  expired: "expired", withdrawn: "withdrawn", vacuous: "says nothing", stuck: "reading is stuck",
+  expired: "expired",
+  withdrawn: "withdrawn",
+  vacuous: "says nothing",
+  stuck: "reading is stuck",
 };
 
 export function showPlaceholder(entity) {
-  render(byId("entity"), entity
-    ? [heading(entity), empty("Loading", "The first entity may take a while: the kernels load.")]
-    : empty("Choose an entity", "See what is believed of it, and which source says what."));
+  render(
+    byId("entity"),
+    entity
+      ? [heading(entity), empty("Loading", "The first entity may take a while: the kernels load.")]
+      : empty("Choose an entity", "See what is believed of it, and which source says what."),
+  );
 }
 
 export async function showEntity({ frame, now }, entity, results, signal) {
@@ -54,34 +60,59 @@ function sourceLink(frame, source) {
 
 function facts(frame, result) {
   const fact = (term, value, title) => h("div", { title }, h("dt", term), h("dd", value));
-  return h("dl.facts",
+  return h(
+    "dl.facts",
     fact("Decision", decision(frame, result.decision)),
-    fact("Suspect", result.suspect === null ? h("span.faint", "none") : sourceLink(frame, result.suspect),
-      "The source that most opposes the result"),
-    fact("Disagreement", share(result.disagreement), "The share of the evidence against the winner"),
+    fact(
+      "Suspect",
+      result.suspect === null ? h("span.faint", "none") : sourceLink(frame, result.suspect),
+      "The source that most opposes the result",
+    ),
+    fact(
+      "Disagreement",
+      share(result.disagreement),
+      "The share of the evidence against the winner",
+    ),
     fact("Conflict K", share(result.conflict), "The mass on the empty set, before normalising"),
-    fact("Rule", result.rule + (result.approximate ? " (approximate)" : "")));
+    fact("Rule", result.rule + (result.approximate ? " (approximate)" : "")),
+  );
 }
 
 function intervals(frame, result, leading) {
   const rows = leading.map((hypothesis) => {
-    const [belief, plausibility, probability] = ["belief", "plausibility", "probability"]
-      .map((field) => result[field][hypothesis] ?? 0);
+    const [belief, plausibility, probability] = ["belief", "plausibility", "probability"].map(
+      (field) => result[field][hypothesis] ?? 0,
+    );
     const label = `belief ${share(belief)}, plausibility ${share(plausibility)}`;
-    return h(`div.interval.${hue(frame, hypothesis)}.${hypothesis === result.decision ? "won" : ""}`,
+    return h(
+      `div.interval.${hue(frame, hypothesis)}.${hypothesis === result.decision ? "won" : ""}`,
       name(hypothesis),
-      h("span.track", { role: "img", "aria-label": label },
+      h(
+        "span.track",
+        { role: "img", "aria-label": label },
         h("i.plausible", { style: `width: ${percent(plausibility)}` }),
         h("i.believed", { style: `width: ${percent(belief)}` }),
-        h("i.probable", { style: `left: ${percent(probability)}` })),
+        h("i.probable", { style: `left: ${percent(probability)}` }),
+      ),
       h("span.faint", `${share(belief)}–${share(plausibility)}`),
-      h("b", share(probability)));
+      h("b", share(probability)),
+    );
   });
-  const legend = h("span.legend", [["believed", "belief"], ["plausible", "plausibility"],
-    ["probable", "probability"]].map(([kind, text]) => h("span", h(`i.${kind}`), text)));
+  const legend = h(
+    "span.legend",
+    [
+      ["believed", "belief"],
+      ["plausible", "plausibility"],
+      ["probable", "probability"],
+    ].map(([kind, text]) => h("span", h(`i.${kind}`), text)),
+  );
   const others = frame.hypotheses.length - leading.length;
-  return h("section", h("div.subtitle", h("h2", "Hypotheses"), legend), rows,
-    others > 0 && h("p.faint", `and ${others} that are less probable`));
+  return h(
+    "section",
+    h("div.subtitle", h("h2", "Hypotheses"), legend),
+    rows,
+    others > 0 && h("p.faint", `and ${others} that are less probable`),
+  );
 }
 
 function sources(frame, result, parts, leader) {
@@ -91,7 +122,9 @@ function sources(frame, result, parts, leader) {
   const chosen = new Set(parts.toSorted((a, b) => weight(b) - weight(a)).slice(0, MOST_PARTS));
   const shown = [...chosen].sort((a, b) => a.source.localeCompare(b.source) || b.time - a.time);
   const columns = [
-    ["Source", "clipped"], ["Says", "says"], ["Age", "number.optional"],
+    ["Source", "clipped"],
+    ["Says", "says"],
+    ["Age", "number.optional"],
     ["Weight", "number.roomy", "Its reliability, after decay"],
     [["Effect on ", name(leader)], "number.clipped", "How far it moves that probability"],
     ["Without it", "apart.clipped.roomy", "The decision if this source were left out"],
@@ -103,22 +136,47 @@ function sources(frame, result, parts, leader) {
     span(part.age_seconds),
     ...(part.left_out
       ? ["", LEFT_OUT[part.left_out], ""]
-      : [share(part.reliability), effect(part.effect[leader]), decision(frame, part.decision_without)]),
+      : [
+          share(part.reliability),
+          effect(part.effect[leader]),
+          decision(frame, part.decision_without),
+        ]),
   ]);
-  const note = `${plural(result.sources, "source")} fused`
-    + (parts.length > shown.length ? `; the ${shown.length} weightiest reports of ${parts.length}` : "");
-  return h("section", h("div.subtitle", h("h2", "Sources"), h("span.faint", note)), table(columns, rows));
+  const note =
+    `${plural(result.sources, "source")} fused` +
+    (parts.length > shown.length
+      ? `; the ${shown.length} weightiest reports of ${parts.length}`
+      : "");
+  return h(
+    "section",
+    h("div.subtitle", h("h2", "Sources"), h("span.faint", note)),
+    table(columns, rows),
+  );
 }
 
 function masses(frame, mass) {
-  const sets = Object.entries(mass).filter(([set]) => set !== "*").sort((a, b) => b[1] - a[1]);
-  const shown = sets.slice(0, MOST_SETS).map(([set, value]) =>
-    h(`span.mass.${hue(frame, set)}`, name(set.replaceAll("|", " or ")), " ", h("b", share(value))));
+  const sets = Object.entries(mass)
+    .filter(([set]) => set !== "*")
+    .sort((a, b) => b[1] - a[1]);
+  const shown = sets
+    .slice(0, MOST_SETS)
+    .map(([set, value]) =>
+      h(
+        `span.mass.${hue(frame, set)}`,
+        name(set.replaceAll("|", " or ")),
+        " ",
+        h("b", share(value)),
+      ),
+    );
   return [shown, sets.length > MOST_SETS && h("span.faint", `+${sets.length - MOST_SETS}`)];
 }
 
 function effect(change) {
   const side = change < 0 ? "against" : "for";
   const bar = h(`i.${side}`, { style: `width: ${percent(Math.abs(change) / 2)}` });
-  return h("span.meter", h("span.track.split", bar), (change < 0 ? "−" : "+") + share(Math.abs(change)));
+  return h(
+    "span.meter",
+    h("span.track.split", bar),
+    (change < 0 ? "−" : "+") + share(Math.abs(change)),
+  );
 }

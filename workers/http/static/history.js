@@ -24,32 +24,52 @@ export function history(frame, hypotheses, results, now) {
   const lines = hypotheses.map((hypothesis) => {
     // A result holds until the next one, so each is a step.
     const steps = results.flatMap((result, place) =>
-      [result, results[place + 1]].map((end) => [x(end), result.probability[hypothesis] ?? 0]));
+      [result, results[place + 1]].map((end) => [x(end), result.probability[hypothesis] ?? 0]),
+    );
     return h(`path.${hue(frame, hypothesis)}`, { d: line(steps) });
   });
   const statuses = results.filter((result, place) => result.status !== results[place - 1]?.status);
-  const bands = statuses.map((result, place) => h(`rect.${result.status}`, {
-    x: 100 * x(result), width: Math.max(0, 100 * (x(statuses[place + 1]) - x(result))), height: 100,
-  }));
+  const bands = statuses.map((result, place) =>
+    h(`rect.${result.status}`, {
+      x: 100 * x(result),
+      width: Math.max(0, 100 * (x(statuses[place + 1]) - x(result))),
+      height: 100,
+    }),
+  );
   const grid = [0, 50, 100].map((y) => h("line", { x2: 100, y1: y, y2: y }));
-  return h("section",
-    h("div.subtitle", h("h2", "Recent results"),
-      h("span.faint", `probability and status, over ${plural(results.length, "result")}`)),
+  return h(
+    "section",
+    h(
+      "div.subtitle",
+      h("h2", "Recent results"),
+      h("span.faint", `probability and status, over ${plural(results.length, "result")}`),
+    ),
     chart("history", "Each hypothesis's probability over time", grid, lines),
     chart("bands", "The status over time", bands),
     h("p.axis.faint", h("span", ago(now - start)), h("span", "now")),
-    h("ol.changes", changes(results).map((result) => change(frame, result))));
+    h(
+      "ol.changes",
+      changes(results).map((result) => change(frame, result)),
+    ),
+  );
 }
 
 function changes(results) {
   const differs = (result, before) =>
     result.status !== before?.status || result.decision !== before.decision;
-  return results.filter((result, place) => differs(result, results[place - 1])).slice(-CHANGES).reverse();
+  return results
+    .filter((result, place) => differs(result, results[place - 1]))
+    .slice(-CHANGES)
+    .reverse();
 }
 
 function change(frame, result) {
   const probability = result.decision !== null && share(result.probability[result.decision]);
-  return h("li", h("time.faint", clock(result.time)), h("span", pill(result.status)),
+  return h(
+    "li",
+    h("time.faint", clock(result.time)),
+    h("span", pill(result.status)),
     h("span", decision(frame, result.decision), " ", probability),
-    h("span.faint", result.suspect !== null && ["suspect ", name(result.suspect)]));
+    h("span.faint", result.suspect !== null && ["suspect ", name(result.suspect)]),
+  );
 }

@@ -12,7 +12,8 @@ export function listenToKeys() {
     const stops = [byId("search"), ...byId("rows").querySelectorAll("a.row")];
     const place = stops.indexOf(event.target);
     if (event.key === "/" && !isTyping) byId("search").focus();
-    else if (event.key === "Escape" && !isTyping && here().entity) location.assign(nearby({ entity: null }));
+    else if (event.key === "Escape" && !isTyping && here().entity)
+      location.assign(nearby({ entity: null }));
     else if (event.key in STEPS && place >= 0) stops[place + STEPS[event.key]]?.focus();
     else return;
     event.preventDefault();

@@ -37,7 +37,8 @@ function keepUp(panel, pauseMs, signal, turn) {
     tell(panel, null);
   };
   poll(pauseMs, signal, attempt, (problem) =>
-    problem.reason === "unauthorized" ? askForToken() : tell(panel, problem.message));
+    problem.reason === "unauthorized" ? askForToken() : tell(panel, problem.message),
+  );
 }
 
 function tell(panel, message) {
@@ -69,17 +70,28 @@ function askForToken() {
   status = null;
   byId("wrong-token").hidden = !token.get();
   token.clear();
-  for (const id of ["service", "sign-out", "frame", "tabs", "pulse", "notice"]) byId(id).hidden = true;
+  for (const id of ["service", "sign-out", "frame", "tabs", "pulse", "notice"])
+    byId(id).hidden = true;
   byId("sign-in").hidden = false;
   byId("token").focus();
 }
 
 function showTabs() {
   const rejected = status.shards.reduce((sum, shard) => sum + shard.rejected, 0);
-  render(byId("tabs"), Object.entries(VIEWS).map(([view, title]) => h("a", {
-    href: link({ view: view !== "entities" && view, frame: here().frame }),
-    "aria-current": view === currentView() && "page",
-  }, title, view === "rejected" && rejected > 0 && h("b", count(rejected)))));
+  render(
+    byId("tabs"),
+    Object.entries(VIEWS).map(([view, title]) =>
+      h(
+        "a",
+        {
+          href: link({ view: view !== "entities" && view, frame: here().frame }),
+          "aria-current": view === currentView() && "page",
+        },
+        title,
+        view === "rejected" && rejected > 0 && h("b", count(rejected)),
+      ),
+    ),
+  );
 }
 
 /** Show what the address names, and stop asking for anything else. */
@@ -90,32 +102,50 @@ function open() {
   const [place, view, frame] = [here(), currentView(), currentFrame()];
   const [context, { signal }] = [{ frame, now }, panels];
   for (const panel of problems.keys()) if (panel !== "status") tell(panel, null);
-  document.title = [place.entity ?? VIEWS[view], frame?.name, "dsfusion"].filter(Boolean).join(" · ");
+  document.title = [place.entity ?? VIEWS[view], frame?.name, "dsfusion"]
+    .filter(Boolean)
+    .join(" · ");
   showControls(place, view, frame);
 
   if (view === "rejected") keepUp(view, SLOW_MS, signal, () => showRejected(context, signal));
-  else if (!frame) tell("frame", status.frames.length
-    ? `There is no frame “${place.frame}”. Choose one above.`
-    : "No worker has run here yet. Start one with “dsfusion worker”.");
+  else if (!frame)
+    tell(
+      "frame",
+      status.frames.length
+        ? `There is no frame “${place.frame}”. Choose one above.`
+        : "No worker has run here yet. Start one with “dsfusion worker”.",
+    );
   else if (view === "sources") keepUp(view, SLOW_MS, signal, () => showSources(context, signal));
   else openEntities(context, place.entity, signal);
 }
 
 function showControls(place, view, frame) {
   for (const id of ["service", "tabs", "pulse"]) byId(id).hidden = false;
-  for (const id of Object.keys(VIEWS)) byId(id).hidden = id !== view || (!frame && id !== "rejected");
+  for (const id of Object.keys(VIEWS))
+    byId(id).hidden = id !== view || (!frame && id !== "rejected");
   byId("sign-out").hidden = !token.get();
   byId("frame").hidden = !status.frames.length;
   document.body.classList.toggle("has-entity", view === "entities" && Boolean(place.entity));
   showTabs();
-  fill("frame", status.frames.map(({ name }) => [name, name]), frame?.name);
+  fill(
+    "frame",
+    status.frames.map(({ name }) => [name, name]),
+    frame?.name,
+  );
   const hypotheses = (frame?.hypotheses ?? []).map((name) => [name, name]);
-  fill("decision", [["", "Any decision"], ...hypotheses, [UNDECIDED, "Undecided"]], place.decision ?? "");
+  fill(
+    "decision",
+    [["", "Any decision"], ...hypotheses, [UNDECIDED, "Undecided"]],
+    place.decision ?? "",
+  );
   if (!typing) byId("search").value = place.search ?? "";
 }
 
 function fill(id, options, chosen) {
-  render(byId(id), options.map(([value, text]) => h("option", { value }, text)));
+  render(
+    byId(id),
+    options.map(([value, text]) => h("option", { value }, text)),
+  );
   byId(id).value = chosen;
 }
 
@@ -158,8 +188,10 @@ byId("filters").onsubmit = (event) => {
   const { value } = byId("search");
   location.hash = nearby({ search: value, entity: value, after: null });
 };
-byId("frame").onchange = ({ target }) => location.assign(link({ view: here().view, frame: target.value }));
-byId("decision").onchange = ({ target }) => location.assign(nearby({ decision: target.value, after: null }));
+byId("frame").onchange = ({ target }) =>
+  location.assign(link({ view: here().view, frame: target.value }));
+byId("decision").onchange = ({ target }) =>
+  location.assign(nearby({ decision: target.value, after: null }));
 byId("rows").onpointermove = byId("rows").onkeydown = holdOrder;
 byId("sign-in").onsubmit = (event) => {
   event.preventDefault();

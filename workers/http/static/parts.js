@@ -12,7 +12,11 @@ export const plural = (number, one, many = `${one}s`) =>
   `${count(number)} ${number === 1 ? one : many}`;
 
 export function span(seconds) {
-  const units = [["d", 86400, 2], ["h", 3600, 2], ["min", 60, 1.5]];
+  const units = [
+    ["d", 86400, 2],
+    ["h", 3600, 2],
+    ["min", 60, 1.5],
+  ];
   const [unit, size] = units.find(([, size, least]) => seconds >= size * least) ?? ["s", 1];
   return `${count(Math.max(0, seconds) / size)} ${unit}`;
 }
@@ -44,9 +48,15 @@ export function meter(value, tone) {
 /** Columns are [heading, classes, explanation]; a row is its attributes, then its cells. */
 export function table(columns, rows) {
   const head = columns.map(([text, classes = "", title]) =>
-    h(`th.${classes}`, { scope: "col", title }, text));
+    h(`th.${classes}`, { scope: "col", title }, text),
+  );
   const body = rows.map(([attributes, ...cells]) =>
-    h("tr", attributes, cells.map((cell, place) => h(`td.${columns[place][1] ?? ""}`, cell))));
+    h(
+      "tr",
+      attributes,
+      cells.map((cell, place) => h(`td.${columns[place][1] ?? ""}`, cell)),
+    ),
+  );
   return h("table", h("thead", h("tr", head)), h("tbody", body));
 }
 

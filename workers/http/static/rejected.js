@@ -10,18 +10,46 @@ const ROWS = 50;
 export async function showRejected({ now }, signal) {
   const { reason } = here();
   const { rejected } = await get("rejected", { limit: ROWS, reason }, signal);
-  const items = rejected.map((item) => h("li",
-    h("div.subtitle",
-      h("a.pill.conflict", { href: nearby({ reason: item.reason }) }, item.reason),
-      h("time.faint", { title: `Entry ${item.id} of shard ${item.shard}` }, ago(now() - item.time))),
-    h("p", name(item.detail)),
-    h("pre", item.data)));
+  const items = rejected.map((item) =>
+    h(
+      "li",
+      h(
+        "div.subtitle",
+        h("a.pill.conflict", { href: nearby({ reason: item.reason }) }, item.reason),
+        h(
+          "time.faint",
+          { title: `Entry ${item.id} of shard ${item.shard}` },
+          ago(now() - item.time),
+        ),
+      ),
+      h("p", name(item.detail)),
+      h("pre", item.data),
+    ),
+  );
   const filter = reason
-    ? h("p.bar", h("span", "Only ", h("code", reason)), h("a", { href: nearby({ reason: null }) }, "Show all"))
+    ? h(
+        "p.bar",
+        h("span", "Only ", h("code", reason)),
+        h("a", { href: nearby({ reason: null }) }, "Show all"),
+      )
     : null;
-  const advice = h("footer.bar", h("span", "Once the cause is mended, ",
-    h("code", "dsfusion rejected --redrive"), " sends them again."));
-  render(byId("rejected"), filter, items.length
-    ? [h("ol.rejects", items), advice]
-    : empty("Nothing was rejected", "A report that a worker cannot use appears here, with the reason."));
+  const advice = h(
+    "footer.bar",
+    h(
+      "span",
+      "Once the cause is mended, ",
+      h("code", "dsfusion rejected --redrive"),
+      " sends them again.",
+    ),
+  );
+  render(
+    byId("rejected"),
+    filter,
+    items.length
+      ? [h("ol.rejects", items), advice]
+      : empty(
+          "Nothing was rejected",
+          "A report that a worker cannot use appears here, with the reason.",
+        ),
+  );
 }

@@ -11,23 +11,42 @@ let samples = [];
 
 export function showVitals(status, frame) {
   const total = (field) => status.shards.reduce((sum, shard) => sum + field(shard), 0);
-  const { rate, lag } = record(status, total((shard) => shard.consumed));
+  const { rate, lag } = record(
+    status,
+    total((shard) => shard.consumed),
+  );
   const served = total((shard) => shard.worker !== null);
   const workers = new Set(status.shards.map((shard) => shard.worker).filter(Boolean)).size;
   const lost = total((shard) => shard.lost);
   render(
     byId("vitals"),
-    tile("Throughput", rate === null ? "–" : count(rate), "reports/s",
-      `${count(total((shard) => shard.consumed))} in all`, { trend: spark("rate", 1) }),
-    tile("Lag", ...(lag < 1 ? [count(1000 * lag), "ms"] : span(lag).split(" ")),
+    tile(
+      "Throughput",
+      rate === null ? "–" : count(rate),
+      "reports/s",
+      `${count(total((shard) => shard.consumed))} in all`,
+      { trend: spark("rate", 1) },
+    ),
+    tile(
+      "Lag",
+      ...(lag < 1 ? [count(1000 * lag), "ms"] : span(lag).split(" ")),
       `${count(total((shard) => shard.backlog))} waiting`,
-      { trend: spark("lag", 0.25), alarming: lag > SLOW_SECONDS }),
-    tile("Entities", count(total((shard) => shard.entities[frame?.name] ?? 0)), "",
-      frame ? `in the frame ${frame.name}` : ""),
-    tile("Workers", count(workers), "active",
-      `${served} of ${plural(status.shards.length, "shard")} served`
-        + (lost ? `, ${plural(lost, "report")} lost` : ""),
-      { alarming: served < status.shards.length || lost > 0 }),
+      { trend: spark("lag", 0.25), alarming: lag > SLOW_SECONDS },
+    ),
+    tile(
+      "Entities",
+      count(total((shard) => shard.entities[frame?.name] ?? 0)),
+      "",
+      frame ? `in the frame ${frame.name}` : "",
+    ),
+    tile(
+      "Workers",
+      count(workers),
+      "active",
+      `${served} of ${plural(status.shards.length, "shard")} served` +
+        (lost ? `, ${plural(lost, "report")} lost` : ""),
+      { alarming: served < status.shards.length || lost > 0 },
+    ),
   );
 }
 
@@ -48,8 +67,12 @@ function spark(field, floor) {
   const [first, last] = [known[0].time, known.at(-1).time];
   const top = 1.15 * Math.max(floor, ...known.map((sample) => sample[field]));
   const path = line(known.map((at) => [(at.time - first) / (last - first), at[field] / top]));
-  return chart("spark", `The last ${span(last - first)}`,
-    h("path.area", { d: `${path}V100H0Z` }), h("path", { d: path }));
+  return chart(
+    "spark",
+    `The last ${span(last - first)}`,
+    h("path.area", { d: `${path}V100H0Z` }),
+    h("path", { d: path }),
+  );
 }
 
 function tile(title, figure, unit, note, { trend, alarming } = {}) {
