@@ -24,6 +24,7 @@ from workers import reshard as resharding
 from workers import staging
 from workers.client import Client
 from workers.courier import Courier
+from workers.embedded import run_server
 from workers.errors import ConfigError, UnavailableError
 from workers.keys import Keys, shard_of
 from workers.link import Link
@@ -289,3 +290,13 @@ def test_a_full_server_bad_entries_and_a_clock_that_is_behind(
     results = read_stream(node.redis, keys.results)
     assert [(one["cause"], one["time"]) for one in results] == [("2000-0", 2), ("1000-0", 1)]
     assert node.redis.xlen(keys.rejected) == 2
+
+
+def test_the_command_starts_the_server_that_up_would(config_file, tmp_path, namespace):
+    with run_server(tmp_path / ".dsfusion") as server:
+        path = config_file(url=server.url)
+        with Client(config=path) as client:
+            client.publish_many(map(report, "abcd"))
+    assert "unread reports sorted: 4" in cli("reshard", "--shards", 2, "--config", path).stdout
+    with run_server(tmp_path / ".dsfusion", port=server.port), Client(config=path) as client:
+        assert [shard.backlog for shard in client.status()] == [1, 3]

@@ -1,20 +1,30 @@
 """`dsfusion reshard`."""
 
+from contextlib import ExitStack
 from pathlib import Path
 
 import click
 
-from workers.cli.options import config_option, need_config, redis_option
+from workers.cli.options import DEFAULT_CONFIG, config_option, need_config, redis_option
 from workers.cli.output import counted
+from workers.cli.up import _claim, _port_to_fill
+from workers.embedded import run_server
 
 
 @click.command()
 @click.option(
     "--shards", type=click.IntRange(1, 1024), required=True, metavar="N", help="The new count."
 )
+@click.option(
+    "--data",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="Where `dsfusion up` keeps its server's data.  [default: .dsfusion by the config]",
+)
 @config_option
 @redis_option
-def command(shards: int, config_path: Path | None, redis_url: str | None) -> None:
+def command(
+    shards: int, data: Path | None, config_path: Path | None, redis_url: str | None
+) -> None:
     """Move stored state, timers and unread input to a new shard count.
 
     Stop the workers first; producers can go on. If it is cut short, run it again.
@@ -24,8 +34,13 @@ def command(shards: int, config_path: Path | None, redis_url: str | None) -> Non
     from workers.connection import connect
     from workers.reshard import reshard
 
-    with connect(settings.url) as client:
-        done = reshard(client, settings, shards)
+    folder = data or (config_path or DEFAULT_CONFIG).parent / ".dsfusion"
+    with ExitStack() as running:
+        # The server of `dsfusion up` stops with its workers.
+        if folder.is_dir() and (port := _port_to_fill(settings.url)):
+            _claim(folder, running)
+            running.enter_context(run_server(folder, port=port))
+        done = reshard(running.enter_context(connect(settings.url)), settings, shards)
     if done.old == done.new:
         click.echo(f"there is nothing to move: the count is {shards} already")
     else:
