@@ -1,13 +1,12 @@
 """The two runners of plans. Each call borrows a socket, so threads or tasks can share a client."""
 
 import asyncio
-import math
 import os
 import time
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import closing
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import redis
 import redis.asyncio
@@ -16,6 +15,22 @@ from workers.client.plans import Call, Pause, Plan, Receive, Send, T
 from workers.connection import FAILURES, AnyRedis, open_socket, open_socket_async
 
 Socket = TypeVar("Socket")
+
+
+def _expecting(socket: Any, count: int) -> Any:
+    """Hand the parser an array's header, so that it reads all the replies as one, in C.
+
+    Reading them one by one through redis-py would be a fifth of the cost of publishing.
+    """
+    socket._parser._reader.feed(b"*%d\r\n" % count)
+    return socket
+
+
+def _checked(replies: list[Any]) -> list[Any]:
+    for reply in replies:
+        if isinstance(reply, Exception):
+            raise reply
+    return replies
 
 
 class _Pool(Generic[Socket]):
@@ -66,8 +81,7 @@ class Sockets(_Pool[redis.Connection]):
             busy[call] = self._borrow(call) or open_socket(self._client(), call.lane)
             busy[call].send_packed_command([call.packed], check_health=False)
         else:
-            read = busy[call].read_response
-            call.replies = [read() for _ in range(call.count)]
+            call.replies = _checked(_expecting(busy[call], call.count).read_response())
             self._shelf(call).append(busy.pop(call))
 
     def close(self) -> None:
@@ -104,12 +118,7 @@ class AsyncSockets(_Pool[redis.asyncio.Connection]):
             busy[call] = self._borrow(call) or await open_socket_async(self._client, call.lane)
             await busy[call].send_packed_command([call.packed], check_health=False)
         else:
-            read = busy[call].read_response
-            try:  # one timer for all the replies: one for each would cost more than the reply
-                async with asyncio.timeout(busy[call].socket_timeout):
-                    call.replies = [await read(timeout=math.inf) for _ in range(call.count)]
-            except TimeoutError:
-                raise redis.TimeoutError("Timeout reading from socket") from None
+            call.replies = _checked(await _expecting(busy[call], call.count).read_response())
             self._shelf(call).append(busy.pop(call))
 
     async def close(self) -> None:
