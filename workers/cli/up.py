@@ -52,10 +52,8 @@ def command(
     logs.configure(logs.default_format())
     with suppress(KeyboardInterrupt), interruptible(), ExitStack() as running:
         places = {"Redis": redact(url)}
-        if redis_port := _port_to_fill(url):
-            folder = data or path.parent / ".dsfusion"
-            _claim(folder, running)
-            running.enter_context(run_server(folder, port=redis_port))
+        folder = data or path.parent / ".dsfusion"
+        if ensure_server(url, folder, running):
             places["Redis"] += f" (started here, with its data in {folder})"
         check_redis(config)
 
@@ -74,6 +72,14 @@ def command(
         while True:
             stack.check()
             time.sleep(0.5)
+
+
+def ensure_server(url: str, folder: Path, running: ExitStack) -> bool:
+    """Start a server on `folder` if the URL is ours to serve. Returns whether one was started."""
+    if port := _port_to_fill(url):
+        _claim(folder, running)
+        running.enter_context(run_server(folder, port=port))
+    return bool(port)
 
 
 def _port_to_fill(url: str) -> int | None:
