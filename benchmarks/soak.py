@@ -49,7 +49,7 @@ class Sample(NamedTuple):
 
 
 def run(scale: float = 1) -> Iterator[Row]:
-    """The last quarter of the run beside the third. Too short for the state cache to fill."""
+    """The last quarter of the run beside the third."""
     return soak(30 * scale, idle_seconds=10 * scale)
 
 

@@ -6,11 +6,12 @@ from contextlib import suppress
 
 from tests.oracle.stream import assert_same, fold
 from tests.oracle.traffic import FRAMES, traffic
-from tests.support import wait_for
+from tests.support import wait_for, worker_thread
 from tests.worker.helpers import load, rejects, report
 from workers.connection import FAILURES
 from workers.drain import is_drained
 from workers.keys import Keys, shard_of
+from workers.tenure import Tenure
 
 TIMELESS = {
     "vehicle": {
@@ -43,6 +44,14 @@ def wait_until_drained(redis, config):
             return is_drained(redis, config, 0)
 
     wait_for(drained)
+
+
+def drain_without_timers(redis, config, monkeypatch):
+    """As a worker would that is stopped before the next timer is due."""
+    with monkeypatch.context() as patch:
+        patch.setattr(Tenure, "timers_are_due", False)
+        with worker_thread(config):
+            wait_until_drained(redis, config)
 
 
 def assert_published(redis, namespace, shards, expected):

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from tests.faults.script import TIMELESS, Script, contents, lessons
+from tests.faults.script import TIMELESS, Script, contents, drain_without_timers, lessons
 from tests.oracle.stream import assert_same, fold
 from tests.support import drain, read_stream, send, wait_for, worker_thread
 from tests.worker.helpers import Scrape, report
@@ -96,10 +96,9 @@ def test_a_shortened_ttl_expires_what_is_stored(configure, redis, namespace, key
     assert then + 10 < first["time"] == last["time"]  # time never goes back
 
 
-def test_a_lengthened_ttl_outlives_the_old_timer(configure, redis, keys):
-    with Client(config=configure()) as client:
-        client.publish(report())
-    drain(configure(vehicle(ttl=2)))
+def test_a_lengthened_ttl_outlives_the_old_timer(configure, redis, namespace, keys, monkeypatch):
+    send(redis, namespace, report())
+    drain_without_timers(redis, configure(vehicle(ttl=0.2)), monkeypatch)
     due_ms = redis.zrange(keys.timers("vehicle"), 0, 0, withscores=True)[0][1]
     with worker_thread(config := configure(vehicle(ttl="1h"))):
         wait_for(lambda: not redis.zcount(keys.timers("vehicle"), 0, due_ms))

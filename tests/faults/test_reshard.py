@@ -12,9 +12,9 @@ from tests.faults.script import (
     TIMELESS,
     Script,
     assert_published,
+    drain_without_timers,
     lessons,
     load_routed,
-    wait_until_drained,
 )
 from tests.oracle.stream import fold
 from tests.oracle.traffic import FRAMES, traffic
@@ -29,15 +29,6 @@ from workers.errors import ConfigError, UnavailableError
 from workers.keys import Keys, shard_of
 from workers.link import Link
 from workers.reshard import reshard
-from workers.tenure import Tenure
-
-
-def drain_without_timers(redis, config, monkeypatch):
-    """As a worker would have, long ago, that was stopped before the next timer was due."""
-    with monkeypatch.context() as patch:
-        patch.setattr(Tenure, "timers_are_due", False)
-        with worker_thread(config):
-            wait_until_drained(redis, config)
 
 
 @pytest.mark.parametrize(("old", "new"), [(1, 4), (4, 1), (3, 5), (6, 4)])

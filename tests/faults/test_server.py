@@ -68,7 +68,7 @@ def test_a_full_server_drains_its_backlog_and_tells_producers(configure, node):
     script.check()
 
 
-@pytest.mark.parametrize("bait", [b"cursor", b"delivered:", b"XREAD", b"XTRIM\r\n$24"])
+@pytest.mark.parametrize("bait", [b"cursor", b"delivered:", b"XREAD", b"outbox\r\n$5\r\nMINID"])
 def test_a_dropped_reply_changes_no_result(configure, redis, proxy, bait):
     """To a commit, a delivery, a read, and the trim of an outbox."""
     config = configure(TIMELESS, batch_size=20, url=proxy.url, shards=2)

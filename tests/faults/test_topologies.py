@@ -47,7 +47,10 @@ def confirm(*primaries):
             pass
 
 
-def test_a_failover_loses_the_unreplicated_end_and_nothing_is_half_done(configure, tmp_path):
+def test_a_failover_loses_the_unreplicated_end_and_nothing_is_half_done(
+    configure, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("workers.client.publishing.WAIT_MS", 10)
     with (
         Node(tmp_path / "a", *REPLICATED) as primary,
         Node(tmp_path / "b", "--replicaof", HOST, primary.port) as replica,
