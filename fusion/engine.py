@@ -15,7 +15,7 @@ from fusion.kernels import records, render, verdict
 from fusion.kernels.entity import NEVER
 from fusion.kernels.jit import Array, address, box, pages
 from fusion.kernels.packing import MAX_STATE_BYTES
-from fusion.kernels.sensors import MAX_PARAMETERS, SENSOR, sense
+from fusion.kernels.sensors import SENSOR, sense
 from fusion.kernels.step import run
 from fusion.kernels.workspace import MAX_FUSED_SETS, WORKSPACE
 from fusion.ledger import Ledger
@@ -71,12 +71,10 @@ class Engine:
         states: Mapping[str, bytes],
         arrivals_us: Array,
         causes: bytes,
-        clocks_us: Array | None = None,
     ) -> Step:
         """Apply events, in order, to the states of their entities.
 
-        `causes` has a line of JSON for each event. An entity's timers run up to the event's clock
-        first, which is its arrival unless it has been forwarded since.
+        `causes` has a line of JSON for each event. Timers run up to an event's arrival first.
         """
         before = [states.get(entity, b"") for entity in events.slots]
         self._load(b"".join(before))
@@ -93,7 +91,6 @@ class Engine:
             _encode_lines([*events.slots, *events.names]),
             causes,
             arrivals_us,
-            arrivals_us if clocks_us is None else clocks_us,
             outcomes,
             places,
         )
@@ -177,7 +174,6 @@ class Engine:
         engine["layout"] = layout_tag(settings)
         engine["max_skew_us"] = _microseconds(settings.max_skew)
         engine["dedupe_window_us"] = _microseconds(settings.dedupe_window)
-        engine["measures_k"] = settings.conflict.measure == "conflict"
         engine["sensor"]["size"], engine["sensor"]["whole"] = (
             len(settings.frame),
             settings.frame.whole,
@@ -192,7 +188,7 @@ class Engine:
             engine["policies"][0, index] = (
                 source.reliability,
                 _microseconds(source.half_life),
-                _microseconds(source.ttl or settings.ttl),
+                _microseconds(settings.ttl_of(source)),
                 _microseconds(source.stuck_after),
                 0 if source.keep == "all" else source.keep,
                 groups.setdefault(source.group, len(groups)),
@@ -203,11 +199,6 @@ class Engine:
                 engine["sense"] = address(sense, SENSOR)
             if source.keep == "all":
                 engine["accumulate"] = address(verdict.accumulate, WORKSPACE)
-        if len(parameters) > MAX_PARAMETERS:
-            raise InputError(
-                f"frames.{self.name}.sources: the models hold {len(parameters):,} numbers; "
-                f"share them by globs to stay under {MAX_PARAMETERS:,}"
-            )
         engine["sensor"]["parameters"][0, : len(parameters)] = parameters
 
     def _configure_results(self) -> None:

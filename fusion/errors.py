@@ -39,6 +39,11 @@ def show(value: object, width: int = 60) -> str:
     text = _as_json(value)
     if len(text) > width:
         text = text[:width] + "..."
+    return printable(text)
+
+
+def printable(text: str) -> str:
+    """The text with its control characters spelled out."""
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

@@ -7,6 +7,7 @@ import math
 import struct
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from msgspec import UNSET
 
@@ -58,7 +59,7 @@ class Intake:
         self._settings = settings
         self._frame = settings.frame
         self._readers = [
-            source.model.reader(self._frame) if source.model else _no_model
+            source.model.reader(self._frame) if source.model else None
             for source in settings.policies
         ]
         self._bits = Memo(self._frame.focal_bits).__getitem__
@@ -67,7 +68,7 @@ class Intake:
     def _look_up(self, source: str | int) -> tuple[str, int, Reader]:
         name = check_name("source", source)
         policy = self._settings.policy_of(name)
-        return name, policy, self._readers[policy]
+        return name, policy, self._readers[policy] or partial(_no_model, name)
 
     def read(self, reports: Sequence[Report]) -> Events:
         """Check all but the masses' signs and sums, which the step does faster."""
@@ -131,6 +132,25 @@ def check_form(report: Report) -> None:
     check_evidence(report)
 
 
+def check_clock(settings: FrameSettings, report: Report, arrival_us: int) -> None:
+    """Raise `InputError` if the report's own time cannot be right for its arrival."""
+    ahead_seconds = (parse_time(report.time) - arrival_us) / 1e6
+    ttl = settings.ttl_of(settings.policies[settings.policy_of(str(report.source))])
+    if ahead_seconds > round(settings.max_skew, 6):
+        raise InputError(
+            f"time: {show(report.time)} is {ahead_seconds:,.3f} s after its arrival, past max_skew "
+            f"({settings.max_skew:g} s); set the producer's clock, or leave time out",
+            "future",
+        )
+    if -ahead_seconds >= round(ttl, 6):
+        raise InputError(
+            f"time: {show(report.time)} is {-ahead_seconds:,.3f} s before its arrival, past its "
+            f"ttl ({ttl:g} s); set the producer's clock, leave time out, or for an old file use "
+            "`dsfusion replay` or `publish --now`",
+            "expired",
+        )
+
+
 def check_evidence(report: Report) -> None:
     if report.mass is None:
         _value_of(report)
@@ -153,11 +173,11 @@ def _value_of(report: Report) -> object:
     return report.value
 
 
-def _no_model(value: object) -> tuple[Sequence[int], Sequence[float]]:
+def _no_model(source: str, value: object) -> tuple[Sequence[int], Sequence[float]]:
     if value is None:
         return (), ()
     raise InputError(
-        f"value: {show(value)} comes from a source that has no model; "
+        f"value: {show(value)} comes from the source {show(source)}, which has no model; "
         'give it a `model` in the config, or send "mass"',
         "no_model",
     )

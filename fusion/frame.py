@@ -189,4 +189,4 @@ def completion(total: float, names_whole: bool) -> tuple[float, float]:
 def bad_sum(total: float) -> InputError:
     """The error for a sum that `completion` refuses."""
     remedy = "scale them to 1" if total > 1 else "make it 1, or leave the whole frame out"
-    return InputError(f"mass: the masses sum to {total:.6g}; {remedy}", "bad_sum")
+    return InputError(f"mass: the masses sum to {total:.10g}; {remedy}", "bad_sum")

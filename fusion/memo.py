@@ -8,7 +8,8 @@ from fusion.errors import InputError
 K = TypeVar("K")
 V = TypeVar("V")
 
-_LONGEST_BAD_KEY = 1024
+_LONGEST_KEY = 2048
+"""A longer one is computed each time, so that what is remembered stays small."""
 
 
 class Memo(dict[K, V]):
@@ -22,13 +23,14 @@ class Memo(dict[K, V]):
     def __missing__(self, key: K) -> V:
         if key in self._errors:
             raise InputError(*self._errors[key])
+        if len(str(key)) > _LONGEST_KEY:
+            return self._compute(key)
         if len(self) + len(self._errors) >= self._limit:
             self.clear()
             self._errors.clear()
         try:
             value = self[key] = self._compute(key)
         except InputError as error:
-            if len(str(key)) <= _LONGEST_BAD_KEY:
-                self._errors[key] = str(error), error.reason
+            self._errors[key] = str(error), error.reason
             raise
         return value

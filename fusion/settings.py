@@ -39,6 +39,7 @@ CRITERIA: tuple[str, ...] = get_args(Criterion)
 
 MAX_KEEP = 1024
 MAX_NAMED_SOURCES = 4096
+MAX_PARAMETERS = 1 << 22
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _PART = r"(\d+(?:\.\d+)?)\s*(ms|s|m|h|d|w)(?:ec(?:ond)?s?|in(?:ute)?s?|(?:ou)?rs?|ays?|eeks?)?\s*"
 
@@ -49,7 +50,7 @@ def parse_duration(value: object) -> float:
     if text in ("never", "inf"):
         return math.inf
     seconds = 0.0
-    if re.fullmatch(r"[\d.]*\d(e[+-]?\d+)?", text):
+    if re.fullmatch(r"\d*\.?\d+(e[+-]?\d+)?", text):
         seconds = float(text)
     elif re.fullmatch(f"(?:{_PART})+", text):
         seconds = sum(float(count) * _SECONDS[unit] for count, unit in re.findall(_PART, text))
@@ -77,7 +78,7 @@ class SourceSettings(Strict):
     half_life: Duration = math.inf
     ttl: Duration | None = None
     keep: int | Literal["all"] = 1
-    group: str | None = None
+    group: str | None = Field(default=None, min_length=1)
     stuck_after: Duration = math.inf
     model: Model | None = None
 
@@ -89,9 +90,10 @@ class SourceSettings(Strict):
         raise InputError(f'{show(keep)} is not a count; give 1 to {MAX_KEEP}, or "all"')
 
     @model_validator(mode="after")
-    def _all_does_not_decay(self) -> Self:
-        if self.keep == "all" and self.half_life != math.inf:
-            raise InputError('keep = "all" takes no half_life; remove it, or keep a number')
+    def _a_total_has_no_single_reports(self) -> Self:
+        for name in ("half_life", "stuck_after"):
+            if self.keep == "all" and getattr(self, name) != math.inf:
+                raise InputError(f'keep = "all" takes no {name}; remove it, or keep a number')
         return self
 
 
@@ -182,7 +184,7 @@ class FrameSettings(Strict):
 
     @model_validator(mode="after")
     def _fits_the_frame(self) -> Self:
-        frame = self.frame
+        frame, numbers = self.frame, 0
         if self.decision.prior is not None:
             self.decision.prior_on(frame)
         if self.decision.costs is not None:
@@ -190,6 +192,12 @@ class FrameSettings(Strict):
         for name, source in self.sources.items():
             if source.model:
                 source.model.check(frame, f"sources.{name}.model")
+                numbers += len(source.model.parameters(frame))
+        if numbers > MAX_PARAMETERS:
+            raise InputError(
+                f"sources: the models hold {numbers:,} numbers; "
+                f"share them by globs to stay under {MAX_PARAMETERS:,}"
+            )
         return self
 
     @cached_property
@@ -205,6 +213,9 @@ class FrameSettings(Strict):
     def policies(self) -> tuple[SourceSettings, ...]:
         """The settings of each entry of `sources`, then the defaults."""
         return (*self.sources.values(), SourceSettings())
+
+    def ttl_of(self, source: SourceSettings) -> float:
+        return source.ttl or self.ttl
 
     def policy_of(self, source: str) -> int:
         """A source's place in `policies`: its exact name, else the first glob that matches."""

@@ -7,6 +7,7 @@ import msgspec
 import numpy as np
 
 from fusion.errors import InputError, show
+from fusion.events import MAX_POLICIES
 from fusion.frame import Frame
 from fusion.kernels.entity import LEARNED
 from fusion.kernels.inspection import close_state, open_state
@@ -14,7 +15,7 @@ from fusion.kernels.jit import Array, Record, box, pages
 from fusion.kernels.packing import MAX_STATE_BYTES
 from fusion.kernels.records import ENGINE
 from fusion.memo import Memo
-from fusion.settings import MAX_NAMED_SOURCES, FrameSettings
+from fusion.settings import FrameSettings
 from fusion.state import MAX_STORED_SETS, layout_tag, read_head
 
 _COLUMNS = ("sets", "masses", "exponents")
@@ -25,7 +26,7 @@ class Opener:
 
     def __init__(self) -> None:
         self._box = box(ENGINE)
-        self._box["policy_count"] = MAX_NAMED_SOURCES + 1
+        self._box["policy_count"] = MAX_POLICIES
         self._buffer = np.frombuffer(pages(2 * MAX_STATE_BYTES), np.uint8)
         self._engine = self._box[0]
         self.entity: Record = self._engine["entity"]

@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 
 from fusion.engine import Engine, Step
+from fusion.events import check_clock
 from fusion.explanation import explain
 from fusion.kernels.records import TO_CHANGES, TO_RESULTS
 from fusion.printout import Printout
@@ -67,13 +68,16 @@ class Tracker:
     def push(self, reports: Sequence[Report]) -> list[Result]:
         """The results of reports that arrive in this order, each at its own time or now if later.
 
-        `cause` counts reports from 1. A report that is not valid raises `InputError` before any is
-        applied; one that is refused on arrival, as expired, raises it once the others are.
+        `cause` counts reports from 1. A bad or expired report raises `InputError` before any is
+        applied. One for a full entity raises it once the others are.
         """
         for report in reports:
             self._engine.intake.check(report)
         times_us = (0 if report.time is None else parse_time(report.time) for report in reports)
         arrivals_us = np.array(list(accumulate(times_us, max, initial=self._now_us)))
+        for report, arrival_us in zip(reports, arrivals_us[1:].tolist(), strict=True):
+            if report.time is not None:
+                check_clock(self._engine.settings, report, arrival_us)
         causes = b"".join(b"%d\n" % (self._count + 1 + index) for index in range(len(reports)))
         events = self._engine.read(reports)
         step = self._engine.step(events, self._memory.states, arrivals_us[1:], causes)

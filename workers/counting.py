@@ -2,24 +2,30 @@
 
 from collections import defaultdict
 
+import numpy as np
+
 from fusion.engine import Engine
-from fusion.kernels.jit import Array, Record, entry, kernel
+from fusion.frame import TOLERANCE
+from fusion.kernels.jit import Array, entry, kernel
 from fusion.kernels.records import APPLIED, REJECTED
 from fusion.result import SourceHealth
 from workers.pipeline import Output
 from workers.tally import LATENCY_BOUNDS, SHARE_BOUNDS, Tally
 from workers.wire import REASONS
 
+_SHARES, _LATENCIES = np.array(SHARE_BOUNDS) + TOLERANCE, np.array(LATENCY_BOUNDS)
 _REASON_PLACES = {reason: place for place, reason in enumerate(REASONS)}
 
 
 def count(tally: Tally, output: Output, now_us: int) -> None:
     for frame, step in output.steps.items():
-        _count_results(tally.frames[frame], step.results.rows)
+        _count_results(tally.frames[frame], _SHARES, step.results.rows)
     if batch := output.batch:
         for frame, share in batch.shares.items():
             step, arrivals_us = output.steps[frame], share.entries.arrivals_us
-            _count_reports(tally.frames[frame], step.events, step.outcomes, arrivals_us, now_us)
+            _count_reports(
+                tally.frames[frame], _LATENCIES, step.events, step.outcomes, arrivals_us, now_us
+            )
         if batch.errors or batch.forwards:
             tally.record["unframed"] += len(batch.errors)
             tally.record["forwarded"] += len(batch.forwards)
@@ -42,28 +48,28 @@ def gauge_sources(tally: Tally, engine: Engine) -> int:
 
 
 @entry
-def _count_results(box: Array, rows: Array) -> None:
+def _count_results(box: Array, bounds: Array, rows: Array) -> None:
     tally = box[0]
     for row in rows:
         tally.statuses[row.status] += 1
         tally.decisions[1 + row.decision] += 1
         if row.suspect >= 0:
             tally.sources[row.suspect].suspects += 1
-        tally.conflict[_bucket(SHARE_BOUNDS, row.conflict - 1e-9)] += 1
+        tally.conflict[_bucket(bounds, row.conflict)] += 1
         tally.conflict_sum += row.conflict
-        tally.disagreement[_bucket(SHARE_BOUNDS, row.disagreement - 1e-9)] += 1
+        tally.disagreement[_bucket(bounds, row.disagreement)] += 1
         tally.disagreement_sum += row.disagreement
 
 
 @entry
 def _count_reports(
-    box: Array, events: Array, outcomes: Array, arrivals_us: Array, now_us: int
+    box: Array, bounds: Array, events: Array, outcomes: Array, arrivals_us: Array, now_us: int
 ) -> None:
     tally = box[0]
     for index in range(len(events)):
         tally.outcomes[min(outcomes[index], REJECTED)] += 1
         seconds = max(0, now_us - arrivals_us[index]) / 1e6
-        tally.latency[_bucket(LATENCY_BOUNDS, seconds)] += 1
+        tally.latency[_bucket(bounds, seconds)] += 1
         tally.latency_sum += seconds
         if outcomes[index] == APPLIED:
             source = tally.sources[events[index].policy]
@@ -71,7 +77,7 @@ def _count_reports(
 
 
 @kernel
-def _bucket(bounds: Record, value: float) -> int:
+def _bucket(bounds: Array, value: float) -> int:
     place = 0
     for bound in bounds:
         place += value > bound

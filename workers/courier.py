@@ -15,7 +15,8 @@ from workers.connection import FAILURES, AnyRedis, explain_failure
 from workers.entries import Entries
 from workers.keys import Keys
 from workers.link import Link, Script
-from workers.store import START, Store, Writes, as_dict, id_after
+from workers.replies import as_dict, id_after, id_order
+from workers.store import START, Store, Writes
 
 PAGE = 1000
 _DELIVER = Script("deliver")
@@ -89,7 +90,7 @@ class Courier:
     def _hand_over(self, page: list[Any]) -> None:
         parcels = defaultdict[int, list[bytes]](list)
         for entry, flat in page:
-            fields, place = as_dict(flat), b"%020d-%020d" % tuple(map(int, entry.split(b"-")))
+            fields, place = as_dict(flat), b"%020d-%020d" % id_order(entry)
             parcels[int(fields[b"shard"])] += place, fields[b"arrived"], fields[b"data"]
         mark = f"delivered:{self._store.keys.shard}"
         for shard, reports in parcels.items():

@@ -9,6 +9,7 @@ import numpy as np
 from fusion.errors import InputError, show
 from fusion.kernels.jit import Array, entry
 from fusion.report import LAST_TIME_US
+from workers.replies import as_dict
 from workers.wire import encode
 
 _ENTRY_ID = re.compile(rb"\d{1,20}-\d{1,20}")
@@ -21,8 +22,6 @@ class Entries:
     """Stream ids, or a replay's line numbers. A forwarded entry has the id it first had."""
     data: list[bytes]
     arrivals_us: Array
-    clocks_us: Array
-    """When each reached this stream: later than its arrival if it was forwarded."""
     errors: dict[int, InputError] = field(default_factory=dict)
 
     @classmethod
@@ -30,11 +29,10 @@ class Entries:
         """From XREAD's pairs of an id and a list of fields and values."""
         ids = [reply[0] for reply in replies]
         data = [fields[1] for _, fields in replies if len(fields) == 2 and fields[0] == b"data"]
-        clocks_us = _times_of(ids)
-        entries = cls(ids, data, clocks_us, clocks_us)
+        entries = cls(ids, data, _times_of(ids))
         if len(data) < len(ids):
             entries.data = [entries._pick(index, reply[1]) for index, reply in enumerate(replies)]
-            entries.arrivals_us = np.minimum(_times_of(ids), clocks_us)
+            entries.arrivals_us = np.minimum(_times_of(ids), entries.arrivals_us)
         return entries
 
     def select(self, indexes: list[int]) -> "Entries":
@@ -42,7 +40,7 @@ class Entries:
         if len(indexes) == len(self.ids):
             return self
         ids, places = [self.ids[index] for index in indexes], np.array(indexes)
-        return Entries(ids, [], self.arrivals_us[places], self.clocks_us[places])
+        return Entries(ids, [], self.arrivals_us[places])
 
     def causes(self) -> bytes:
         """Each id as a line of JSON."""
@@ -51,7 +49,7 @@ class Entries:
 
     def _pick(self, index: int, flat: list[bytes]) -> bytes:
         """The data of an entry that has other fields, or none of its own."""
-        fields = dict(zip(flat[::2], flat[1::2], strict=True))
+        fields: dict[bytes, bytes] = as_dict(flat)
         if _ENTRY_ID.fullmatch(arrived := fields.get(b"arrived", b"")):
             self.ids[index] = arrived
         if b"data" in fields:

@@ -11,6 +11,7 @@ from workers.connection import AnyRedis
 from workers.keys import Keys, shard_of
 from workers.layouts import frame_fields
 from workers.link import Packed
+from workers.replies import time_us
 from workers.sharding import settled_count
 from workers.store import Store
 from workers.wire import encode
@@ -46,8 +47,7 @@ def forget_entity(
 
 
 def _last_result(store: Store, engine: "Engine", entity: str) -> bytes:
-    seconds, microseconds = store.link.ask("TIME")()
-    return encode(engine.result(entity, b"", int(seconds) * 1_000_000 + int(microseconds)))
+    return encode(engine.result(entity, b"", time_us(store.link.ask("TIME")())))
 
 
 def forget_frame(client: AnyRedis, settings: RedisSettings, frame: str) -> int | None:

@@ -45,13 +45,18 @@ class Keys:
 
     @property
     def meta(self) -> str:
-        """Hash: `commit`, `cursor`, `consumed`, `lost`, `shards`, `frames`, `layout:<tag>`."""
+        """Hash: the commit id, the cursor, counts, the shard count, frames and layouts."""
         return self.named("meta")
 
     @property
     def lease(self) -> str:
         """String that expires: the name of the worker that serves the shard."""
         return self.named("lease")
+
+    @property
+    def roster(self) -> str:
+        """Sorted set, on shard 0 alone: the workers that are present."""
+        return self.named("workers")
 
     def states(self, frame: str) -> str:
         """Hash: entity -> its state."""

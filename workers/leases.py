@@ -9,19 +9,19 @@ import socket
 import time
 import uuid
 from collections.abc import Collection
-from importlib.resources import files
 from typing import Any
 
 from workers.config import RedisSettings
 from workers.connection import AnyRedis
 from workers.keys import Keys
+from workers.link import Script
 
 LEASE_MS = 2000
 """How long a dead worker keeps its shards and its place on the roster."""
 RENEW_SECONDS = 0.6
 
-_LEASE = (files("workers") / "lua/lease.lua").read_bytes()
-_ROSTER = (files("workers") / "lua/roster.lua").read_bytes()
+_LEASE = Script("lease").source
+_ROSTER = Script("roster").source
 
 
 def fair_share(shards: int, workers: int, rank: int) -> int:
@@ -38,7 +38,7 @@ class Leases:
         """Redis's clock at the last roll call."""
         self._member = f"{time.time_ns():020} {self.name}".encode()  # sorts by seniority
         self._client = client
-        self._roster = Keys(settings.namespace, 0).named("workers")
+        self._roster = Keys(settings.namespace, 0).roster
         self._keys = [Keys(settings.namespace, shard).lease for shard in range(settings.shards)]
 
     def share(self) -> int:

@@ -141,6 +141,6 @@ def _of_sources(
         trust = min((row["trust"] for row in here if row["trust"]), default=policy.reliability)
         yield Sample("suspect", labels, _total(everywhere, "suspects"))
         yield Sample("source_last_report_timestamp_seconds", labels, last_report)
-        yield Sample("source_ttl_seconds", labels, policy.ttl or settings.ttl)
+        yield Sample("source_ttl_seconds", labels, settings.ttl_of(policy))
         yield Sample("source_trust", labels, trust)
         yield Sample("source_dissent", labels, max((row["dissent"] for row in here), default=0))

@@ -80,7 +80,7 @@ def _stale(store: Store, config: Config) -> dict[str, Adapters]:
 
 def _terms(settings: FrameSettings) -> bytes:
     """All that stored states and timers depend on."""
-    durations = [(source.ttl or settings.ttl, source.half_life) for source in settings.policies]
+    durations = [(settings.ttl_of(source), source.half_life) for source in settings.policies]
     return b"%d:%d" % (layout_tag(settings), zlib.crc32(repr(durations).encode()))
 
 

@@ -93,7 +93,7 @@ class Pipeline:
         for name, share in batch.shares.items():
             entries = share.entries
             step = output.steps[name] = self.engines[name].step(
-                share.events, states[name], entries.arrivals_us, entries.causes(), entries.clocks_us
+                share.events, states[name], entries.arrivals_us, entries.causes()
             )
             errors |= {share.indexes[index]: error for index, error in step.errors.items()}
         output.results = Printout.join([step.results for step in output.steps.values()])

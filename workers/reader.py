@@ -1,19 +1,18 @@
 """Answers about stored entities, from Redis and the engine. It writes nothing."""
 
-from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from fusion.report import check_name
 from fusion.result import Explanation, Result, SourceHealth
-from fusion.settings import STATUSES, FrameSettings
-from fusion.state import MEASURE_STEPS, layout_tag, read_head
+from fusion.settings import FrameSettings
+from fusion.state import layout_tag, read_head
 from workers.config import Config, parse_config
 from workers.connection import AnyRedis
 from workers.keys import Keys, shard_of
-from workers.layouts import stored_layouts
 from workers.link import Script
+from workers.replies import time_us
 from workers.sharding import settled_count
 from workers.wire import frame_of
 
@@ -21,17 +20,6 @@ if TYPE_CHECKING:
     from fusion.engine import Engine
 
 _LOOK_UP = Script("look_up")
-
-
-class Summary(NamedTuple):
-    """An entity as of its last evaluation."""
-
-    entity: str
-    time: float
-    status: str
-    decision: str | None
-    measure: float
-    """The frame's conflict measure, to within 0.002."""
 
 
 class Reader:
@@ -78,22 +66,13 @@ class Reader:
             found += health(name, frames[name], map(read_account, saved))
         return found
 
-    def scan(self, frame: str) -> Iterator[list[Summary]]:
-        """Each of a frame's entities at least once, a page at a time. It needs no compiler."""
-        self.frames()
-        for keys in self._all_keys():
-            layouts, cursor = stored_layouts(self._meta(keys), frame), None
-            while cursor != 0:
-                cursor, page = self._redis.hscan(keys.states(frame), cursor or 0, count=2000)
-                yield [_summarise(entity, state, layouts) for entity, state in page.items()]
-
     def _find(self, entity: str, frame: str | None) -> "tuple[Engine, bytes, int] | None":
         """An entity's engine, its state in that engine's layout, and Redis's time."""
         if not (frames := self.frames()):
             return None
         frame = frame_of(frame, frames)
         keys = Keys(self._namespace, shard_of(check_name("entity", entity), self._shards))
-        seconds, microseconds, state = self._look_up([keys.states(frame)], [entity])
+        *now, state = self._look_up([keys.states(frame)], [entity])
         if not state:
             return None
         from fusion.engine import Engine
@@ -103,7 +82,7 @@ class Reader:
             self._engines[frame] = Engine(frame, frames[frame])
         if read_head(state).layout != layout_tag(frames[frame]):
             state = Adapters(frame, frames[frame], self._meta(keys)).adapt(entity, state)
-        return self._engines[frame], state, int(seconds) * 1_000_000 + int(microseconds)
+        return self._engines[frame], state, time_us(now)
 
     @property
     def _shards(self) -> int:
@@ -114,11 +93,3 @@ class Reader:
 
     def _meta(self, keys: Keys) -> dict[str, bytes]:
         return {name.decode(): value for name, value in self._redis.hgetall(keys.meta).items()}
-
-
-def _summarise(entity: bytes, state: bytes, layouts: dict[int, list[str]]) -> Summary:
-    head = read_head(state)
-    hypotheses = layouts.get(head.layout, [])
-    decision = hypotheses[head.decision] if 0 <= head.decision < len(hypotheses) else None
-    status, measure = STATUSES[head.status % len(STATUSES)], head.measure / MEASURE_STEPS
-    return Summary(entity.decode(errors="replace"), head.time_us / 1e6, status, decision, measure)

@@ -75,7 +75,7 @@ def _sorted_batches(lines: Iterable[tuple[int, bytes]], size: int) -> Iterator[E
         places = order[start : start + size]
         indexes, arrivals_us = places.tolist(), times_us[places]
         ids = [b"%d" % numbers[index] for index in indexes]
-        yield Entries(ids, [data[index] for index in indexes], arrivals_us, arrivals_us)
+        yield Entries(ids, [data[index] for index in indexes], arrivals_us)
 
 
 def _last_accepted_us(entries: Entries, rejects: list[Reject]) -> int:

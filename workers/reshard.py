@@ -20,7 +20,8 @@ from workers.errors import ConfigError, UnavailableError
 from workers.keys import Keys, shard_of
 from workers.layouts import stored_frames
 from workers.leases import LEASE_MS
-from workers.store import Overtaken, Store, Writes, as_dict, read_timer
+from workers.replies import as_dict
+from workers.store import Overtaken, Store, Writes, read_timer
 from workers.wire import Reject
 
 GRACE_SECONDS = 2 * LAYOUT_SECONDS

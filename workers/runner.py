@@ -6,7 +6,8 @@ import time
 from collections.abc import Callable
 
 from workers.connection import FAILURES
-from workers.health import STUCK_SECONDS, Outage
+from workers.health import STUCK_SECONDS
+from workers.outage import Outage
 from workers.shard import Shard
 from workers.store import Overtaken
 

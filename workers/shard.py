@@ -13,6 +13,7 @@ from typing import Any
 from fusion.errors import InputError
 from fusion.report import Report
 from workers.cache import States
+from workers.clock import Horizon
 from workers.config import Config
 from workers.connection import AnyRedis
 from workers.counting import count
@@ -51,9 +52,18 @@ def warm(config: Config) -> None:
 
 
 class Shard:
-    def __init__(self, config: Config, shard: int, client: AnyRedis, tally: Tally) -> None:
+    def __init__(
+        self,
+        config: Config,
+        shard: int,
+        client: AnyRedis,
+        tally: Tally,
+        horizon: Horizon | None = None,
+    ) -> None:
         self._config, self._shard, self._client, self._tally = config, shard, client, tally
+        self._horizon = horizon
         self._pipeline = Pipeline(config, shard)
+        self._has_crashed = False
         self._batch_size = config.worker.batch_size
         self._slack = min(max(1, config.redis.shards // 8), 8)
         """The more shards, the longer each sleeps, so that an idle worker costs about the same."""
@@ -77,6 +87,7 @@ class Shard:
                 ):
                     self._serve(store, courier, stop)
             except _Crash:
+                self._has_crashed = True
                 log.exception("an entry crashed the engine", extra={"shard": self._shard})
 
     def _serve(self, store: Store, courier: Courier, stop: threading.Event) -> None:
@@ -84,10 +95,11 @@ class Shard:
             self.beat = time.monotonic()
             if stop.is_set():
                 return
-        tenure = Tenure(store, self._config, self._pipeline.engines, self._tally)
+        tenure = Tenure(store, self._config, self._pipeline.engines, self._tally, self._horizon)
         tenure.audit()
-        if store.count("running", 1)() > 1:
+        if store.sign_in() or self._has_crashed:
             self._creep(store, tenure, stop)
+            self._has_crashed = False
         chores_at = 0.0
         while not stop.is_set():
             if time.monotonic() >= chores_at:
@@ -116,9 +128,9 @@ class Shard:
         while True:
             now_ms, replies = reading()
             batch, busy = self._read(replies) if replies else None, len(replies) == size
-            tenure.note_time(now_ms, reading.asked_at, batch, busy)
             self.beat, self.caught_up = time.monotonic(), batch is None
             after = replies[-1][0] if replies else after
+            tenure.note_time(now_ms, reading.asked_at, after if replies else None, busy)
             go_on = self.beat < until and not (stop.is_set() or tenure.needs_a_turn)
             # 1. Ask for this batch's states, and for the next batch.
             fetches = tenure.fetch(batch) if batch else []
@@ -160,7 +172,7 @@ class Shard:
                 log.exception("rejected an entry as poison", extra={"shard": self._shard})
                 batch, output = _poisoned(replies, crash)
                 tenure.restore_ledgers()
-            tenure.note_time(now_ms, reading.asked_at, batch, busy=True)
+            tenure.note_time(now_ms, reading.asked_at, replies[0][0], busy=True)
             tenure.commit(tenure.prepare(output, replies[0][0]))
             tenure.settle()
             self.beat = time.monotonic()
@@ -182,10 +194,10 @@ class Shard:
 def _on_probation(store: Store) -> Iterator[None]:
     """Leave a strike in Redis if the process dies in here. Consuming an entry clears them."""
     with _PROBATION:
-        if store.count("strikes", 1)() > MAX_STRIKES:
+        if store.begin_trial() >= MAX_STRIKES:
             raise _Crash(f"the worker died on it {MAX_STRIKES} times")
         yield
-        store.count("strikes", -1)()
+        store.end_trial()
 
 
 def _poisoned(replies: list[Any], crash: _Crash) -> tuple[Batch, Output]:

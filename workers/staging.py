@@ -15,7 +15,8 @@ from workers.courier import PAGE
 from workers.entries import Entries
 from workers.keys import shard_of
 from workers.link import Script
-from workers.store import START, Store, Writes, id_after
+from workers.replies import id_after, id_order
+from workers.store import START, Store, Writes
 from workers.wire import decode
 
 _ROUNDS = 3
@@ -69,7 +70,7 @@ def _staged(key: str) -> str:
 class _Copier:
     """Copies entries in order of arrival, each under an id of the millisecond that it arrived in.
 
-    An entity's timers run up to the id of its next entry, so a later id would change results.
+    A shard's timers run up to the id of its next entry, so a later id would change results.
     """
 
     def __init__(self, stores: Sequence[Store], shards: int) -> None:
@@ -104,7 +105,7 @@ class _Copier:
         store, last = self._stores[home], self._written_to[home]
         writes, key = store.writes(), _staged(store.keys.evidence)
         for entry in entries:
-            last = b"%d-%d" % entry.arrival if entry.arrival > _order(last) else id_after(last)
+            last = b"%d-%d" % entry.arrival if entry.arrival > id_order(last) else id_after(last)
             arrived = () if last == entry.id else ("arrived", entry.id)
             writes.add("XADD", key, (last, "data", entry.data, *arrived))
         self._written_to[home] = last
@@ -123,10 +124,7 @@ def _read(store: Store, after: bytes, last: bytes, forwarded: bool) -> Iterator[
         entries, after = Entries.from_stream(page), page[-1][0]
         for (own_id, _), first_id, data in zip(page, entries.ids, entries.data, strict=True):
             if (first_id != own_id) == forwarded:
-                arrival = min(_order(first_id), _order(own_id)) if forwarded else _order(own_id)
+                arrival = (
+                    min(id_order(first_id), id_order(own_id)) if forwarded else id_order(own_id)
+                )
                 yield Unread(arrival, shard, first_id, data)
-
-
-def _order(entry: bytes) -> tuple[int, ...]:
-    milliseconds, sequence = entry.split(b"-")
-    return int(milliseconds), min(int(sequence), (1 << 64) - 1)

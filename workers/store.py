@@ -1,5 +1,6 @@
 """One shard's data in Redis: how it is read, and the commit that is its only way to change."""
 
+import os
 import random
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,18 +14,20 @@ from workers.config import RedisSettings
 from workers.connection import AnyRedis
 from workers.keys import Keys
 from workers.link import Link, Packed, Reply, Script
+from workers.replies import as_dict, id_after, time_us
 from workers.wire import Reject
 
 START = b"0-0"
 """Processed evidence is trimmed by the commit, so what is unprocessed always starts here."""
 
-_COMMIT, _COUNT = Script("commit"), Script("count")
+_COMMIT, _TRIAL = Script("commit"), Script("trial")
 _MAX_ARGUMENTS = 7000
 """Lua's `unpack` fails at 8,000."""
 _ENTITIES_PER_TIMER = 32
 _TIMERS_PER_TURN = 64
 read_timer = msgspec.json.Decoder(tuple[int, list[str]]).decode
 _random = random.SystemRandom()
+_NONCE = _random.getrandbits(64)
 
 
 class Overtaken(Exception):
@@ -93,8 +96,8 @@ class Writes:
         return self.key_places.setdefault(key, len(self.key_places) + 1)
 
     def consume(self, last_id: bytes) -> None:
-        """Move the cursor, and trim the evidence up to it."""
-        self.meta |= {"cursor": last_id, "strikes": 0}
+        """Trim the evidence up to an entry. The cursor shows operators how far that is."""
+        self.meta |= {"cursor": last_id, "strikes": 0, "trying": ""}
         self.add("XTRIM", self._keys.evidence, ("MINID", id_after(last_id)))
 
 
@@ -143,9 +146,19 @@ class Store:
         if self.link.ask("HGET", self.keys.meta, "commit")() != self._commit_id:
             raise Overtaken
 
-    def count(self, field: str, amount: int) -> Reply:
-        """Add to a field of the meta hash, outside any commit."""
-        return self.link.run(_COUNT, [self.keys.meta], [field, amount])
+    def sign_in(self) -> bool:
+        """Note that this process runs the shard. True if another did, and never signed out."""
+        writes = self.writes()
+        writes.meta["running"] = _process()
+        self.commit(writes)()
+        return self.meta.get("running", b"") not in (b"", _process())
+
+    def begin_trial(self) -> int:
+        """Note that this process tries the next entry. Returns how many others never ended."""
+        return int(self.link.run(_TRIAL, [self.keys.meta], [_process()])())
+
+    def end_trial(self) -> None:
+        self.link.ask("HDEL", self.keys.meta, "trying")()
 
     def read(self, after: bytes, count: int, wait_ms: int = 0) -> "Reading":
         block = ("BLOCK", wait_ms) if wait_ms > 0 else ()
@@ -201,14 +214,10 @@ class Reading:
         self.asked_at = time.monotonic()
 
     def __call__(self) -> tuple[int, list[Any]]:
-        streams, (seconds, microseconds) = self._streams(), self._clock()
-        return int(seconds) * 1000 + int(microseconds) // 1000, streams[0][1] if streams else []
+        streams = self._streams()
+        return time_us(self._clock()) // 1000, streams[0][1] if streams else []
 
 
-def as_dict(flat: list[Any]) -> dict[bytes, Any]:
-    return dict(zip(flat[::2], flat[1::2], strict=True))
-
-
-def id_after(entry: bytes) -> bytes:
-    milliseconds, sequence = map(int, entry.split(b"-"))
-    return b"%d-%d" % divmod((milliseconds << 64) + sequence + 1, 1 << 64)
+def _process() -> bytes:
+    """A name that no other process has had: a pid alone repeats in every container."""
+    return b"%d-%x" % (os.getpid(), _NONCE)

@@ -9,11 +9,13 @@ from typing import NamedTuple
 
 from fusion.engine import Engine
 from workers.cache import Fetch, StateCache
+from workers.clock import Clock, Horizon
 from workers.config import Config
 from workers.counting import count, gauge_sources
 from workers.framing import frame_results
 from workers.link import Reply
 from workers.pipeline import Batch, Output
+from workers.replies import id_order
 from workers.store import Store, Writes
 from workers.tally import Tally
 
@@ -32,7 +34,12 @@ class Prepared(NamedTuple):
 
 class Tenure:
     def __init__(
-        self, store: Store, config: Config, engines: Mapping[str, Engine], tally: Tally
+        self,
+        store: Store,
+        config: Config,
+        engines: Mapping[str, Engine],
+        tally: Tally,
+        horizon: Horizon | None,
     ) -> None:
         self._store, self._engines, self._tally = store, engines, tally
         self.cache = StateCache(store, engines, config.worker.cache_mb << 20)
@@ -42,10 +49,7 @@ class Tenure:
             name: int(store.meta.get(name, 0)) for name in ("consumed", "removed", "lost")
         }
         self._timers_ms = {frame: store.next_timer_ms(frame) for frame in engines}
-        self._clock_ms = 0
-        """All input that arrived before this has been read, so timers may run up to it."""
-        self._redis_ahead_seconds = 0.0
-        """Redis's clock, less `time.monotonic()`."""
+        self.clock = Clock(horizon)
         self._input_at = self._gauges_at = time.monotonic()
         self.restore_ledgers()
 
@@ -53,17 +57,16 @@ class Tenure:
         for frame, engine in self._engines.items():
             engine.ledger.restore(self._store.sources(frame))
 
-    def note_time(self, now_ms: int, asked_at: float, batch: Batch | None, busy: bool) -> None:
+    def note_time(self, now_ms: int, asked_at: float, last_id: bytes | None, busy: bool) -> None:
         """Move the clock after a read that began at `now_ms`, and left input behind if `busy`."""
-        self._redis_ahead_seconds = now_ms / 1000 - asked_at
-        read_ms = int(batch.entries.clocks_us[-1]) // 1000 if batch else now_ms
-        self._clock_ms = read_ms if busy else max(read_ms, now_ms)
-        self._input_at = time.monotonic() if batch else self._input_at
+        read_ms = id_order(last_id)[0] if last_id else now_ms
+        self.clock.note_read(now_ms, asked_at, read_ms, busy)
+        self._input_at = time.monotonic() if last_id else self._input_at
         self._tally.record["lag_seconds"] = max(0, now_ms - read_ms) / 1000 if busy else 0
 
     @property
     def timers_are_due(self) -> bool:
-        return min(self._timers_ms.values()) <= self._clock_ms
+        return self.clock.has_passed(min(self._timers_ms.values()))
 
     @property
     def needs_a_turn(self) -> bool:
@@ -73,7 +76,7 @@ class Tenure:
     def wait_ms(self, longest_ms: int) -> int:
         """How long a read may block: until the next timer, and briefly soon after input."""
         quiet_ms = 1000 * (time.monotonic() - self._input_at)
-        timer_ms = min(self._timers_ms.values()) - self._now_us() / 1000
+        timer_ms = self.clock.until_ms(min(self._timers_ms.values()))
         return math.ceil(min(longest_ms, quiet_ms + _LEAST_WAIT_MS, timer_ms))
 
     def fetch(self, batch: Batch) -> list[Fetch]:
@@ -114,14 +117,14 @@ class Tenure:
         while self._in_flight and (len(self._in_flight) > leaving or self._in_flight[0][0].arrived):
             reply, output = self._in_flight.popleft()
             reply()
-            count(self._tally, output, self._now_us())
+            count(self._tally, output, self.clock.now_us())
 
     def run_timers(self) -> None:
         """Run some of the timers that are due."""
         frame = min(self._timers_ms, key=self._timers_ms.__getitem__)
-        members, entities = self._store.due_timers(frame, self._clock_ms)
+        members, entities = self._store.due_timers(frame, self.clock.safe_ms)
         states = self.cache.receive(self.cache.fetch({frame: entities}))
-        step = self._engines[frame].wake(entities, states[frame], self._clock_ms * 1000)
+        step = self._engines[frame].wake(entities, states[frame], self.clock.safe_ms * 1000)
         prepared = self.prepare(Output({frame: step}, step.results))
         prepared.writes.drop_timers(frame, members)
         self.commit(prepared)
@@ -152,7 +155,7 @@ class Tenure:
         """Save what is unsaved, and note that the end was clean."""
         self.audit()
         writes = self._store.writes()
-        writes.meta["running"] = 0
+        writes.meta["running"] = ""
         self._store.commit(writes)()
 
     def _report_loss(self, entries: int) -> None:
@@ -162,6 +165,3 @@ class Tenure:
         else:
             log.error("something else removed unread input", extra=about | {"entries": entries})
             self._tally.record["lost"] += entries
-
-    def _now_us(self) -> int:
-        return math.floor((time.monotonic() + self._redis_ahead_seconds) * 1e6)

@@ -5,12 +5,14 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 
+from workers.clock import Horizon
 from workers.config import Config
 from workers.connection import FAILURES, AnyRedis, connect
 from workers.drain import is_drained
-from workers.health import STUCK_SECONDS, Health, Outage
+from workers.health import STUCK_SECONDS, Health
 from workers.leases import LEASE_MS, RENEW_SECONDS, Leases
 from workers.migration import vet
+from workers.outage import Outage
 from workers.runner import Runner
 from workers.service import Service
 from workers.shard import Shard
@@ -34,6 +36,7 @@ class Worker(Service):
         super().__init__(config, drain, tallies)
         self._runners: dict[int, Runner] = {}
         self._outage = Outage(config.redis.url)
+        self._horizon = Horizon(config.redis) if config.redis.shards > 1 else None
         self._share: int | None = None
         self._joined = False
         self._ended_errors = 0
@@ -111,6 +114,8 @@ class Worker(Service):
             for shard in leases.claim(share - len(self._runners), self._runners):
                 self._start(client, shard)
         self._joined = True
+        if self._horizon and self._horizon.is_wanted:
+            self._horizon.look(client, leases.now_ms)
         if self.drain and self._has_drained(client, leases.now_ms):
             log.info("all input is processed")
             self.drained = True
@@ -128,7 +133,7 @@ class Worker(Service):
 
     def _start(self, client: AnyRedis, shard: int) -> None:
         log.info("took the shard", extra={"shard": shard})
-        loop = Shard(self.config, shard, client, self.tallies[shard])
+        loop = Shard(self.config, shard, client, self.tallies[shard], self._horizon)
         self._runners[shard] = Runner(loop, shard, self.config.redis.url, self.wake)
 
     def _renew(self, leases: Leases) -> None:

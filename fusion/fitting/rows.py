@@ -4,11 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fusion.errors import InputError
 from fusion.kernels import verdict
 from fusion.kernels.jit import Array, address, box
 from fusion.kernels.rows import COLUMN, judge_rows
-from fusion.kernels.sensors import MAX_PARAMETERS, SENSOR, sense
+from fusion.kernels.sensors import SENSOR, sense
 from fusion.kernels.workspace import WORKSPACE
 from fusion.models import States
 from fusion.settings import FrameSettings
@@ -33,8 +32,6 @@ def judge(settings: FrameSettings, readings: Array) -> Verdicts:
         if source.model:
             columns[place] = len(parameters), source.reliability, isinstance(source.model, States)
             parameters += source.model.parameters(frame)
-    if len(parameters) > MAX_PARAMETERS:
-        raise InputError(f"the models hold over {MAX_PARAMETERS:,} numbers; leave some sources out")
     sensor["size"], sensor["whole"] = len(frame), frame.whole
     sensor["parameters"][0, : len(parameters)] = parameters
     bounds, disagreement = np.empty((3, len(readings), len(frame))), np.empty(len(readings))

@@ -21,7 +21,7 @@ from fusion.kernels.evaluation import add_input, add_stored_input
 from fusion.kernels.jit import Record, call, kernel
 from fusion.kernels.memory import digest_bytes, get_word, mix, start_of
 from fusion.kernels.records import APPLIED, DUPLICATE, SUPERSEDED, TOO_MANY
-from fusion.kernels.verdict import discount
+from fusion.kernels.terms import discount
 from fusion.state import MAX_STORED, MAX_STORED_SETS
 
 _completion = kernel(completion)
@@ -147,22 +147,12 @@ def _insert(engine: Record, first: int, end: int, place: int) -> Record:
     stored.name_at, stored.name_size, stored.policy = name, report.name_size, report.policy
     stored.time_us = stored.since_us = report.time_us
     stored.flags, stored.first, stored.count = 0, entity.sets_used, 0
-    if place > first:
-        before = entity.stored[place - 1]
-        stored.flags, stored.reading = before.flags & WATCHED, before.reading
-        stored.since_us = before.since_us
-    _watch(engine, stored)
+    if engine.policies[report.policy].stuck_after_us < NEVER:
+        stored.flags, stored.reading = WATCHED, report.reading
+        before = entity.stored[max(first, place - 1)]
+        if before.flags & WATCHED and before.reading == report.reading:
+            stored.since_us = before.since_us
     return stored
-
-
-@kernel
-def _watch(engine: Record, stored: Record) -> None:
-    """Note for `stuck_after` whether the reading has moved."""
-    report = engine.report
-    if not (stored.flags & WATCHED and stored.reading == report.reading):
-        stored.reading, stored.since_us = report.reading, stored.time_us
-    watched = engine.policies[report.policy].stuck_after_us < NEVER
-    stored.flags = stored.flags | WATCHED if watched else stored.flags & ~WATCHED
 
 
 @kernel
@@ -188,7 +178,7 @@ def _keep_all(engine: Record, first: int, end: int) -> int:
     for receipt in (by_id, by_content):
         if receipt:
             entity.receipts[entity.receipt_count] = receipt
-            entity.receipt_times_us[entity.receipt_count] = engine.clock_us
+            entity.receipt_times_us[entity.receipt_count] = max(engine.clock_us, entity.time_us)
             entity.receipt_count += 1
     drop_receipts(entity, -NEVER)
     return APPLIED
@@ -221,7 +211,6 @@ def _accumulate(engine: Record, first: int, end: int) -> bool:
     for index in range(first, end):
         if entity.stored[index].flags & ACCUMULATED:
             entity.stored[index].time_us = report.time_us
-            _watch(engine, entity.stored[index])
     return True
 
 

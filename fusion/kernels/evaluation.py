@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from fusion.kernels.entity import ACCUMULATED, APPROXIMATE, LEARNED, NEVER, WATCHED
+from fusion.kernels.entity import ACCUMULATED, APPROXIMATE, LEARNED, NEVER, WATCHED, drop_receipts
 from fusion.kernels.jit import Record, call, kernel
-from fusion.kernels.verdict import discount
+from fusion.kernels.terms import discount
 
 LOOKS_PER_HALF_LIFE = 8
 FADED_HALF_LIVES = 40
@@ -17,7 +17,7 @@ _LEAST_FACTOR = 1e-100
 
 @kernel
 def next_times(engine: Record) -> tuple[int, int]:
-    """When the next report expires, and when decay is next looked at."""
+    """When a report or the last receipt next expires, and when decay is next looked at."""
     entity, expiry_us, look_us = engine.entity, NEVER, NEVER
     for index in range(entity.count):
         stored = entity.stored[index]
@@ -26,12 +26,15 @@ def next_times(engine: Record) -> tuple[int, int]:
         decays = policy.half_life_us < NEVER and stored.count > 0
         if decays and entity.time_us - stored.time_us < FADED_HALF_LIVES * policy.half_life_us:
             look_us = min(look_us, entity.time_us + policy.half_life_us // LOOKS_PER_HALF_LIFE)
+    if entity.receipt_count:
+        newest_us = entity.receipt_times_us[entity.receipt_count - 1]
+        expiry_us = min(expiry_us, newest_us + engine.dedupe_window_us)
     return expiry_us, look_us
 
 
 @kernel
 def expire(engine: Record, time_us: int) -> bool:
-    """Drop what has expired. False if that was only withdrawals which reports have followed."""
+    """Drop what has expired. False if only receipts, or withdrawals that reports followed."""
     entity, kept, matters, withdrawn = engine.entity, 0, False, -1
     for index in range(entity.count):
         stored = entity.stored[index]
@@ -45,6 +48,7 @@ def expire(engine: Record, time_us: int) -> bool:
         else:
             withdrawn = stored.name_at
     entity.count = kept
+    drop_receipts(entity, time_us - engine.dedupe_window_us)
     return matters or withdrawn != -1
 
 

@@ -7,8 +7,6 @@ compiled without reference counting, and a call between two of them passes one p
 import functools
 import hashlib
 import mmap
-import re
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar, cast
@@ -26,6 +24,11 @@ Record: TypeAlias = Any
 """One element of a structured array. Kernels read its fields as attributes, Python by key."""
 
 Array: TypeAlias = np.ndarray[Any, Any]
+
+_SOURCES = hashlib.sha256(
+    b"".join(path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
+).hexdigest()
+"""A digest of the library as it was when it was imported."""
 
 _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
@@ -99,19 +102,4 @@ class _Cache(FunctionCache):  # type: ignore[misc]
     """numba's cache, which notices a change to a function's own file only, made to notice all."""
 
     def _index_key(self, signature: Any, codegen: Any) -> Any:
-        return super()._index_key(signature, codegen), _fingerprint(self._py_func.__module__)
-
-
-@functools.cache
-def _fingerprint(module: str) -> str:
-    """A digest of a module's source, and that of each module of ours that it imports."""
-    digest, seen, waiting = hashlib.sha256(), set(), [module]
-    while waiting:
-        name = waiting.pop()
-        if name in seen or name not in sys.modules:
-            continue
-        seen.add(name)
-        source = Path(str(sys.modules[name].__file__)).read_bytes()
-        digest.update(source)
-        waiting += re.findall(r"^from ((?:fusion|workers)\S*) import", source.decode(), re.M)
-    return digest.hexdigest()
+        return super()._index_key(signature, codegen), _SOURCES

@@ -100,7 +100,6 @@ ENGINE = np.dtype(
         ("layout", "i8"),
         ("max_skew_us", "i8"),
         ("dedupe_window_us", "i8"),
-        ("measures_k", "i8"),
         ("publishes", "i8"),  # EVERY, LATEST or OFF
         ("publishes_mass", "i8"),
         ("publishes_candidates", "i8"),
@@ -121,7 +120,7 @@ ENGINE = np.dtype(
         ("next_cause", "i8"),
         ("slot", "i8"),  # that is open, or NOBODY
         ("open_events", "i8"),
-        ("clock_us", "i8"),
+        ("clock_us", "i8"),  # the arrival of the event in hand
         ("heap", "i8"),
         ("heap_used", "i8"),
         ("heap_limit", "i8"),

@@ -8,8 +8,7 @@ from fusion.frame import TOLERANCE
 from fusion.kernels.jit import Record, kernel
 from fusion.models import AS_GIVEN, GAUSSIAN, MASS_TABLE, SIGMOID
 from fusion.report import MAX_REPORT_SETS
-
-MAX_PARAMETERS = 1 << 22
+from fusion.settings import MAX_PARAMETERS
 
 SENSOR = np.dtype(
     [

@@ -1,12 +1,12 @@
 """The step: (states, events) -> (states, results, outcomes, timers).
 
-Events are taken in order. Each opens its entity, runs that entity's due timers, and then acts.
+Events are taken in order. Each is checked, runs its entity's due timers, and then acts.
 So nothing depends on where one batch ends and the next begins.
 """
 
 import math
 
-from fusion.events import MASS, QUERY, SKIP, WAKE
+from fusion.events import MASS, QUERY, SKIP, VALUE, WAKE
 from fusion.kernels.admission import admit, complete, digest_reading
 from fusion.kernels.entity import MAX_OPEN_EVENTS, NEVER, clear, find_source
 from fusion.kernels.evaluation import evaluate, expire, next_times
@@ -50,7 +50,6 @@ def run(
     names: bytes,
     causes: bytes,
     arrivals_us: Array,
-    clocks_us: Array,
     outcomes: Array,
     places: Array,
     resume: bool,
@@ -59,7 +58,7 @@ def run(
 
     Returns: done, the count and the bytes of the results, any refusal, any new source.
     """
-    engine, sensor = box[0], box[0].sensor
+    engine = box[0]
     if not resume:
         _begin(engine, slots, start_of(sizes), start_of(names), start_of(causes))
     engine.text_end, engine.row_count = engine.text, 0
@@ -67,16 +66,15 @@ def run(
         slots[index].last_row = 0
     while _has_room(engine) and engine.position < len(events):
         position, event = engine.position, events[engine.position]
-        outcome, place = REJECTED if event.kind == SKIP else DAMAGED, NOBODY
-        if event.kind != SKIP and _open(engine, slots, event.slot):
-            engine.clock_us = clocks_us[position]
+        engine.clock_us, place = arrivals_us[position], NOBODY
+        first = events[position - 1].end if position else 0
+        outcome = _take(engine, event, start_of(keys), start_of(numbers), first)
+        if not outcome and not _open(engine, slots, event.slot):
+            outcome = DAMAGED
+        if not outcome:
             if _run_timer(engine, slots[event.slot]):
                 continue
-            first = events[position - 1].end if position else 0
-            sensor.count = event.end - first
-            put_bytes(start_of(sensor.sets), start_of(keys) + 8 * first, 8 * sensor.count)
-            put_bytes(start_of(sensor.masses), start_of(numbers) + 8 * first, 8 * sensor.count)
-            outcome, place = _act(engine, event, slots[event.slot], arrivals_us[position])
+            outcome, place = _act(engine, event, slots[event.slot])
         outcomes[position], places[position] = outcome, place
         engine.refused |= outcome > REJECTED
         engine.next_name = _next_line(_next_line(engine.next_name))
@@ -114,6 +112,32 @@ def _has_room(engine: Record) -> bool:
     return bool(
         rows and engine.text_end < engine.text_limit and engine.heap_used < engine.heap_limit
     )
+
+
+@kernel
+def _take(engine: Record, event: Record, keys: int, numbers: int, first: int) -> int:
+    """Make the event the report in hand. Returns why it is refused, or 0."""
+    report, sensor, policy = engine.report, engine.sensor, engine.policies[event.policy]
+    report.name, report.name_size = engine.next_name + 1, line_size(engine.next_name) - 2
+    if event.kind not in (MASS, VALUE):
+        return REJECTED if event.kind == SKIP else 0
+    sensor.count, arrival_us = event.end - first, engine.clock_us
+    put_bytes(start_of(sensor.sets), keys + 8 * first, 8 * sensor.count)
+    put_bytes(start_of(sensor.masses), numbers + 8 * first, 8 * sensor.count)
+    report.policy, report.timed = event.policy, not math.isnan(event.time)
+    report.time_us = _to_microseconds(event.time) if report.timed else arrival_us
+    report.reading = digest_reading(sensor) if policy.stuck_after_us < NEVER else 0
+    name = _next_line(engine.next_name)
+    named = get_byte(name)[0] == _QUOTE
+    report.id = digest_bytes(name + 1, line_size(name) - 2) | 1 if named else 0
+    if sensor.count and event.kind == VALUE:
+        sensor.offset = policy.model
+        call(engine.sense, sensor)
+    elif sensor.count and not complete(sensor):
+        return BAD_MASS
+    if report.time_us < 0 or report.time_us - arrival_us > engine.max_skew_us:
+        return FUTURE
+    return EXPIRED if arrival_us - report.time_us >= policy.ttl_us else 0
 
 
 @kernel
@@ -172,18 +196,17 @@ def _run_timer(engine: Record, slot: Record) -> bool:
 
 
 @kernel
-def _act(engine: Record, event: Record, slot: Record, arrival_us: int) -> tuple[int, int]:
+def _act(engine: Record, event: Record, slot: Record) -> tuple[int, int]:
     """Returns the event's outcome, and its source's place in the ledger if it was applied."""
-    entity, report = engine.entity, engine.report
-    report.name, report.name_size = engine.next_name + 1, line_size(engine.next_name) - 2
-    time_us, outcome, place = max(arrival_us, entity.time_us), APPLIED, NOBODY
+    entity = engine.entity
+    time_us, outcome, place = max(engine.clock_us, entity.time_us), APPLIED, NOBODY
     if event.kind == WAKE:
         if 0 < entity.tick * _TICK_US <= engine.clock_us:
             entity.tick, slot.changed = 0, True
     elif event.kind == QUERY:
         _answer(engine, slot, time_us)
     else:
-        outcome = _take(engine, event, arrival_us) or admit(engine)
+        outcome = admit(engine)
         if outcome == APPLIED:
             place = _fuse(engine, slot, time_us)
     return outcome, place
@@ -204,26 +227,6 @@ def _fuse(engine: Record, slot: Record, time_us: int) -> int:
 
 
 @kernel
-def _take(engine: Record, event: Record, arrival_us: int) -> int:
-    """Make the event the report in hand. Returns why it is refused, or 0."""
-    report, sensor, policy = engine.report, engine.sensor, engine.policies[event.policy]
-    report.policy, report.timed = event.policy, not math.isnan(event.time)
-    report.time_us = _to_microseconds(event.time) if report.timed else arrival_us
-    report.reading = digest_reading(sensor) if policy.stuck_after_us < NEVER else 0
-    name = _next_line(engine.next_name)
-    named = get_byte(name)[0] == _QUOTE
-    report.id = digest_bytes(name + 1, line_size(name) - 2) | 1 if named else 0
-    if sensor.count and event.kind != MASS:
-        sensor.offset = policy.model
-        call(engine.sense, sensor)
-    elif sensor.count and not complete(sensor):
-        return BAD_MASS
-    if report.time_us < 0 or report.time_us - arrival_us > engine.max_skew_us:
-        return FUTURE
-    return EXPIRED if arrival_us - report.time_us >= policy.ttl_us else 0
-
-
-@kernel
 def _answer(engine: Record, slot: Record, time_us: int) -> None:
     """Give the result as of a time, without the query's source if it names one."""
     entity, without = engine.entity, -1
@@ -240,7 +243,7 @@ def _conclude(engine: Record, slot: Record, time_us: int, cause: int, always: bo
     entity, work = engine.entity, engine.work
     changed = work.status != entity.status or work.decision != entity.decision
     entity.time_us, entity.status, entity.decision = time_us, work.status, work.decision
-    measure = work.conflict if engine.measures_k else work.disagreement
+    measure = work.conflict if work.measures_conflict else work.disagreement
     entity.measure = int(measure * MEASURE_STEPS + 0.5)
     if always or changed:
         if engine.publishes == LATEST and slot.last_row:

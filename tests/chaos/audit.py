@@ -19,7 +19,8 @@ from workers.entries import Entries
 from workers.keys import Keys, shard_of
 from workers.link import Link
 from workers.pipeline import Pipeline
-from workers.store import START, id_after
+from workers.replies import id_after
+from workers.store import START
 
 _PAGES = {"journal": 100, "results": 20_000, "changes": 20_000, "rejected": 20_000}
 _SAMPLED = b'137"'

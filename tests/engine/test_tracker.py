@@ -85,3 +85,19 @@ def test_decay_is_not_looked_at_for_ever():
     fusing = tracker(sources={"*": {"half_life": "1ms"}})
     fusing.push([say("s", {"A": 0.9}, 0)])
     assert [result.decision for result in fusing.advance(1e9)] == [None]
+
+
+def test_an_expired_report_stops_a_push_too():
+    fusing = tracker(ttl=10)
+    with pytest.raises(InputError, match="past its ttl"):
+        fusing.push([say("s", {"A": 0.5}, 100), say("t", {"A": 0.5}, 50)])
+    assert fusing.get("e") is None
+
+
+def test_receipts_go_when_their_window_has_passed():
+    fusing = tracker(sources={"*": {"keep": "all"}})
+    fusing.push([say("s", {"A": 0.01}, time, id=time) for time in range(100)])
+    states = fusing._memory.states
+    assert len(states["e"]) > 3000
+    assert fusing.advance(700) == []
+    assert len(states["e"]) < 100

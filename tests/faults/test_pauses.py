@@ -53,6 +53,6 @@ def test_sigstop_for_longer_than_a_lease_and_sigterm_in_a_backlog(config_file, r
         script.send(500)
         process.terminate()
         assert process.wait(30) == 0
-    assert redis.hget(keys.meta, "running") == b"0"
+    assert redis.hget(keys.meta, "running") == b""
     with worker_thread(path):
         script.check()

@@ -5,6 +5,7 @@ import signal
 from multiprocessing import get_context
 
 import pytest
+from redis import ConnectionError
 
 from tests.support import cli, drain, read_stream, send
 from tests.worker.helpers import rejects, report
@@ -12,6 +13,7 @@ from workers import pipeline
 from workers.config import load_config
 from workers.pipeline import Pipeline
 from workers.shard import MAX_STRIKES
+from workers.store import Store
 
 NAMES = [f"e{number}" for number in range(30)]
 REPORTS = [*map(report, NAMES[:20]), report("toxic"), *map(report, NAMES[20:])]
@@ -75,3 +77,20 @@ def test_one_that_kills_the_process_is_rejected_and_can_be_sent_again(
     assert cli("rejected", "--redrive", "--config", path).exit_code == 0
     drain(path)
     assert read_stream(redis, keys.results)[-1]["entity"] == "toxic"
+
+
+def test_lost_replies_are_no_strikes(configure, redis, namespace, keys, monkeypatch):
+    failures, begin_trial = [ConnectionError] * (2 * MAX_STRIKES), Store.begin_trial
+
+    def lose_the_reply(store):
+        strikes = begin_trial(store)
+        if failures:
+            raise failures.pop()
+        return strikes
+
+    monkeypatch.setattr(Store, "begin_trial", lose_the_reply)
+    monkeypatch.setattr(Pipeline, "apply", planted(lambda: 1 / 0))
+    send(redis, namespace, *REPORTS)
+    drain(configure())
+    assert not failures
+    assert_only_it_was_rejected(redis, keys)

@@ -9,9 +9,8 @@ from fusion.settings import STATUSES
 from tests.http.helpers import fuse, report, split
 from tests.support import VEHICLE, wait_for
 from workers.http import index
-from workers.http.lookups import Standing
+from workers.http.lookups import Standing, Summary
 from workers.http.table import Filter, Table
-from workers.reader import Summary
 
 DECISIONS = ["car", "bus", None]
 

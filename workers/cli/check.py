@@ -67,7 +67,7 @@ def _describe(name: str, frame: FrameSettings) -> list[RenderableType]:
             source_name,
             f"{source.reliability:g}",
             output.span(source.half_life),
-            output.span(source.ttl or frame.ttl),
+            output.span(frame.ttl_of(source)),
             source.keep,
             source.model and source.model.kind,
             source.group,

@@ -13,7 +13,7 @@ from rich.status import Status
 from rich.table import Column, Table
 from rich.text import Text
 
-from fusion.errors import show
+from fusion.errors import printable, show
 from fusion.result import Result
 from workers.cli.options import Exit
 
@@ -52,10 +52,7 @@ def print_json(value: object) -> None:
 
 def plain(value: object) -> str:
     """A value with every unprintable character spelled out."""
-    text = NOTHING if value is None else str(value)
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    return NOTHING if value is None else printable(str(value))
 
 
 def warn(message: object) -> None:

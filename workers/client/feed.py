@@ -10,9 +10,10 @@ from typing import Any, Literal, NamedTuple
 
 from fusion.errors import FusionError, InputError, show
 from fusion.result import Result
-from workers.client.plans import Call, Command, Pause, Plan, id_order, pairs
+from workers.client.plans import Call, Command, Pause, Plan
 from workers.client.session import Session
 from workers.connection import explain_failure
+from workers.replies import as_dict, id_order
 from workers.wire import decode_result
 
 Stream = Literal["results", "changes"]
@@ -131,7 +132,7 @@ class Feed:
             if "no such key" in str(reply):
                 return Extent()
             raise explain_failure(reply, self._session.url)
-        info = pairs(reply)
+        info = as_dict(reply)
         return Extent(
             added=info[b"entries-added"],
             trimmed=info[b"entries-added"] - info[b"length"],

@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 
 from fusion.errors import InputError, show
+from fusion.events import check_clock
 from fusion.report import Report, parse_time
 from fusion.settings import FrameSettings
 from workers import wire
@@ -44,7 +45,7 @@ class Gate:
         self.frames = frames
         self._check = wire.Checker(frames).check
         limits = [
-            min(source.ttl or frame.ttl, frame.max_skew)
+            min(frame.ttl_of(source), frame.max_skew)
             for frame in (frames or {}).values()
             for source in frame.policies
         ]
@@ -89,22 +90,8 @@ class Gate:
     def _check_time(self, report: Report, now_us: int) -> None:
         """The worker judges by the time of arrival. This machine's clock stands in for that."""
         age_seconds = (now_us - parse_time(report.time)) / 1e6
-        if not self.frames or abs(age_seconds) < self._safe_seconds:
-            return
-        frame = self.frames[wire.frame_of(report.frame, self.frames)]
-        ttl = frame.policies[frame.policy_of(str(report.source))].ttl or frame.ttl
-        if age_seconds >= ttl:
-            raise InputError(
-                f"time: {show(report.time)} is {age_seconds:,.0f} s ago, past its ttl ({ttl:g} s); "
-                "leave time out, or for an old file use `dsfusion replay` or `publish --now`",
-                "expired",
-            )
-        if -age_seconds > frame.max_skew:
-            raise InputError(
-                f"time: {show(report.time)} is {-age_seconds:,.0f} s from now, past max_skew "
-                f"({frame.max_skew:g} s); set the producer's clock, or leave time out",
-                "future",
-            )
+        if self.frames and abs(age_seconds) >= self._safe_seconds:
+            check_clock(self.frames[wire.frame_of(report.frame, self.frames)], report, now_us)
 
 
 class _Clock:

@@ -50,15 +50,3 @@ class Pause:
 
 
 Plan = Generator[Send | Receive | Pause, None, T]
-
-
-def pairs(reply: list[Any]) -> dict[bytes, Any]:
-    """A reply that alternates names and values."""
-    return dict(zip(reply[::2], reply[1::2], strict=True))
-
-
-def id_order(entry_id: bytes | str) -> tuple[int, int]:
-    """A stream entry's id as (milliseconds, sequence number)."""
-    text = entry_id.decode() if isinstance(entry_id, bytes) else entry_id
-    milliseconds, _, sequence = text.partition("-")
-    return int(milliseconds), int(sequence)

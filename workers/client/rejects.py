@@ -7,8 +7,9 @@ from typing import Any
 
 import msgspec
 
-from workers.client.plans import Call, Plan, id_order, pairs
+from workers.client.plans import Call, Plan
 from workers.client.session import Session
+from workers.replies import as_dict, id_order
 
 PAGE = 200
 
@@ -85,7 +86,7 @@ def _page(session: Session, shard: int, verb: str, start: str, end: str) -> Plan
     command = (verb, session.keys(shard).rejected, start, end, "COUNT", PAGE)
     call = Call.of(session.lane(shard), command)
     yield from session.exchange([call])
-    return [_parse(shard, entry, pairs(fields)) for entry, fields in call.replies[0]]
+    return [_parse(shard, entry, as_dict(fields)) for entry, fields in call.replies[0]]
 
 
 def _parse(shard: int, entry: bytes, fields: dict[bytes, bytes]) -> Rejected:

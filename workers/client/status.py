@@ -4,8 +4,9 @@ from collections.abc import Iterable
 
 import msgspec
 
-from workers.client.plans import Call, Command, Plan, id_order
+from workers.client.plans import Call, Command, Plan
 from workers.client.session import Session
+from workers.replies import id_order, time_us
 
 
 class ShardStatus(msgspec.Struct, frozen=True, kw_only=True):
@@ -60,7 +61,7 @@ def _read_shard(session: Session, shard: int, frames: Iterable[str]) -> Plan[Sha
     worker, (consumed, lost), oldest, now, backlog, results, changes, rejected, *entities = (
         call.replies
     )
-    now_ms = int(now[0]) * 1000 + int(now[1]) // 1000
+    now_ms = time_us(now) // 1000
     return ShardStatus(
         shard=shard,
         worker=worker and worker.decode(errors="replace"),

@@ -8,11 +8,12 @@ import msgspec
 
 from fusion.memo import Memo
 from fusion.result import Result
-from fusion.state import HEAD
-from workers.client.plans import id_order
+from fusion.settings import STATUSES
+from fusion.state import HEAD, MEASURE_STEPS, read_head
 from workers.keys import Keys, shard_of
 from workers.layouts import stored_layouts
-from workers.reader import Reader, Summary, _summarise
+from workers.reader import Reader
+from workers.replies import id_order
 from workers.wire import decode_result
 
 HISTORY_DEPTH = 20_000
@@ -30,6 +31,17 @@ class About(msgspec.Struct, gc=False):
 
 
 read_about = msgspec.json.Decoder(About).decode
+
+
+class Summary(NamedTuple):
+    """An entity as of its last evaluation."""
+
+    entity: str
+    time: float
+    status: str
+    decision: str | None
+    measure: float
+    """The frame's conflict measure, to within 0.002."""
 
 
 class Standing(NamedTuple):
@@ -94,6 +106,14 @@ class Lookups(Reader):
             if len(page) < _PAGE:
                 return
             before = f"({page[-1][0].decode()}"
+
+
+def _summarise(entity: bytes, state: bytes, layouts: dict[int, list[str]]) -> Summary:
+    head = read_head(state)
+    hypotheses = layouts.get(head.layout, [])
+    decision = hypotheses[head.decision] if 0 <= head.decision < len(hypotheses) else None
+    status, measure = STATUSES[head.status % len(STATUSES)], head.measure / MEASURE_STEPS
+    return Summary(entity.decode(errors="replace"), head.time_us / 1e6, status, decision, measure)
 
 
 def _read_standing(layouts: dict[int, list[str]], head: bytes) -> Standing:

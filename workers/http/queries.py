@@ -15,11 +15,11 @@ from fusion.report import check_name
 from fusion.result import Explanation, Result
 from fusion.settings import FrameSettings
 from workers.client import Client
-from workers.client.plans import id_order
 from workers.errors import UnavailableError
 from workers.http import shapes
 from workers.http.backend import Backend
 from workers.http.problems import Refused
+from workers.replies import id_order
 from workers.wire import frame_of
 
 T = TypeVar("T")

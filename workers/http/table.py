@@ -12,8 +12,7 @@ from numpy.typing import NDArray
 from fusion.memo import Memo
 from fusion.settings import STATUSES
 from fusion.state import MEASURE_STEPS
-from workers.http.lookups import Standing
-from workers.reader import Summary
+from workers.http.lookups import Standing, Summary
 
 _END = b"\xff"
 """Follows each name. UTF-8 never has this byte."""

@@ -18,9 +18,9 @@ from workers.errors import ConfigError
 from workers.keys import Keys
 from workers.mqtt.broker import RETRY_SECONDS, WINDOW, Link
 from workers.mqtt.journal import Journal
-from workers.mqtt.outage import Outage
 from workers.mqtt.payloads import to_entry
 from workers.mqtt.topics import Subscription
+from workers.outage import Outage
 
 BATCH = WINDOW // 2
 MAX_WAITING_BYTES = 64 * 1024 * 1024
@@ -61,14 +61,14 @@ class Inbound:
             self._receive()
             if self._waiting and time.monotonic() >= retry_at:
                 self._store()
-                retry_at = time.monotonic() + RETRY_SECONDS if self._outage.is_on else 0.0
-        while self._waiting and not self._outage.is_on:
+                retry_at = time.monotonic() + RETRY_SECONDS if self._outage.cause else 0.0
+        while self._waiting and not self._outage.cause:
             self._store()
 
     def _receive(self) -> None:
         """Wait for one message, then take those that have come with it."""
         link, count = self._link, len(self._waiting)
-        link.turn(0 if self._waiting and not self._outage.is_on else 0.2)
+        link.turn(0 if self._waiting and not self._outage.cause else 0.2)
         if self._subscribed_on != link.connections:
             # Retained messages come only with a new session, and only they are marked as such.
             options = SubscribeOptions(qos=1, retainHandling=1)
@@ -127,7 +127,7 @@ class Inbound:
                 for refusal in refused:
                     commands.xadd(self._evidence, {"data": entries[refusal.index]})
                 commands.execute()
-        if self._outage.is_on:
+        if self._outage.cause:
             return
         for item in batch:
             self._waiting_bytes -= len(self._waiting.popleft().entry)

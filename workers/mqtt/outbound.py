@@ -11,8 +11,8 @@ from workers.client import Client, GapError, Update
 from workers.errors import ConfigError
 from workers.keys import Keys
 from workers.mqtt.broker import RETRY_SECONDS, Link
-from workers.mqtt.outage import Outage
 from workers.mqtt.topics import Destination
+from workers.outage import Outage
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ class Outbound:
     def run(self, stop: threading.Event) -> None:
         outage = Outage(self._client.url)
         batches = self._client.batches("changes", self._position)
-        while not stop.wait(RETRY_SECONDS if outage.is_on else 0):
+        while not stop.wait(RETRY_SECONDS if outage.cause else 0):
             self._link.turn(0)
             with outage.survived():
                 try:

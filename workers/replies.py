@@ -1,0 +1,28 @@
+"""The small shapes in Redis's replies: flat maps, stream ids and the time."""
+
+from collections.abc import Sequence
+from typing import Any
+
+_LAST_SEQUENCE = (1 << 64) - 1
+
+
+def as_dict(flat: Sequence[Any]) -> dict[bytes, Any]:
+    """A reply that alternates names and values."""
+    return dict(zip(flat[::2], flat[1::2], strict=True))
+
+
+def id_order(entry_id: bytes | str) -> tuple[int, int]:
+    """A stream entry's id as (milliseconds, sequence number)."""
+    text = entry_id.decode() if isinstance(entry_id, bytes) else entry_id
+    milliseconds, _, sequence = text.partition("-")
+    return int(milliseconds), min(int(sequence), _LAST_SEQUENCE)
+
+
+def id_after(entry_id: bytes) -> bytes:
+    milliseconds, sequence = id_order(entry_id)
+    return b"%d-%d" % divmod((milliseconds << 64) + sequence + 1, 1 << 64)
+
+
+def time_us(reply: Sequence[Any]) -> int:
+    """The reply to TIME."""
+    return int(reply[0]) * 1_000_000 + int(reply[1])
