@@ -44,7 +44,7 @@ def test_both_doors_work_with_their_least_rights(request, serve, tmp_path):
             drain(config_for("worker"))
             assert {sensor.hear().topic for _ in "abcde"} == {f"out/{name}" for name in "abcde"}
             bridge.terminate()
-            assert b"waiting for Redis" not in bridge.stderr.read()
+            assert b"Redis failed; trying again" not in bridge.stderr.read()
 
     assert [row["entity"] for row in api.get("/v1/entities").json()["entities"]] == list("abcde")
     assert api.get("/v1/entities/e/explain").json()["result"]["decision"] == "bus"

@@ -111,7 +111,7 @@ def test_restarts_of_redis_and_the_broker_lose_nothing(bridge, broker, tmp_path,
             first.close()
             with device(broker) as sensor:
                 sensor.send("home/hall/counter", *[WEAK] * 30)
-            wait_for(lambda: "waiting for Redis" in caplog.messages)
+            wait_for(lambda: "Redis failed; trying again" in caplog.messages)
             broker.stop()
             broker.start()
             wait_for(lambda: caplog.messages.count("subscribed") == 2)
@@ -123,7 +123,7 @@ def test_restarts_of_redis_and_the_broker_lose_nothing(bridge, broker, tmp_path,
             second.close()
             with device(broker) as sensor:
                 sensor.send("home/hall/counter", *[WEAK] * 20)
-            wait_for(lambda: "waiting for Redis" in caplog.messages)
+            wait_for(lambda: "Redis failed; trying again" in caplog.messages)
             broker.stop()
             broker.start()
             wait_for(lambda: caplog.messages.count("subscribed") == 2)
