@@ -29,10 +29,10 @@ from fusion.settings import FrameSettings
 from fusion.tracker import Tracker
 from workers import Client
 from workers.config import parse_config
-from workers.embedded import run_server
+from workers.daemon.worker import Worker
+from workers.storage.embedded import run_server
 from workers.tables.labelled import read_labelled
 from workers.tables.options import TableOptions
-from workers.worker import Worker
 
 LOGISTIC = "logistic regression"
 VOTE = 0.7

@@ -14,10 +14,10 @@ import redis.asyncio
 
 from benchmarks.harness import Row, best_seconds, show
 from workers import AsyncClient, Client
-from workers.client.intake import Gate
+from workers.client.gate import Gate
 from workers.config import load_config
-from workers.embedded import run_server
 from workers.keys import Keys
+from workers.storage.embedded import run_server
 
 CONFIG = """
 [redis]
@@ -142,7 +142,7 @@ def _publish_command(url: str, plain: redis.Redis, path: Path, count: int) -> Ro
 
 
 def _get(client: Client, plain: redis.Redis, path: Path, count: int) -> Row:
-    from workers.worker import Worker
+    from workers.daemon.worker import Worker
 
     client.publish_many(make_reports(5 * count))
     Worker(load_config(path), drain=True).run()

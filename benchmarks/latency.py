@@ -12,9 +12,9 @@ import redis
 from benchmarks.harness import Row, show
 from benchmarks.traffic import KEYS, Shape, load, server
 from benchmarks.worker import rate
-from workers.connection import connect, open_socket
-from workers.startup import load_kernels
-from workers.worker import Worker
+from workers.daemon.startup import load_kernels
+from workers.daemon.worker import Worker
+from workers.storage.connection import connect, open_socket
 
 SHAPE = Shape(entities=1000)
 

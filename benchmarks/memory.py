@@ -10,7 +10,7 @@ from benchmarks import baseline
 from benchmarks.harness import Row, show
 from benchmarks.traffic import KEYS, Shape, load, server
 from benchmarks.worker import drain
-from workers.connection import connect
+from workers.storage.connection import connect
 
 
 def state_bytes(url: str, entities: int) -> float:

@@ -14,7 +14,7 @@ import redis
 from benchmarks.client import KEYS
 from benchmarks.harness import Row, show
 from tests.mqtt.mosquitto import Mosquitto, device
-from workers.embedded import HOST, run_server
+from workers.storage.embedded import HOST, run_server
 
 CONFIG = """
 [frames.room]

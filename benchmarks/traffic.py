@@ -11,9 +11,9 @@ import hiredis
 import msgspec
 
 from workers.config import Config, parse_config
-from workers.connection import connect, open_socket
-from workers.embedded import run_server
 from workers.keys import Keys
+from workers.storage.connection import connect, open_socket
+from workers.storage.embedded import run_server
 
 KEYS = Keys("fusion", 0)
 HALF_LIFE_SECONDS = 600.0

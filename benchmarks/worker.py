@@ -16,10 +16,10 @@ from benchmarks import baseline
 from benchmarks.harness import Row, show
 from benchmarks.traffic import KEYS, Shape, load, server
 from fusion.settings import NormalRule
-from workers.connection import connect
+from workers.daemon.worker import Worker
 from workers.replay import replay
-from workers.shard import warm
-from workers.worker import Worker
+from workers.shard.loop import warm
+from workers.storage.connection import connect
 
 UNIT = "reports/s"
 ROUNDS = 3

@@ -64,7 +64,7 @@ def worker_process(config_path, *arguments, **popen):
 
 
 def _worker(config, **options):
-    from workers.worker import Worker
+    from workers.daemon.worker import Worker
 
     return Worker(load_config(config) if isinstance(config, Path) else config, **options)
 

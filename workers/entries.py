@@ -9,7 +9,7 @@ import numpy as np
 from fusion.errors import InputError, show
 from fusion.kernels.jit import Array, entry
 from fusion.report import LAST_TIME_US
-from workers.replies import as_dict
+from workers.storage.replies import as_dict
 from workers.wire import encode
 
 _ENTRY_ID = re.compile(rb"\d{1,20}-\d{1,20}")

@@ -17,7 +17,7 @@ from workers.wire import Reject, decode, frame_of
 
 
 @dataclass(slots=True)
-class Share:
+class Part:
     """One frame's part of a batch."""
 
     indexes: list[int]
@@ -30,7 +30,7 @@ class Batch:
     """Entries, decoded and sorted out. Their entities' states can now be fetched."""
 
     entries: Entries
-    shares: dict[str, Share]
+    parts: dict[str, Part]
     errors: dict[int, InputError]
     """Of the entries that reached no frame."""
     forwards: list[tuple[int, bytes, bytes]]
@@ -84,22 +84,22 @@ class Pipeline:
         for name, engine in self.engines.items():
             if pile := piles[name]:
                 indexes, events = list(pile), engine.read(list(pile.values()))
-                batch.shares[name] = Share(indexes, entries.select(indexes), events)
+                batch.parts[name] = Part(indexes, entries.select(indexes), events)
         return batch
 
     def apply(self, batch: Batch, states: Mapping[str, Mapping[str, bytes]]) -> Output:
         """Step each frame from its entities' states. Results and rejects keep the input's order."""
         output, errors = Output(batch=batch), dict(batch.errors)
-        for name, share in batch.shares.items():
-            entries = share.entries
+        for name, part in batch.parts.items():
+            entries = part.entries
             step = output.steps[name] = self.engines[name].step(
-                share.events, states[name], entries.arrivals_us, entries.causes()
+                part.events, states[name], entries.arrivals_us, entries.causes()
             )
-            errors |= {share.indexes[index]: error for index, error in step.errors.items()}
+            errors |= {part.indexes[index]: error for index, error in step.errors.items()}
         output.results = Printout.join([step.results for step in output.steps.values()])
         if len(output.steps) > 1:
             causes = [
-                np.array(batch.shares[name].indexes)[step.results.rows["event"]]
+                np.array(batch.parts[name].indexes)[step.results.rows["event"]]
                 for name, step in output.steps.items()
             ]
             output.results = output.results.sorted(np.concatenate(causes))

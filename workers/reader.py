@@ -9,11 +9,11 @@ from fusion.result import Explanation, Result, SourceHealth
 from fusion.settings import FrameSettings
 from fusion.state import layout_tag, read_head
 from workers.config import Config, parse_config
-from workers.connection import AnyRedis
 from workers.keys import Keys, shard_of
-from workers.link import Script
-from workers.replies import time_us
-from workers.sharding import settled_count
+from workers.storage.connection import AnyRedis
+from workers.storage.link import Script
+from workers.storage.replies import time_us
+from workers.storage.sharding import settled_count
 from workers.wire import frame_of
 
 if TYPE_CHECKING:
@@ -76,7 +76,7 @@ class Reader:
         if not state:
             return None
         from fusion.engine import Engine
-        from workers.migration import Adapters
+        from workers.shard.migration import Adapters
 
         if frame not in self._engines:
             self._engines[frame] = Engine(frame, frames[frame])

@@ -11,8 +11,8 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
-from workers.embedded import HOST
 from workers.errors import UnavailableError
+from workers.storage.embedded import HOST
 
 METRICS_PORT = 9464
 PAGE_PORT = 8080

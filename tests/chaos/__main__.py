@@ -18,9 +18,9 @@ from tests.chaos.faults import DEPLOYMENTS, Crew
 from tests.chaos.load import CHUNK, Producer
 from tests.faults.servers import BUILDS
 from tests.support import wait_for
-from workers.connection import FAILURES, connect
-from workers.drain import is_drained
-from workers.shard import warm
+from workers.daemon.drain import is_drained
+from workers.shard.loop import warm
+from workers.storage.connection import FAILURES, connect
 
 PLANS = {
     "single": ("redis7", 5_000_000, 200),

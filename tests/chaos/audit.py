@@ -14,13 +14,13 @@ from fusion.kernels.records import APPLIED, TO_CHANGES, TO_RESULTS
 from fusion.tracker import Memory
 from tests.chaos.load import FRAMES, PATIENCE_SECONDS
 from tests.oracle.stream import assert_same, fold
-from workers.connection import FAILURES
 from workers.entries import Entries
 from workers.keys import Keys, shard_of
-from workers.link import Link
 from workers.pipeline import Pipeline
-from workers.replies import id_after
-from workers.store import START
+from workers.storage.connection import FAILURES
+from workers.storage.link import Link
+from workers.storage.replies import id_after
+from workers.storage.store import START
 
 _PAGES = {"journal": 100, "results": 20_000, "changes": 20_000, "rejected": 20_000}
 _SAMPLED = b'137"'
@@ -147,9 +147,9 @@ class Audit:
         shards = len(self._shards)
         polls = (report.entity for report in reports if report.frame == "poll")
         self.forwarded += sum(shard_of(entity, shards) != shard for entity in polls)
-        for name, share in output.batch.shares.items():
+        for name, part in output.batch.parts.items():
             outcomes = output.steps[name].outcomes.tolist()
-            for index, outcome in zip(share.indexes, outcomes, strict=True):
+            for index, outcome in zip(part.indexes, outcomes, strict=True):
                 if outcome == APPLIED and (name := reports[index].id) is not None:
                     assert name not in self._applied, f"the resend of {name} was counted"
                     self._applied.add(name)

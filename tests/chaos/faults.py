@@ -14,8 +14,8 @@ from tests.faults.proxy import Proxy
 from tests.faults.servers import Cluster, Node, Sentinel
 from tests.support import DSFUSION, wait_for
 from workers.config import load_config
+from workers.daemon.leases import LEASE_MS
 from workers.keys import Keys
-from workers.leases import LEASE_MS
 
 WORKERS = 3
 

@@ -6,9 +6,9 @@ from collections import defaultdict
 
 import msgspec
 
-from workers.connection import FAILURES
 from workers.keys import Keys, shard_of
-from workers.link import Link
+from workers.storage.connection import FAILURES
+from workers.storage.link import Link
 
 CHUNK = 500
 PATIENCE_SECONDS = 120

@@ -8,7 +8,7 @@ import pytest
 
 from tests.support import DSFUSION, VEHICLE, cli, write_config
 from workers.cli import COMMANDS
-from workers.embedded import free_port
+from workers.storage.embedded import free_port
 
 NAMES = [name for section in COMMANDS.values() for name in section]
 

@@ -4,10 +4,10 @@ import tempfile
 import pytest
 
 from workers import Client, UnavailableError
-from workers.address import parse_url, redact
-from workers.connection import connect
-from workers.embedded import VALKEY, free_port, install, run_server
 from workers.errors import ConfigError
+from workers.storage.address import parse_url, redact
+from workers.storage.connection import connect
+from workers.storage.embedded import VALKEY, free_port, install, run_server
 
 CAR = {"entity": "t", "source": "radar", "mass": {"car": 0.6}}
 

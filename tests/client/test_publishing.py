@@ -14,12 +14,12 @@ from fusion.errors import InputError
 from fusion.report import parse_time
 from tests.support import VEHICLE, drain, read_stream
 from workers import AsyncClient, Client, PublishError, Report, wire
-from workers.client.intake import Gate
+from workers.client.gate import Gate
 from workers.client.screen import surely_good
 from workers.config import load_config
-from workers.connection import connect
-from workers.embedded import run_server
 from workers.keys import Keys, shard_of
+from workers.storage.connection import connect
+from workers.storage.embedded import run_server
 
 CAR = {"entity": "t", "source": "radar", "mass": {"car": 0.6}}
 MODELS = VEHICLE + '[frames.vehicle.sources.net]\nmodel = "probabilities"\n'

@@ -8,7 +8,7 @@ import yaml
 
 from tests.deploy.tools import DEPLOY, run, tool
 from tests.support import ROOT
-from workers.metrics import FAMILIES
+from workers.daemon.metrics import FAMILIES
 
 RULES_FILE = DEPLOY / "prometheus/alerts.yml"
 RULES = [

@@ -12,8 +12,8 @@ import pytest
 import yaml
 
 from tests.support import ROOT, wait_for
-from workers.embedded import free_port, install
 from workers.errors import UnavailableError
+from workers.storage.embedded import free_port, install
 
 DEPLOY = ROOT / "deploy"
 CONDA_FORGE = {"prometheus": "prometheus==2.34.0", "docker-compose": "docker-compose"}

@@ -3,7 +3,7 @@ import pytest
 from tests.faults.proxy import Proxy
 from tests.faults.servers import BUILDS, Node
 from tests.worker.conftest import configure  # noqa: F401
-from workers import reshard
+from workers.admin import reshard
 
 
 @pytest.fixture(params=BUILDS)

@@ -8,10 +8,10 @@ from tests.oracle.stream import assert_same, fold
 from tests.oracle.traffic import FRAMES, traffic
 from tests.support import wait_for, worker_thread
 from tests.worker.helpers import load, rejects, report
-from workers.connection import FAILURES
-from workers.drain import is_drained
+from workers.daemon.drain import is_drained
 from workers.keys import Keys, shard_of
-from workers.tenure import Tenure
+from workers.shard.tenure import Tenure
+from workers.storage.connection import FAILURES
 
 TIMELESS = {
     "vehicle": {

@@ -9,12 +9,12 @@ from tests.faults.script import TIMELESS, Script, contents, drain_without_timers
 from tests.oracle.stream import assert_same, fold
 from tests.support import drain, read_stream, send, wait_for, worker_thread
 from tests.worker.helpers import Scrape, report
-from workers import migration
+from workers.admin.forget import forget_entity
 from workers.client import Client
-from workers.embedded import free_port
+from workers.daemon.monitor import monitor
 from workers.errors import ConfigError
-from workers.forget import forget_entity
-from workers.monitor import monitor
+from workers.shard import migration
+from workers.storage.embedded import free_port
 
 THREE = ["car", "truck", "bus"]
 

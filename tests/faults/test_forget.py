@@ -6,7 +6,7 @@ from tests.support import VEHICLE, cli, drain, read_stream, send, wait_for, work
 from tests.worker.helpers import report
 from workers.client import Client
 from workers.keys import Keys
-from workers.tenure import Tenure
+from workers.shard.tenure import Tenure
 
 ROOM = '[frames.room]\nhypotheses = ["occupied", "empty"]\nttl = "1h"\n'
 

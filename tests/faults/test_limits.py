@@ -14,11 +14,11 @@ from fusion.settings import MAX_KEEP, MAX_NAMED_SOURCES
 from fusion.state import MAX_RECEIPTS, MAX_STORED, MAX_STORED_SETS
 from tests.support import ROOT, drain, read_stream, wait_for, worker_thread
 from tests.worker.helpers import Scrape, rejects, report
-from workers.cache import StateCache
-from workers.embedded import free_port
+from workers.daemon.monitor import monitor
 from workers.errors import ConfigError
-from workers.monitor import monitor
-from workers.store import Store
+from workers.shard.cache import StateCache
+from workers.storage.embedded import free_port
+from workers.storage.store import Store
 from workers.wire import MAX_DEPTH, MAX_ENTRY_BYTES
 
 CPU_SECONDS = 60
@@ -29,7 +29,7 @@ import resource, sys
 resource.setrlimit(resource.RLIMIT_CPU, ({CPU_SECONDS}, {CPU_SECONDS}))
 resource.setrlimit(resource.RLIMIT_AS, (16 << 30, 16 << 30))
 from workers.config import Config
-from workers.worker import Worker
+from workers.daemon.worker import Worker
 Worker(Config.model_validate_json(sys.argv[1]), drain=True).run()
 print(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0])
 """

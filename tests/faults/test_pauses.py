@@ -9,11 +9,11 @@ import tomlkit
 from tests.faults.script import TIMELESS, Script
 from tests.support import wait_for, worker_process, worker_thread
 from workers.config import load_config
-from workers.courier import Courier
-from workers.shard import Shard
-from workers.store import Overtaken
-from workers.tally import Tally
-from workers.tenure import Tenure
+from workers.shard.courier import Courier
+from workers.shard.loop import Shard
+from workers.shard.tally import Tally
+from workers.shard.tenure import Tenure
+from workers.storage.store import Overtaken
 
 
 @pytest.mark.parametrize("step", [(Tenure, "fetch"), (Tenure, "commit"), (Courier, "_hand_over")])

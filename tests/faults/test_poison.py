@@ -12,8 +12,8 @@ from tests.worker.helpers import rejects, report
 from workers import pipeline
 from workers.config import load_config
 from workers.pipeline import Pipeline
-from workers.shard import MAX_STRIKES
-from workers.store import Store
+from workers.shard.loop import MAX_STRIKES
+from workers.storage.store import Store
 
 NAMES = [f"e{number}" for number in range(30)]
 REPORTS = [*map(report, NAMES[:20]), report("toxic"), *map(report, NAMES[20:])]
@@ -64,7 +64,7 @@ def test_one_that_kills_the_process_is_rejected_and_can_be_sent_again(
     path, exit_codes = config_file(), []
     send(redis, namespace, *REPORTS)
     context = get_context("forkserver")
-    context.set_forkserver_preload(["workers.worker", "tests.faults.test_poison"])
+    context.set_forkserver_preload(["workers.daemon.worker", "tests.faults.test_poison"])
     while 0 not in exit_codes and len(exit_codes) < 10:
         process = context.Process(target=drain_or_die, args=[path])
         process.start()

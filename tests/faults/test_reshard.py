@@ -20,15 +20,15 @@ from tests.oracle.stream import fold
 from tests.oracle.traffic import FRAMES, traffic
 from tests.support import cli, drain, read_stream, send, wait_for, worker_thread
 from tests.worker.helpers import VEHICLE, every_shard, report
-from workers import reshard as resharding
-from workers import staging
+from workers.admin import reshard as resharding
+from workers.admin import staging
+from workers.admin.reshard import reshard
 from workers.client import Client
-from workers.courier import Courier
-from workers.embedded import run_server
 from workers.errors import ConfigError, UnavailableError
 from workers.keys import Keys, shard_of
-from workers.link import Link
-from workers.reshard import reshard
+from workers.shard.courier import Courier
+from workers.storage.embedded import run_server
+from workers.storage.link import Link
 
 
 @pytest.mark.parametrize(("old", "new"), [(1, 4), (4, 1), (3, 5), (6, 4)])

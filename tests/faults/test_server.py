@@ -7,9 +7,9 @@ from tests.faults.servers import Node
 from tests.support import drain, read_stream, send, wait_for, worker_thread
 from tests.worker.helpers import report
 from workers.client import Client
-from workers.connection import connect
 from workers.errors import UnavailableError
 from workers.keys import Keys
+from workers.storage.connection import connect
 
 
 def problems(worker):

@@ -18,9 +18,9 @@ from tests.oracle.stream import assert_same, fold
 from tests.support import drain, read_stream, send
 from workers.client import Client
 from workers.config import parse_config
-from workers.connection import connect
-from workers.embedded import run_server
 from workers.keys import Keys
+from workers.storage.connection import connect
+from workers.storage.embedded import run_server
 
 SAMPLES = Path(__file__).parent / "formats"
 CENTURY = 99 * 365 * 86400

@@ -10,13 +10,13 @@ from tests.faults.script import TIMELESS, Script
 from tests.faults.servers import REPLICATED, Cluster, Node, Sentinel
 from tests.support import ROOT, drain, send, wait_for, worker_thread
 from tests.worker.helpers import VEHICLE, report
+from workers.admin.forget import forget_entity, forget_frame
+from workers.admin.reshard import reshard
 from workers.client import Client
-from workers.connection import connect
-from workers.embedded import HOST, VALKEY, free_port, install
 from workers.errors import UnavailableError
-from workers.forget import forget_entity, forget_frame
 from workers.keys import Keys
-from workers.reshard import reshard
+from workers.storage.connection import connect
+from workers.storage.embedded import HOST, VALKEY, free_port, install
 
 
 def documented_rights(*roles):
@@ -79,7 +79,7 @@ def test_a_failover_loses_the_unreplicated_end_and_nothing_is_half_done(
 
 
 def test_a_worker_that_waits_for_replicas_is_unready_without_them(configure, redis, monkeypatch):
-    monkeypatch.setattr("workers.link._WAIT_MS", 10)
+    monkeypatch.setattr("workers.storage.link._WAIT_MS", 10)
     with worker_thread(configure(wait_replicas=1)) as worker:
         wait_for(lambda: "0 of 1 replicas" in " ".join(worker.health().problems))
 

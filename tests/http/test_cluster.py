@@ -8,7 +8,7 @@ from tests.client.test_topologies import cluster  # noqa: F401 (a fixture)
 from tests.http.helpers import events, report
 from tests.mqtt.mosquitto import Mosquitto, device
 from tests.support import ROOT, cli_process, drain, wait_for, write_config
-from workers.connection import connect
+from workers.storage.connection import connect
 
 
 def backlog(api):

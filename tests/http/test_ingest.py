@@ -6,9 +6,9 @@ import pytest
 
 from tests.http.helpers import report
 from tests.support import drain, read_stream, wait_for, write_config
-from workers.connection import connect
-from workers.embedded import run_server
 from workers.http import ingest
+from workers.storage.connection import connect
+from workers.storage.embedded import run_server
 
 ONE, TWO = report("a"), report("b")
 

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from paho.mqtt.client import Client, MQTTv5
 from paho.mqtt.enums import CallbackAPIVersion
 
-from workers.embedded import HOST, free_port, install
+from workers.storage.embedded import HOST, free_port, install
 
 MOSQUITTO = "mosquitto 2.*"
 

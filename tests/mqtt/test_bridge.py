@@ -10,9 +10,9 @@ from paho.mqtt.client import Client as Paho
 from tests.mqtt.mosquitto import device
 from tests.support import cli_process, drain, read_stream, send, wait_for, write_config
 from workers import Client
-from workers.connection import connect
-from workers.embedded import run_server
 from workers.keys import Keys
+from workers.storage.connection import connect
+from workers.storage.embedded import run_server
 
 HOME = "home/{entity}/{source}"
 ROOM = """

@@ -9,13 +9,13 @@ from redis.crc import key_slot
 
 from tests.support import cli, drain, send, wait_for, worker_thread
 from tests.worker.helpers import Scrape, fetch, report, status
-from workers import runner
-from workers.connection import connect
-from workers.embedded import free_port, run_server
+from workers.daemon import runner
+from workers.daemon.monitor import monitor
 from workers.errors import ConfigError, UnavailableError
 from workers.logs import Lines
-from workers.monitor import monitor
 from workers.pipeline import Pipeline
+from workers.storage.connection import connect
+from workers.storage.embedded import free_port, run_server
 
 
 @pytest.fixture

@@ -13,10 +13,10 @@ from tests.oracle.stream import fold
 from tests.oracle.traffic import FRAMES, traffic
 from tests.support import ROOT, send, wait_for, worker_thread
 from tests.worker.helpers import VEHICLE, Scrape, fetch, load, report, status
-from workers.embedded import free_port
+from workers.daemon.monitor import monitor
+from workers.daemon.worker import Worker
 from workers.errors import ConfigError
-from workers.monitor import monitor
-from workers.worker import Worker
+from workers.storage.embedded import free_port
 
 
 @contextmanager

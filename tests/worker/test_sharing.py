@@ -8,8 +8,8 @@ import pytest
 
 from tests.support import drain, send, wait_for, worker_process, worker_thread
 from tests.worker.helpers import every_shard, report
+from workers.daemon.leases import Leases, fair_share
 from workers.errors import ConfigError
-from workers.leases import Leases, fair_share
 
 
 def shares(*workers):

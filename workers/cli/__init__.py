@@ -86,7 +86,7 @@ def _explain(error: Exception, ctx: click.Context) -> Exception:
     """The error in the user's terms. A bug of ours keeps its traceback."""
     if isinstance(error, FusionError | OSError | UnicodeError):
         return error
-    from workers.connection import FAILURES, explain_failure
+    from workers.storage.connection import FAILURES, explain_failure
 
     if isinstance(error, FAILURES) and URL_IN_USE in ctx.meta:
         return explain_failure(error, ctx.meta[URL_IN_USE])

@@ -9,7 +9,6 @@ from rich.text import Text
 
 from fusion.errors import show
 from fusion.settings import FrameSettings
-from workers.address import parse_url, redact
 from workers.cli import output
 from workers.cli.options import (
     DEFAULT_CONFIG,
@@ -19,6 +18,7 @@ from workers.cli.options import (
     redis_option,
 )
 from workers.config import Config
+from workers.storage.address import parse_url, redact
 
 
 @click.command()

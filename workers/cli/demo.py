@@ -16,12 +16,12 @@ from workers.cli import demo_screen, output
 from workers.cli.options import URL_IN_USE, config_option, need_config, redis_option
 from workers.cli.ports import choose_port, metrics_port_option, page_port_option
 from workers.client import Client
-from workers.connection import FAILURES, AnyRedis, connect, redact
 from workers.demo import scene
 from workers.demo.play import STORY_SECONDS, Pace, Player
-from workers.embedded import HOST, find_server, free_port, run_server
 from workers.keys import Keys
 from workers.stack import METRICS_PORT, PAGE_PORT, Stack, interruptible
+from workers.storage.connection import FAILURES, AnyRedis, connect, redact
+from workers.storage.embedded import HOST, find_server, free_port, run_server
 
 
 @click.command()

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from fusion.errors import show
+from workers.admin.forget import forget_entity, forget_frame
 from workers.cli import output
 from workers.cli.options import (
     Exit,
@@ -15,8 +16,7 @@ from workers.cli.options import (
     redis_option,
 )
 from workers.config import RedisSettings
-from workers.connection import connect
-from workers.forget import forget_entity, forget_frame
+from workers.storage.connection import connect
 from workers.wire import frame_of
 
 

@@ -2,9 +2,9 @@
 
 import click
 
-from workers.embedded import free_port, is_free
 from workers.errors import ConfigError
 from workers.stack import METRICS_PORT, PAGE_PORT
+from workers.storage.embedded import free_port, is_free
 
 page_port_option = click.option(
     "--port",

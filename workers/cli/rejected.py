@@ -8,7 +8,7 @@ from rich.text import Text
 from workers.cli import output
 from workers.cli.options import Exit, config_option, json_option, open_client, redis_option
 from workers.client import Rejected
-from workers.replies import id_order
+from workers.storage.replies import id_order
 
 SHOWN_BYTES = 300
 

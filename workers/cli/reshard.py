@@ -7,8 +7,7 @@ import click
 
 from workers.cli.options import DEFAULT_CONFIG, config_option, need_config, redis_option
 from workers.cli.output import counted
-from workers.cli.up import _claim, _port_to_fill
-from workers.embedded import run_server
+from workers.cli.up import ensure_server
 
 
 @click.command()
@@ -31,15 +30,14 @@ def command(
     """
     settings = need_config(config_path, redis_url).redis
 
-    from workers.connection import connect
-    from workers.reshard import reshard
+    from workers.admin.reshard import reshard
+    from workers.storage.connection import connect
 
     folder = data or (config_path or DEFAULT_CONFIG).parent / ".dsfusion"
     with ExitStack() as running:
         # The server of `dsfusion up` stops with its workers.
-        if folder.is_dir() and (port := _port_to_fill(settings.url)):
-            _claim(folder, running)
-            running.enter_context(run_server(folder, port=port))
+        if folder.is_dir():
+            ensure_server(settings.url, folder, running)
         done = reshard(running.enter_context(connect(settings.url)), settings, shards)
     if done.old == done.new:
         click.echo(f"there is nothing to move: the count is {shards} already")

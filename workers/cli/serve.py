@@ -9,9 +9,9 @@ import click
 from workers import logs
 from workers.cli.options import config_option, find_config, open_client, redis_option
 from workers.cli.secrets import read_secret
-from workers.embedded import HOST
 from workers.http.server import MAX_BACKLOG, Server
 from workers.stack import PAGE_PORT
+from workers.storage.embedded import HOST
 
 log = logging.getLogger(__name__)
 

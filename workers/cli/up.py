@@ -8,13 +8,13 @@ from pathlib import Path
 import click
 
 from workers import logs
-from workers.address import parse_url, redact
 from workers.cli.options import DEFAULT_CONFIG, config_option, need_config, redis_option
 from workers.cli.ports import choose_port, metrics_port_option, page_port_option
-from workers.embedded import HOST, is_free, run_server
+from workers.daemon.startup import check_redis
 from workers.errors import ConfigError
 from workers.stack import METRICS_PORT, PAGE_PORT, Stack, interruptible
-from workers.startup import check_redis
+from workers.storage.address import parse_url, redact
+from workers.storage.embedded import HOST, is_free, run_server
 
 
 @click.command()

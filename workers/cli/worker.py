@@ -7,8 +7,7 @@ import click
 
 from workers import logs
 from workers.cli.options import Exit, config_option, need_config, redis_option
-
-DEFAULT_METRICS_PORT = 9464
+from workers.stack import METRICS_PORT
 
 
 @click.command()
@@ -32,7 +31,7 @@ DEFAULT_METRICS_PORT = 9464
     "--metrics-port",
     type=click.IntRange(0, 65535),
     metavar="PORT",
-    help=f"Their port, or 0 for none.  [default: {DEFAULT_METRICS_PORT}, once it is free]",
+    help=f"Their port, or 0 for none.  [default: {METRICS_PORT}, once it is free]",
 )
 @click.option("--drain", is_flag=True, help="Exit once all input is processed.")
 @click.option(
@@ -58,16 +57,16 @@ def command(
     config = need_config(config_path, redis_url)
     logs.configure(log_format)
 
-    from workers.monitor import monitor
-    from workers.service import Service
+    from workers.daemon.monitor import monitor
+    from workers.daemon.service import Service
 
     service: Service
     if processes > 1:
-        from workers.supervisor import Supervisor
+        from workers.daemon.supervisor import Supervisor
 
         service = Supervisor(config, processes, drain=drain, log_format=log_format)
     else:
-        from workers.worker import Worker
+        from workers.daemon.worker import Worker
 
         service = Worker(config, drain=drain)
 
@@ -75,7 +74,7 @@ def command(
     with ExitStack() as stack:
         stack.enter_context(service.stopped_by_signals(stopped_code))
         if metrics_port != 0:
-            port = metrics_port or DEFAULT_METRICS_PORT
+            port = metrics_port or METRICS_PORT
             stack.enter_context(monitor(service, metrics_host, port, patient=not metrics_port))
         service.run()
     click.get_current_context().exit(Exit.OK if service.drained else stopped_code)

@@ -7,7 +7,7 @@ from fusion.report import Report
 from workers.client.asynchronous import AsyncClient
 from workers.client.blocking import Client
 from workers.client.feed import GapError, Update
-from workers.client.intake import Refusal
+from workers.client.gate import Refusal
 from workers.client.publishing import PublishError, Receipt
 from workers.client.rejects import Rejected
 from workers.client.status import ShardStatus

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 from fusion.result import Explanation, Result, SourceHealth
 from fusion.settings import FrameSettings
 from workers.client.feed import Feed, Stream, Update
-from workers.client.intake import ReportLike, one_of
+from workers.client.gate import ReportLike, one_of
 from workers.client.plans import T
 from workers.client.publishing import Receipt, publish_many, publish_one
 from workers.client.rejects import Rejected, read_rejected, redrive

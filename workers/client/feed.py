@@ -12,8 +12,8 @@ from fusion.errors import FusionError, InputError, show
 from fusion.result import Result
 from workers.client.plans import Call, Command, Pause, Plan
 from workers.client.session import Session
-from workers.connection import explain_failure
-from workers.replies import as_dict, id_order
+from workers.storage.connection import explain_failure
+from workers.storage.replies import as_dict, id_order
 from workers.wire import decode_result
 
 Stream = Literal["results", "changes"]

@@ -6,7 +6,7 @@ from itertools import islice
 
 from fusion.errors import InputError
 from fusion.report import Report
-from workers.client.intake import Refusal, ReportLike
+from workers.client.gate import Refusal, ReportLike
 from workers.client.plans import Call, Plan, pack
 from workers.client.session import Session
 from workers.errors import UnavailableError

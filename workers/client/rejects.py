@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from importlib.resources import files
 from typing import Any
 
 import msgspec
 
 from workers.client.plans import Call, Plan
 from workers.client.session import Session
-from workers.replies import as_dict, id_order
+from workers.storage.link import Script
+from workers.storage.replies import as_dict, id_order
 
 PAGE = 200
 
@@ -47,7 +47,7 @@ def read_rejected(session: Session, limit: int, reason: str | None) -> Plan[list
 def redrive(session: Session, reason: str | None) -> Plan[int]:
     """Oldest first, and only what was there at the start: an entry may be rejected again."""
     yield from session.read_layout()
-    script = files("workers").joinpath("lua/redrive.lua").read_bytes()
+    script = Script("redrive").source
     shards = range(session.shards)
     newest = []
     for shard in shards:

@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING
 
 from redis import exceptions
 
-from workers.address import parse_url
-from workers.client.intake import Gate
+from workers.client.gate import Gate
 from workers.client.plans import Call, Pause, Plan, Receive, Send, T
 from workers.config import Config, RedisSettings, load_config, parse_config
-from workers.connection import FAILURES, AnyRedis, connect, explain_failure
 from workers.errors import ConfigError
 from workers.keys import Keys
-from workers.sharding import routing_count
+from workers.storage.address import parse_url
+from workers.storage.connection import FAILURES, AnyRedis, connect, explain_failure
+from workers.storage.sharding import routing_count
 
 if TYPE_CHECKING:
     from workers.reader import Reader

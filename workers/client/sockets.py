@@ -12,7 +12,7 @@ import redis
 import redis.asyncio
 
 from workers.client.plans import Call, Pause, Plan, Receive, Send, T
-from workers.connection import FAILURES, AnyRedis, open_socket, open_socket_async
+from workers.storage.connection import FAILURES, AnyRedis, open_socket, open_socket_async
 
 Socket = TypeVar("Socket")
 

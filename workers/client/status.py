@@ -6,7 +6,7 @@ import msgspec
 
 from workers.client.plans import Call, Command, Plan
 from workers.client.session import Session
-from workers.replies import id_order, time_us
+from workers.storage.replies import id_order, time_us
 
 
 class ShardStatus(msgspec.Struct, frozen=True, kw_only=True):

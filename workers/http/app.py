@@ -14,7 +14,6 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from fusion.errors import InputError, show, suggest
-from workers.connection import FAILURES, explain_failure
 from workers.errors import ConfigError, UnavailableError
 from workers.http.backend import Backend
 from workers.http.guard import Guard
@@ -22,6 +21,7 @@ from workers.http.openapi import describe
 from workers.http.problems import RETRY_SOON, Problem, Refused, answer
 from workers.http.routes import ENDPOINTS, Endpoint
 from workers.http.shapes import Query
+from workers.storage.connection import FAILURES, explain_failure
 
 _MEDIA_TYPES = {
     ".html": "text/html",

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, TypeVar
 
 from workers.client import AsyncClient, Client
 from workers.config import Config, RedisSettings
-from workers.connection import connect
 from workers.http.ingest import Ingest
 from workers.http.lookups import Lookups
+from workers.storage.connection import connect
 
 if TYPE_CHECKING:
     from workers.http.index import Index

@@ -15,10 +15,10 @@ from typing import NamedTuple
 
 from fusion.errors import FusionError
 from workers.client import Client, GapError
-from workers.connection import FAILURES
 from workers.errors import UnavailableError
 from workers.http.lookups import About, Lookups, Summary, read_about
 from workers.http.table import Filter, Place, Table, rank
+from workers.storage.connection import FAILURES
 
 IDLE_SECONDS = 60.0
 """An index that nobody has asked for this long is dropped."""

@@ -11,9 +11,9 @@ from fusion.result import Result
 from fusion.settings import STATUSES
 from fusion.state import HEAD, MEASURE_STEPS, read_head
 from workers.keys import Keys, shard_of
-from workers.layouts import stored_layouts
 from workers.reader import Reader
-from workers.replies import id_order
+from workers.storage.layouts import stored_layouts
+from workers.storage.replies import id_order
 from workers.wire import decode_result
 
 HISTORY_DEPTH = 20_000

@@ -19,7 +19,7 @@ from workers.errors import UnavailableError
 from workers.http import shapes
 from workers.http.backend import Backend
 from workers.http.problems import Refused
-from workers.replies import id_order
+from workers.storage.replies import id_order
 from workers.wire import frame_of
 
 T = TypeVar("T")

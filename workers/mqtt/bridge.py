@@ -9,12 +9,12 @@ from dataclasses import dataclass
 
 from workers.client import Client
 from workers.config import Config, RedisSettings
-from workers.connection import connect
 from workers.keys import Keys
 from workers.mqtt.broker import Broker, Link
 from workers.mqtt.inbound import Inbound
 from workers.mqtt.outbound import Outbound
 from workers.mqtt.topics import Destination, Subscription, refuse_overlaps
+from workers.storage.connection import connect
 
 
 @dataclass(frozen=True)

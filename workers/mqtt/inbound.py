@@ -20,7 +20,7 @@ from workers.mqtt.broker import RETRY_SECONDS, WINDOW, Link
 from workers.mqtt.journal import Journal
 from workers.mqtt.payloads import to_entry
 from workers.mqtt.topics import Subscription
-from workers.outage import Outage
+from workers.storage.outage import Outage
 
 BATCH = WINDOW // 2
 MAX_WAITING_BYTES = 64 * 1024 * 1024

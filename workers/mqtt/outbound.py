@@ -12,7 +12,7 @@ from workers.errors import ConfigError
 from workers.keys import Keys
 from workers.mqtt.broker import RETRY_SECONDS, Link
 from workers.mqtt.topics import Destination
-from workers.outage import Outage
+from workers.storage.outage import Outage
 
 log = logging.getLogger(__name__)
 

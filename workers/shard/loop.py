@@ -12,19 +12,19 @@ from typing import Any
 
 from fusion.errors import InputError
 from fusion.report import Report
-from workers.cache import States
-from workers.clock import Horizon
 from workers.config import Config
-from workers.connection import AnyRedis
-from workers.counting import count
-from workers.courier import Courier
 from workers.entries import Entries
-from workers.framing import frame_results
-from workers.migration import migrate
 from workers.pipeline import Batch, Output, Pipeline
-from workers.store import START, Store
-from workers.tally import Tally
-from workers.tenure import Tenure
+from workers.shard.cache import States
+from workers.shard.clock import Horizon
+from workers.shard.counting import count
+from workers.shard.courier import Courier
+from workers.shard.migration import migrate
+from workers.shard.resp import frame_results
+from workers.shard.tally import Tally
+from workers.shard.tenure import Tenure
+from workers.storage.connection import AnyRedis
+from workers.storage.store import START, Store
 from workers.wire import encode
 
 CHORE_SECONDS = 1.0

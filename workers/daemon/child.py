@@ -20,9 +20,9 @@ import numpy as np
 
 from workers import logs
 from workers.config import Config
+from workers.daemon.health import Health
 from workers.errors import ConfigError
-from workers.health import Health
-from workers.tally import Tally, tally_dtype
+from workers.shard.tally import Tally, tally_dtype
 
 PULSE_SECONDS = 0.25
 
@@ -54,7 +54,7 @@ def _tell(pulse: Pulse) -> None:
 
 
 def main() -> None:
-    from workers.worker import Worker
+    from workers.daemon.worker import Worker
 
     orders: Orders = pickle.load(sys.stdin.buffer)
     logs.configure(orders.log_format)

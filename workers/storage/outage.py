@@ -6,8 +6,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from workers.connection import FAILURES, explain_failure
 from workers.errors import UnavailableError
+from workers.storage.connection import FAILURES, explain_failure
 
 log = logging.getLogger(__name__)
 

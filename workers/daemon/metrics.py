@@ -13,9 +13,9 @@ from prometheus_client.utils import floatToGoString
 
 from fusion.events import OUTCOMES
 from fusion.settings import STATUSES, FrameSettings
-from workers.health import Health
-from workers.service import Service
-from workers.tally import LATENCY_BOUNDS, SHARE_BOUNDS
+from workers.daemon.health import Health
+from workers.daemon.service import Service
+from workers.shard.tally import LATENCY_BOUNDS, SHARE_BOUNDS
 from workers.wire import REASONS
 
 FAMILIES = {

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 
 from fusion.errors import InputError
 from fusion.pooling import share_out
-from workers.courier import PAGE
 from workers.entries import Entries
 from workers.keys import shard_of
-from workers.link import Script
-from workers.replies import id_after, id_order
-from workers.store import START, Store, Writes
+from workers.shard.courier import PAGE
+from workers.storage.link import Script
+from workers.storage.replies import id_after, id_order
+from workers.storage.store import START, Store, Writes
 from workers.wire import decode
 
 _ROUNDS = 3

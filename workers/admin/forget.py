@@ -7,13 +7,13 @@ from fusion.errors import InputError, show
 from fusion.report import check_name
 from fusion.settings import FrameSettings
 from workers.config import RedisSettings
-from workers.connection import AnyRedis
 from workers.keys import Keys, shard_of
-from workers.layouts import frame_fields
-from workers.link import Packed
-from workers.replies import time_us
-from workers.sharding import settled_count
-from workers.store import Store
+from workers.storage.connection import AnyRedis
+from workers.storage.layouts import frame_fields
+from workers.storage.link import Packed
+from workers.storage.replies import time_us
+from workers.storage.sharding import settled_count
+from workers.storage.store import Store
 from workers.wire import encode
 
 if TYPE_CHECKING:

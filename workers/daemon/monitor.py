@@ -13,9 +13,9 @@ from typing import Any
 
 from prometheus_client import CollectorRegistry, MetricsHandler
 
+from workers.daemon.metrics import Collector
+from workers.daemon.service import Service
 from workers.errors import ConfigError
-from workers.metrics import Collector
-from workers.service import Service
 
 log = logging.getLogger(__name__)
 

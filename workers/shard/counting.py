@@ -10,7 +10,7 @@ from fusion.kernels.jit import Array, entry, kernel
 from fusion.kernels.records import APPLIED, REJECTED
 from fusion.result import SourceHealth
 from workers.pipeline import Output
-from workers.tally import LATENCY_BOUNDS, SHARE_BOUNDS, Tally
+from workers.shard.tally import LATENCY_BOUNDS, SHARE_BOUNDS, Tally
 from workers.wire import REASONS
 
 _SHARES, _LATENCIES = np.array(SHARE_BOUNDS) + TOLERANCE, np.array(LATENCY_BOUNDS)
@@ -21,8 +21,8 @@ def count(tally: Tally, output: Output, now_us: int) -> None:
     for frame, step in output.steps.items():
         _count_results(tally.frames[frame], _SHARES, step.results.rows)
     if batch := output.batch:
-        for frame, share in batch.shares.items():
-            step, arrivals_us = output.steps[frame], share.entries.arrivals_us
+        for frame, part in batch.parts.items():
+            step, arrivals_us = output.steps[frame], part.entries.arrivals_us
             _count_reports(
                 tally.frames[frame], _LATENCIES, step.events, step.outcomes, arrivals_us, now_us
             )

@@ -11,9 +11,9 @@ from fusion.state import layout_tag, read_head
 from fusion.stored import Adapter
 from workers.config import Config
 from workers.errors import ConfigError
-from workers.layouts import layout_field, stored_frames, stored_layouts
-from workers.sharding import check_count
-from workers.store import Store
+from workers.storage.layouts import layout_field, stored_frames, stored_layouts
+from workers.storage.sharding import check_count
+from workers.storage.store import Store
 
 log = logging.getLogger(__name__)
 

@@ -18,8 +18,8 @@ from redis.cluster import ClusterNode
 from redis.retry import Retry
 from redis.sentinel import MasterNotFoundError
 
-from workers.address import Address, parse_url, redact
 from workers.errors import UnavailableError
+from workers.storage.address import Address, parse_url, redact
 
 __all__ = [
     "FAILURES",

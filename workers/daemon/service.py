@@ -8,8 +8,8 @@ from contextlib import contextmanager, suppress
 from queue import Empty, SimpleQueue
 
 from workers.config import Config
-from workers.health import Health
-from workers.tally import Tally
+from workers.daemon.health import Health
+from workers.shard.tally import Tally
 
 
 class Service(ABC):

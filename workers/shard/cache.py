@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from workers.link import Reply
-from workers.store import Store
+from workers.storage.link import Reply
+from workers.storage.store import Store
 
 _ENTRY_BYTES = 200
 """What Python spends on an entry besides its state."""

@@ -11,10 +11,10 @@ import msgspec
 import redis
 
 from workers.config import RedisSettings
-from workers.connection import AnyRedis
 from workers.keys import Keys
-from workers.link import Link, Packed, Reply, Script
-from workers.replies import as_dict, id_after, time_us
+from workers.storage.connection import AnyRedis
+from workers.storage.link import Link, Packed, Reply, Script
+from workers.storage.replies import as_dict, id_after, time_us
 from workers.wire import Reject
 
 START = b"0-0"

@@ -12,9 +12,9 @@ from collections.abc import Collection
 from typing import Any
 
 from workers.config import RedisSettings
-from workers.connection import AnyRedis
 from workers.keys import Keys
-from workers.link import Script
+from workers.storage.connection import AnyRedis
+from workers.storage.link import Script
 
 LEASE_MS = 2000
 """How long a dead worker keeps its shards and its place on the roster."""

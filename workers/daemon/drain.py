@@ -2,8 +2,8 @@
 
 from fusion.state import TICK_MS
 from workers.config import Config
-from workers.connection import AnyRedis
 from workers.keys import Keys
+from workers.storage.connection import AnyRedis
 
 
 def is_drained(client: AnyRedis, config: Config, timers_until_ms: int) -> bool:

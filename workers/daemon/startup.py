@@ -9,9 +9,9 @@ from typing import Any
 import redis
 
 from workers.config import Config
-from workers.connection import FAILURES, AnyRedis, connect, explain_failure, redact
+from workers.daemon.leases import Leases
 from workers.errors import ConfigError
-from workers.leases import Leases
+from workers.storage.connection import FAILURES, AnyRedis, connect, explain_failure, redact
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +20,7 @@ def load_kernels(config: Config) -> None:
     """Load the kernels from the disk's cache, or compile them and say so."""
     from numba.core import event  # a supervisor never needs the compiler
 
-    from workers.shard import warm
+    from workers.shard.loop import warm
 
     class Announcer(event.Listener):  # type: ignore[misc]
         announced = False

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import hiredis
 import redis
 
-from workers.connection import AnyRedis, open_socket
+from workers.storage.connection import AnyRedis, open_socket
 
 _WAIT_MS = 2000
 
@@ -22,7 +22,7 @@ class Script:
     """One of the files in `lua/`."""
 
     def __init__(self, name: str) -> None:
-        self.source = (files("workers") / "lua" / f"{name}.lua").read_bytes()
+        self.source = (files("workers.storage") / "lua" / f"{name}.lua").read_bytes()
         self.sha = hashlib.sha1(self.source, usedforsecurity=False).hexdigest()
 
 

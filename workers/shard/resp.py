@@ -6,7 +6,7 @@ from fusion.kernels.jit import Array, entry
 from fusion.kernels.memory import put_byte, put_bytes, start_of
 from fusion.kernels.render import put_integer
 from fusion.printout import Printout
-from workers.link import Packed
+from workers.storage.link import Packed
 
 _DOLLAR, _RETURN, _NEWLINE = b"$\r\n"
 _FRAME_BYTES = 16

@@ -5,9 +5,9 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from workers.config import RedisSettings
-from workers.connection import FAILURES, AnyRedis
 from workers.keys import Keys
-from workers.replies import id_order
+from workers.storage.connection import FAILURES, AnyRedis
+from workers.storage.replies import id_order
 
 _HELD_POLL_MS = 50
 

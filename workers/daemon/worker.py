@@ -5,20 +5,20 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 
-from workers.clock import Horizon
 from workers.config import Config
-from workers.connection import FAILURES, AnyRedis, connect
-from workers.drain import is_drained
-from workers.health import STUCK_SECONDS, Health
-from workers.leases import LEASE_MS, RENEW_SECONDS, Leases
-from workers.migration import vet
-from workers.outage import Outage
-from workers.runner import Runner
-from workers.service import Service
-from workers.shard import Shard
-from workers.startup import check_redis, load_kernels
-from workers.store import Store
-from workers.tally import Tally
+from workers.daemon.drain import is_drained
+from workers.daemon.health import STUCK_SECONDS, Health
+from workers.daemon.leases import LEASE_MS, RENEW_SECONDS, Leases
+from workers.daemon.runner import Runner
+from workers.daemon.service import Service
+from workers.daemon.startup import check_redis, load_kernels
+from workers.shard.clock import Horizon
+from workers.shard.loop import Shard
+from workers.shard.migration import vet
+from workers.shard.tally import Tally
+from workers.storage.connection import FAILURES, AnyRedis, connect
+from workers.storage.outage import Outage
+from workers.storage.store import Store
 
 TURN_SECONDS = 0.2
 DRAIN_TURN_SECONDS = 0.02

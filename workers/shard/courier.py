@@ -11,12 +11,12 @@ from contextlib import contextmanager
 from typing import Any
 
 from workers.config import RedisSettings
-from workers.connection import FAILURES, AnyRedis, explain_failure
 from workers.entries import Entries
 from workers.keys import Keys
-from workers.link import Link, Script
-from workers.replies import as_dict, id_after, id_order
-from workers.store import START, Store, Writes
+from workers.storage.connection import FAILURES, AnyRedis, explain_failure
+from workers.storage.link import Link, Script
+from workers.storage.replies import as_dict, id_after, id_order
+from workers.storage.store import START, Store, Writes
 
 PAGE = 1000
 _DELIVER = Script("deliver")

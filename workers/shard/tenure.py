@@ -8,16 +8,16 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from fusion.engine import Engine
-from workers.cache import Fetch, StateCache
-from workers.clock import Clock, Horizon
 from workers.config import Config
-from workers.counting import count, gauge_sources
-from workers.framing import frame_results
-from workers.link import Reply
 from workers.pipeline import Batch, Output
-from workers.replies import id_order
-from workers.store import Store, Writes
-from workers.tally import Tally
+from workers.shard.cache import Fetch, StateCache
+from workers.shard.clock import Clock, Horizon
+from workers.shard.counting import count, gauge_sources
+from workers.shard.resp import frame_results
+from workers.shard.tally import Tally
+from workers.storage.link import Reply
+from workers.storage.replies import id_order
+from workers.storage.store import Store, Writes
 
 _SOURCES_GAUGED_PER_SECOND = 500
 _LEAST_WAIT_MS = 10
@@ -80,9 +80,7 @@ class Tenure:
         return math.ceil(min(longest_ms, quiet_ms + _LEAST_WAIT_MS, timer_ms))
 
     def fetch(self, batch: Batch) -> list[Fetch]:
-        return self.cache.fetch(
-            {frame: share.events.slots for frame, share in batch.shares.items()}
-        )
+        return self.cache.fetch({frame: part.events.slots for frame, part in batch.parts.items()})
 
     def prepare(self, output: Output, last_id: bytes = b"") -> Prepared:
         """Take an output as done, and lay out its commit."""

@@ -12,12 +12,12 @@ from contextlib import suppress
 
 import msgspec
 
-from workers.child import PULSE_SECONDS, Orders, Pulse, share_tallies
 from workers.config import Config
+from workers.daemon.child import PULSE_SECONDS, Orders, Pulse, share_tallies
+from workers.daemon.health import STUCK_SECONDS, Health
+from workers.daemon.service import Service
+from workers.daemon.startup import check_redis
 from workers.errors import ConfigError
-from workers.health import STUCK_SECONDS, Health
-from workers.service import Service
-from workers.startup import check_redis
 
 RESTART_SECONDS = 3
 """The least time between two starts in one place, so that a crash loop leaves CPU for the rest."""
@@ -91,7 +91,7 @@ class _Child:
 
     def __init__(self, orders: Orders) -> None:
         self.process = subprocess.Popen(
-            [sys.executable, "-P", "-c", "from workers.child import main; main()"],
+            [sys.executable, "-P", "-c", "from workers.daemon.child import main; main()"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             pass_fds=[orders.tallies_fd],

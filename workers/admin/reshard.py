@@ -11,17 +11,18 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import Any
 
-from workers import sharding, staging
+from workers.admin import staging
 from workers.client.session import LAYOUT_SECONDS
 from workers.config import RedisSettings
-from workers.connection import AnyRedis
-from workers.courier import Courier
+from workers.daemon.leases import LEASE_MS
 from workers.errors import ConfigError, UnavailableError
 from workers.keys import Keys, shard_of
-from workers.layouts import stored_frames
-from workers.leases import LEASE_MS
-from workers.replies import as_dict
-from workers.store import Overtaken, Store, Writes, read_timer
+from workers.shard.courier import Courier
+from workers.storage import sharding
+from workers.storage.connection import AnyRedis
+from workers.storage.layouts import stored_frames
+from workers.storage.replies import as_dict
+from workers.storage.store import Overtaken, Store, Writes, read_timer
 from workers.wire import Reject
 
 GRACE_SECONDS = 2 * LAYOUT_SECONDS

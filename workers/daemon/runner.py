@@ -5,11 +5,11 @@ import threading
 import time
 from collections.abc import Callable
 
-from workers.connection import FAILURES
-from workers.health import STUCK_SECONDS
-from workers.outage import Outage
-from workers.shard import Shard
-from workers.store import Overtaken
+from workers.daemon.health import STUCK_SECONDS
+from workers.shard.loop import Shard
+from workers.storage.connection import FAILURES
+from workers.storage.outage import Outage
+from workers.storage.store import Overtaken
 
 log = logging.getLogger(__name__)
 
