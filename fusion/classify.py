@@ -54,12 +54,12 @@ class _Classifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         return classes
 
     def predict_proba(self, X: Any) -> Array:
-        """(rows, classes): the fused evidence, combined with the prior."""
+        """(rows, classes): the pignistic probability, which lies in the belief interval."""
         readings = self._readings(X)
         return judge(self.settings_, readings).probability
 
     def predict_interval(self, X: Any) -> Array:
-        """(rows, classes, 2): the belief and the plausibility that the features alone give."""
+        """(rows, classes, 2): the belief and the plausibility, with the class prior."""
         readings = self._readings(X)
         verdicts = judge(self.settings_, readings)
         return np.dstack([verdicts.belief, verdicts.plausibility])

@@ -3,8 +3,9 @@
 import numpy as np
 
 from fusion.frame import TOLERANCE, Frame
-from fusion.kernels.bits import EMPTY, ONE
+from fusion.kernels.bits import EMPTY, ONE, cardinality
 from fusion.kernels.jit import Array, Record, kernel
+from fusion.kernels.terms import emit, summarize
 from fusion.kernels.workspace import (
     BELIEF,
     COST,
@@ -31,15 +32,29 @@ def set_policy(box: Array, frame: Frame, settings: DecisionSettings) -> None:
 
 @kernel
 def apply_prior(work: Record) -> None:
-    """Make `probability` the result of Dempster's rule on the fused masses and the prior."""
+    """Combine the summarised fused masses with the prior by Dempster's rule, and summarise again.
+
+    The prior is singletons and the frame, with plausibilities in proportion to its shares: the
+    frame has the least share, and each hypothesis its excess over that. So no new set arises but
+    singletons, and what is unknown stays an interval.
+    """
     if not work.policy.has_prior:
         return
-    total = 0.0
+    prior, least = work.policy.prior, 1.0
     for hypothesis in range(work.size):
-        total += work.policy.prior[hypothesis] * work.plausibility[hypothesis]
+        least = min(least, prior[hypothesis])
+    total = least
     for hypothesis in range(work.size):
-        weight = work.policy.prior[hypothesis] * work.plausibility[hypothesis]
-        work.probability[hypothesis] = weight / total
+        total += (prior[hypothesis] - least) * work.plausibility[hypothesis]
+    rows, work.fused_count = work.fused_count, 0
+    for row in range(rows):
+        if cardinality(work.fused_sets[row]) > 1:
+            mass = work.fused_masses[row] * (least / total)
+            emit(work, work.fused_sets[row], mass, work.fused_exponents[row])
+    for member in range(np.uint64(work.size)):
+        mass = least * work.belief[member] + (prior[member] - least) * work.plausibility[member]
+        emit(work, ONE << member, mass / total, 0)
+    summarize(work)
 
 
 @kernel

@@ -127,5 +127,4 @@ def _say_nothing(work: Record) -> None:
     work.fused_count = 0
     emit(work, work.whole, 1.0, 0)
     summarize(work)
-    apply_prior(work)
     work.decision, work.candidates = NOBODY, work.whole

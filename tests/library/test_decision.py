@@ -81,17 +81,43 @@ def test_a_costly_miss_raises_the_alarm_early_in_any_currency(unit):
     assert decide(frame.mass({"fire": 0.005, "calm": 0.995}), costs=costs) == "calm"
 
 
-def test_a_prior_is_dempsters_rule_applied_once():
-    prior = {"A": 0.1, "B": 0.2, "C": 0.7}
-    verdict = judge([SPLIT] * 3, decision={"prior": prior})
-    posterior = combine([SPLIT] * 3 + [FRAME.mass(prior)])
-    assert verdict.probability == pytest.approx(posterior.pignistic())
-    assert verdict.belief == judge([SPLIT] * 3).belief
+@pytest.mark.parametrize("rule", ["dempster", "yager", "pcr6"])
+@pytest.mark.parametrize("size", [2, 3, 9, 64])
+def test_a_prior_is_one_more_mass_and_keeps_probability_in_its_interval(size, rule):
+    rng, frame = random.Random(size), frame_of(size)
+    for _ in range(20):
+        masses = [random_mass(rng, frame, 4, 0) for _ in range(3)]
+        odds = {name: rng.uniform(0.01, 1) for name in frame}
+        least, total = min(odds.values()), sum(odds.values())
+        scale = total - (size - 1) * least
+        as_mass = frame.mass({name: (share - least) / scale for name, share in odds.items()})
+        prior = {name: share / total for name, share in odds.items()}
+        verdict = judge(masses, rule, decision={"prior": prior, "margin": 0})
+        evidence = judge(masses, rule)
+        wanted = evidence.mass & as_mass
+        assert verdict.mass.to_dict() == pytest.approx(wanted.to_dict(), abs=1e-9)
+        assert verdict.probability == pytest.approx(wanted.pignistic())
+        assert verdict.decision == max(frame, key=verdict.probability.get)
+        assert (verdict.status, verdict.conflict) == (evidence.status, evidence.conflict)
+        for name, probability in verdict.probability.items():
+            assert verdict.belief[name] - 1e-12 <= probability <= verdict.plausibility[name] + 1e-12
 
 
-def test_a_prior_alone_decides_nothing():
-    verdict = judge([FRAME.mass({})], decision={"prior": {"A": 0.7}})
-    assert (verdict.status, verdict.decision) == ("unknown", None)
+@pytest.mark.parametrize("masses", [[{}], [{"A": 1}, {"B": 1}]], ids=["no reports", "abstaining"])
+def test_a_prior_alone_says_nothing(masses):
+    verdict = judge(
+        map(FRAME.mass, masses), conflict={"fallback": "abstain"}, decision={"prior": {"A": 0.7}}
+    )
+    assert (verdict.decision, verdict.mass.to_dict()) == (None, {"*": 1})
+    assert verdict.probability == pytest.approx(dict.fromkeys(FRAME, 1 / 3))
+
+
+def test_the_service_applies_a_prior_as_the_library_does():
+    decision = {"prior": {"C": 0.6}}
+    (result,) = results([("s", SPLIT.to_dict())], decision=decision, publish_mass=True)
+    verdict = judge([SPLIT], decision=decision)
+    assert result.mass == pytest.approx(verdict.mass.to_dict(), abs=1e-6)
+    assert result.probability == pytest.approx(verdict.probability, abs=1e-6)
 
 
 @pytest.mark.parametrize(
