@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import Annotated, Literal, TypeVar
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 
 from fusion import readings
 from fusion.errors import InputError, show, suggest
@@ -21,11 +21,26 @@ from fusion.strict import Share, Strict
 AS_GIVEN, MASS_TABLE, LIKELIHOOD_TABLE, SIGMOID, GAUSSIAN = range(5)
 """What the kernel does with a reading."""
 MAX_STATES = 4096
+USUAL_CONFIDENCE = 0.8
+"""The mass of a set that is named without one."""
+UNION_TAGS = ("(a table)", "(a number)")
+"""pydantic puts these in an error's path, though no config has them."""
+
+
+def _as_masses(masses: object) -> object:
+    if not isinstance(masses, str):
+        return masses
+    return {} if masses.strip() == "*" else {masses: USUAL_CONFIDENCE}
+
 
 T = TypeVar("T")
 Number = Annotated[float, Field(strict=True)]
 Positive = Annotated[float, Field(gt=0, strict=True)]
-Masses = Annotated[dict[str, Share], Field(max_length=MAX_REPORT_SETS)]
+Masses = Annotated[dict[str, Share], Field(max_length=MAX_REPORT_SETS), BeforeValidator(_as_masses)]
+Deviations = Annotated[
+    Annotated[dict[str, Positive], Tag(UNION_TAGS[0])] | Annotated[Positive, Tag(UNION_TAGS[1])],
+    Discriminator(lambda given: UNION_TAGS[not isinstance(given, dict)]),
+]
 Rows = Sequence[Mapping[int, float]]
 
 
@@ -163,6 +178,17 @@ class Sigmoid(SensorModel):
     above: str | None = None
     below: str | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _direction_is_a_side(cls, table: object) -> object:
+        """A bare "rising" would tie the model's meaning to the order of the hypotheses."""
+        if isinstance(table, dict) and "direction" in table:
+            raise InputError(
+                'give the direction by naming a side: above = "NAME" for the hypothesis that '
+                'a high reading supports, or below = "NAME" for a low one'
+            )
+        return table
+
     def _layout(self, frame: Frame) -> list[float]:
         above, below = frame.bits(self.above or "", "above"), frame.bits(self.below or "", "below")
         above, below = above or frame.whole ^ below, below or frame.whole ^ above
@@ -179,7 +205,7 @@ class Gaussian(SensorModel):
 
     kind: Literal["gaussian"]
     mean: dict[str, Number]
-    deviation: dict[str, Positive] | Positive
+    deviation: Deviations
 
     def _curves(self, frame: Frame) -> list[tuple[float, float]]:
         spread = self.deviation
@@ -198,7 +224,7 @@ class Label(SensorModel):
     """The reading names a hypothesis, or one of `labels`, which gets its confidence as mass."""
 
     kind: Literal["label"]
-    confidence: Share = 0.8
+    confidence: Share = USUAL_CONFIDENCE
     """For a reading that gives none."""
     labels: dict[str, str] = Field(default={}, max_length=MAX_STATES)
 
@@ -229,8 +255,9 @@ KINDS = ("states", "bins", "confusion", "sigmoid", "gaussian", "label", "probabi
 def _as_table(model: object) -> object:
     table = {"kind": model} if isinstance(model, str) else model
     if isinstance(table, dict) and (kind := table.get("kind")) not in KINDS:
-        remedy = suggest(str(kind), KINDS, "give kind as one of " + ", ".join(KINDS))
-        raise InputError(f"{show(kind)} is not a kind of model; {remedy}")
+        fault = "kind is missing" if kind is None else f"{show(kind)} is not a kind of model"
+        remedy = suggest(str(kind), KINDS, "give one as `kind`")
+        raise InputError(f"{fault} (the kinds are {', '.join(KINDS)}); {remedy}")
     return table
 
 

@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from pydantic import Field, ValidationError, field_validator
 
 from fusion.errors import InputError, show
+from fusion.models import KINDS, UNION_TAGS
 from fusion.settings import FrameSettings
 from fusion.strict import Strict
 from workers.errors import ConfigError
@@ -86,13 +87,44 @@ _EXAMPLES = {
     "hypotheses": 'list them, such as hypotheses = ["car", "truck"]',
     "frames": "add a table such as [frames.vehicle] with hypotheses and ttl",
 }
+_MODEL_TABLES = {
+    "states": "states = { on = { car = 0.9 }, off = { truck = 0.3 } }",
+    "masses": "masses = [{ car = 0.9 }, { truck = 0.6 }]",
+    "matrix": "matrix = { car = { small = 9, big = 1 }, truck = { small = 2, big = 8 } }",
+    "mean": "mean = { car = 4.4, truck = 10 }",
+    "labels": 'labels = { sedan = "car" }',
+}
+_DECISION_TABLES = {"prior": "prior = { car = 0.7 }", "costs": "costs = { car = { truck = 5 } }"}
 
 
 def _describe(fault: Any) -> str:
-    field = ".".join(map(str, fault["loc"]))
+    path = _path_in_file(fault["loc"])
+    field = ".".join(path)
     if fault["type"] == "missing":
         return f"{field}: missing; {_EXAMPLES.get(fault['loc'][-1], 'add it')}"
     if fault["type"] == "value_error":
         return f"{field}: {fault['ctx']['error']}".removeprefix(": ")
     value = "the value" if field in ("redis", "redis.url") else show(fault["input"])
+    if fault["type"] in ("dict_type", "model_type", "model_attributes_type"):
+        return f"{field}: {value} is not a table; write {_table_example(path)}"
     return f"{field}: {value} is not allowed; {fault['msg'].replace('Input should', 'it must')}"
+
+
+def _path_in_file(location: tuple[str | int, ...]) -> list[str]:
+    """Without the steps by which pydantic tells which member of a union it tried."""
+    path = [str(step) for step in location if step not in UNION_TAGS]
+    if path[4:5] == ["model"] and path[5:6] and path[5] in KINDS:  # frames.F.sources.S.model
+        del path[5]
+    return path
+
+
+def _table_example(path: list[str]) -> str:
+    shape = ".".join("*" if place in (1, 3) else step for place, step in enumerate(path))
+    if shape.startswith("frames.*.sources.*.model.") and path[5] in _MODEL_TABLES:
+        return f"one such as {_MODEL_TABLES[path[5]]}"
+    if path[2:4] in (["decision", "prior"], ["decision", "costs"]):
+        return f"one such as {_DECISION_TABLES[path[3]]}"
+    if shape == "frames.*":  # often a frame's own setting, written below [frames]
+        return "each frame's settings below a heading [frames.NAME]"
+    heading = ".".join([*path, "NAME"] if shape in ("frames", "frames.*.sources") else path)
+    return f"its settings below a heading [{heading}]"

@@ -10,6 +10,8 @@ from fusion.models import AS_GIVEN, GAUSSIAN, MASS_TABLE, SIGMOID
 from fusion.report import MAX_REPORT_SETS
 from fusion.settings import MAX_PARAMETERS
 
+_FARTHEST_DEVIATIONS = 1e6
+
 SENSOR = np.dtype(
     [
         ("parameters", "f8", MAX_PARAMETERS),  # of all the frame's models, one after another
@@ -71,7 +73,7 @@ def _sigmoid(sensor: Record, start: int) -> None:
 @kernel
 def _gaussian(sensor: Record, start: int) -> None:
     """Each hypothesis's likelihood over the largest, by logarithms: far out, all would be 0."""
-    number, largest = sensor.masses[0], -math.inf
+    number, largest = _within_reach(sensor, start), -math.inf
     for h in range(sensor.size):
         mean, deviation = sensor.parameters[start + 2 * h], sensor.parameters[start + 2 * h + 1]
         distance = min(abs(number - mean) / deviation, 1e150)
@@ -81,6 +83,17 @@ def _gaussian(sensor: Record, start: int) -> None:
         sensor.sets[h] = np.uint64(1) << np.uint64(h)
         sensor.masses[h] = math.exp(sensor.masses[h] - largest)
     sensor.count = sensor.size
+
+
+@kernel
+def _within_reach(sensor: Record, start: int) -> float:
+    """The reading, brought in to where the means still count in a float's digits."""
+    low, high = math.inf, -math.inf
+    for h in range(sensor.size):
+        mean, deviation = sensor.parameters[start + 2 * h], sensor.parameters[start + 2 * h + 1]
+        reach = _FARTHEST_DEVIATIONS * deviation
+        low, high = min(low, mean - reach), max(high, mean + reach)
+    return float(min(max(sensor.masses[0], low), high))
 
 
 @kernel

@@ -144,9 +144,10 @@ def test_any_json_is_refused_or_gives_a_mass_that_is_not_certain(model):
     assert accepted > 20
 
 
-def test_gaussian_sources_give_the_posterior_of_bayes():
+def test_gaussian_sources_give_plausibilities_in_proportion_to_the_posterior_of_bayes():
     draw, names = random.Random(1), [f"h{place}" for place in range(64)]
-    sources, values, posterior = {}, {}, dict.fromkeys(names, 1.0)
+    prior = {name: (place + 1) / (32 * 65) for place, name in enumerate(names)}
+    sources, values, posterior = {}, {}, dict(prior)
     for source in "abcde":
         mean, deviation = ({name: draw.uniform(1, 3) for name in names} for _ in range(2))
         model = {"kind": "gaussian", "mean": mean, "deviation": deviation, "certainty": 1}
@@ -154,12 +155,27 @@ def test_gaussian_sources_give_the_posterior_of_bayes():
         for name in names:
             distance = (values[source] - mean[name]) / deviation[name]
             posterior[name] *= math.exp(-(distance**2) / 2) / deviation[name]
-    frame = tracker(names, sources, decision={"prior": {}}, conflict={"fallback": "none"})
+    frame = tracker(names, sources, decision={"prior": prior}, conflict={"fallback": "none"})
     result = frame.push([say(*reading) for reading in values.items()])[-1]
-    total = sum(posterior.values())
-    assert result.probability == pytest.approx(
-        {h: p / total for h, p in posterior.items()}, abs=1e-6
+    scale = max(result.plausibility.values()) / max(posterior.values())
+    assert result.plausibility == pytest.approx(
+        {h: p * scale for h, p in posterior.items()}, abs=1e-6
     )
+
+
+@pytest.mark.parametrize("reading", [1e3, 1e17, 1e200, 1e308])
+def test_a_gaussian_keeps_the_side_of_an_extreme_reading(reading):
+    model = {"kind": "gaussian", "mean": {"car": 4, "truck": 10, "bus": 12}, "deviation": 0.5}
+    assert mass_of(model, -reading) == {"car": 0.99, "*": 0.01}
+    assert mass_of(model, reading) == {"bus": 0.99, "*": 0.01}
+    widest = model | {"deviation": {"car": 1, "truck": 3, "bus": 1}}
+    assert mass_of(widest, reading) == {"truck": 0.99, "*": 0.01}
+
+
+def test_a_state_may_just_name_a_set():
+    model = {"kind": "states", "states": {"on": "car|bus", "off": "*"}}
+    assert mass_of(model, "on") == {"car|bus": 0.8, "*": 0.2}
+    assert mass_of(model, "off") == {"*": 1}
 
 
 def test_a_set_keeps_all_64_bits():
@@ -172,7 +188,13 @@ def test_a_set_keeps_all_64_bits():
     ("model", "message"),
     [
         ("lable", 'did you mean "label"'),
-        ({"threshold": 1}, "give kind as one of"),
+        ({"threshold": 1}, "kind is missing (the kinds are states, bins"),
+        ("lable", "(the kinds are states, bins"),
+        (SIGMOID | {"direction": "rising"}, "give the direction by naming a side"),
+        (SIGMOID | {"scale": -1}, "s.model.scale: -1"),
+        (GAUSSIAN | {"deviation": {"car": 0}}, "s.model.deviation.car: 0"),
+        (GAUSSIAN | {"mean": 4}, "s.model.mean: 4 is not a table; write one such as mean = {"),
+        (SWITCH | {"states": {"on": 1}}, "s.model.states.on: 1 is not a table"),
         ("sigmoid", "threshold: missing"),
         (SIGMOID | {"below": "cra"}, 'model.below: "cra" is not in the frame'),
         (SIGMOID | {"above": "car"}, "different hypotheses"),
@@ -190,3 +212,18 @@ def test_a_bad_model_is_named_in_the_config_error(model, message):
     with pytest.raises(ConfigError) as error:
         parse_config({"frames": {"f": frame}})
     assert message in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("frames", "heading"),
+    [
+        (["f"], "[frames.NAME]"),
+        ({"hypotheses": VEHICLES}, "[frames.NAME]"),
+        ({"f": {"hypotheses": VEHICLES, "ttl": 1, "sources": ["s"]}}, "[frames.f.sources.NAME]"),
+        ({"f": {"hypotheses": VEHICLES, "ttl": 1, "decision": 1}}, "[frames.f.decision]"),
+    ],
+)
+def test_a_value_in_place_of_a_table_shows_the_heading(frames, heading):
+    with pytest.raises(ConfigError, match="is not a table") as error:
+        parse_config({"frames": frames})
+    assert heading in str(error.value)
