@@ -30,14 +30,13 @@ def draft(
 ) -> FrameSettings:
     """Settings that always decide as fitted: no margin, and no fallback that was not fitted."""
     shares = [float(f"{share:.3g}") for share in (odds / odds.sum()).tolist()]
+    prior = {"prior": dict(zip(samples.hypotheses, shares, strict=True))} if np.ptp(odds) else {}
     return FrameSettings(
         hypotheses=list(samples.hypotheses),
         ttl=UNTIMED_TTL_SECONDS,
         rule=rule,
         conflict=ConflictSettings(fallback="none"),
-        decision=DecisionSettings(
-            margin=0, prior=dict(zip(samples.hypotheses, shares, strict=True))
-        ),
+        decision=DecisionSettings.model_validate({"margin": 0, **prior}),
         sources=dict(zip(samples.sources, sources, strict=True)),
     )
 

@@ -4,9 +4,10 @@ import numpy as np
 
 from fusion.fitting.draft import draft
 from fusion.fitting.likelihoods import Likelihoods, estimate
+from fusion.fitting.mishaps import with_sparse_copies, with_stuck_sources
 from fusion.fitting.rows import judge
 from fusion.fitting.samples import Samples
-from fusion.fitting.weights import Weights, equal_weights, fit_weights, safest_prior
+from fusion.fitting.weights import Weights, equal_weights, fit_weights
 from fusion.settings import FrameSettings, NormalRule, SourceSettings
 
 _CERTAINTY = 0.99
@@ -22,7 +23,9 @@ _LIKELIHOOD_ROWS = 50_000
 
 def fit_accurate(samples: Samples, binned: bool = False) -> FrameSettings:
     """The least log-loss with all sources healthy. It may rest on one of them."""
-    return _settings(samples, *_fit(samples, binned, _CERTAINTY), "dempster")
+    likelihoods, rows = _estimate(samples, binned), _affordable(samples, fewest=1750, most=7000)
+    weights = fit_weights(likelihoods, with_sparse_copies(rows, rows, step=7), _CERTAINTY)
+    return _settings(samples, likelihoods, weights, "dempster")
 
 
 def fit_robust(samples: Samples, binned: bool = False) -> FrameSettings:
@@ -31,19 +34,22 @@ def fit_robust(samples: Samples, binned: bool = False) -> FrameSettings:
     Where many sources can stand in for each other, fitted weights with a cap do best. Where one
     source would dominate, all get an equal say, and the rule discounts whichever is the odd one.
     """
-    likelihoods, capped = _fit(samples, binned, _CAUTIOUS_RELIABILITY)
+    likelihoods, rows = _estimate(samples, binned), _affordable(samples, fewest=1000, most=4000)
+    troubled = with_sparse_copies(with_stuck_sources(rows), rows, step=1)
+    capped = fit_weights(likelihoods, troubled, _CAUTIOUS_RELIABILITY)
     if len(samples.sources) > _MOST_VOTERS:
         return _settings(samples, likelihoods, capped, "dempster")
     trial = _affordable(samples, fewest=200, most=2000)
-    weighted = _try_faults(trial, likelihoods, capped, "dempster")
-    equal = _try_faults(trial, likelihoods, equal_weights(samples), "conflict_discount")
-    return max(weighted, equal, key=lambda outcome: outcome[0])[1]
+    designs: list[tuple[Weights, NormalRule]] = [
+        (capped, "dempster"),
+        (equal_weights(samples), "conflict_discount"),
+    ]
+    best = max(designs, key=lambda design: _worst_accuracy(trial, likelihoods, *design))
+    return _settings(samples, likelihoods, *best)
 
 
-def _fit(samples: Samples, binned: bool, most_reliable: float) -> tuple[Likelihoods, Weights]:
-    likelihoods = estimate(samples.thin(_LIKELIHOOD_ROWS * len(samples.hypotheses)), binned)
-    rows = _affordable(samples, fewest=2000, most=8000)
-    return likelihoods, fit_weights(likelihoods, rows, most_reliable)
+def _estimate(samples: Samples, binned: bool) -> Likelihoods:
+    return estimate(samples.thin(_LIKELIHOOD_ROWS * len(samples.hypotheses)), binned)
 
 
 def _affordable(samples: Samples, fewest: int, most: int) -> Samples:
@@ -52,21 +58,17 @@ def _affordable(samples: Samples, fewest: int, most: int) -> Samples:
     return samples.thin(min(most, max(fewest, most * 64 // pairs)))
 
 
-def _try_faults(
+def _worst_accuracy(
     samples: Samples, likelihoods: Likelihoods, weights: Weights, rule: NormalRule
-) -> tuple[float, FrameSettings]:
-    """The accuracy under the worst fault, and the settings, given the prior that is safest."""
+) -> float:
+    """The accuracy under the worst single fault."""
     strength = np.array([own.separation() for own in likelihoods]) * weights.reliability
     strongest = np.argsort(-strength * weights.sharpness)[:_MOST_FAULTY_SOURCES].tolist()
     cases = [samples, *(samples.under(f) for place in strongest for f in samples.faults(place))]
     readings = np.concatenate([case.readings for case in cases])
     verdicts = judge(_settings(samples, likelihoods, weights, rule), readings)
-    by_case = verdicts.plausibility.reshape(len(cases), len(samples), -1).swapaxes(1, 2)
-    logs = np.log(by_case.clip(1e-300)).astype(np.float32, order="C")
-    log_prior = safest_prior(logs, samples.labels, weights.log_prior)
-    decisions = (logs + log_prior[:, None]).argmax(axis=1)
-    accuracy = float((decisions == samples.labels).mean(axis=1).min())
-    return accuracy, _settings(samples, likelihoods, weights._replace(log_prior=log_prior), rule)
+    decisions = verdicts.probability.argmax(axis=1).reshape(len(cases), len(samples))
+    return float((decisions == samples.labels).mean(axis=1).min())
 
 
 def _settings(
@@ -81,4 +83,4 @@ def _settings(
             likelihoods, weights.sharpness, weights.reliability, weights.shifts.T, strict=True
         )
     ]
-    return draft(samples, sources, rule, np.exp(weights.log_prior))
+    return draft(samples, sources, rule, samples.shares())

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
-from fusion.kernels.jit import Array
+Array: TypeAlias = NDArray[Any]
 
 _FEWEST_KEPT = 20
 """Thinning leaves a rare hypothesis about this many rows."""
@@ -65,6 +66,12 @@ class Samples:
     def counts(self) -> Array:
         """The rows of each hypothesis."""
         return np.bincount(self.labels, minlength=len(self.hypotheses))
+
+    def shares(self) -> Array:
+        """Each hypothesis's share of the rows, kept above 0."""
+        counts = self.counts().clip(0.5)
+        shares: Array = counts / counts.sum()
+        return shares
 
     def present(self, place: int) -> tuple[Array, Array]:
         """One source's readings, without the gaps, and their labels."""

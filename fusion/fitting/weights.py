@@ -5,7 +5,11 @@ plausibilities multiply, so the loss and its gradient have a closed form:
 
     likelihood   = exp(sharpness * (log_share - (distance - shift) ** 2 / 2) + height)
     plausibility = 1 - reliability + reliability * likelihood / (the sensor kernel's total)
-    probability  = prior * the product of the sources' plausibilities, scaled to sum to 1
+    fused        = prior * the product of the sources' plausibilities
+    probability  = fused - (1 - 1 / hypotheses) * the least fused, scaled to sum to 1 (pignistic)
+
+The prior is the hypotheses' shares, and is not fitted. As a free intercept it would make up for the
+bias of all the sources together, and so mislead whenever only some of them have reported.
 """
 
 from collections.abc import Callable, Sequence
@@ -20,8 +24,6 @@ from fusion.kernels.jit import Array
 # What holds each parameter near its start, in rows' worth of log-loss. A shift also has a pull
 # that does not fade with the count of rows, so that a curve stays close to its source's readings.
 _SHARPNESS_PULL, _RELIABILITY_PULL, _SHIFT_PULL, _SHIFT_PULL_PER_ROW = 5.0, 3.0, 2.0, 0.01
-_WORST_CASE_FOCUS = 20.0
-"""A fault whose loss is 1/20 higher weighs e times as much."""
 _STEPS = 80
 
 
@@ -30,13 +32,12 @@ class Weights(NamedTuple):
     reliability: Array
     shifts: Array
     """(hypotheses, sources): how far each mean moves, in deviations."""
-    log_prior: Array
 
 
 def equal_weights(samples: Samples) -> Weights:
     """Each source as it is alone."""
-    ones, counts = np.ones(len(samples.sources)), samples.counts() + 0.5
-    return Weights(ones, ones, np.zeros((len(counts), len(ones))), np.log(counts))
+    ones = np.ones(len(samples.sources))
+    return Weights(ones, ones, np.zeros((len(samples.hypotheses), len(ones))))
 
 
 def fit_weights(likelihoods: Likelihoods, samples: Samples, most_reliable: float) -> Weights:
@@ -47,9 +48,10 @@ def fit_weights(likelihoods: Likelihoods, samples: Samples, most_reliable: float
     distances, log_shares, heights = np.nan_to_num(parts)  # each (hypotheses, sources, rows)
     size, count, rows = distances.shape
     truth, usual_sharpness = _one_hot(samples.labels, size), count**-0.5
+    log_prior = np.log(samples.shares(), dtype=np.float32)
 
     def gradient(*parameters: Array) -> Weights:
-        sharpness, reliability, shifts, log_prior = (p.astype(np.float32) for p in parameters)
+        sharpness, reliability, shifts = (p.astype(np.float32) for p in parameters)
         away = distances - shifts[:, :, None] * curved
         fits = log_shares - away * away / 2
         logs = sharpness[:, None] * fits + heights
@@ -57,7 +59,7 @@ def fit_weights(likelihoods: Likelihoods, samples: Samples, most_reliable: float
         least = likelihoods.min(axis=0)
         contours = likelihoods / (likelihoods.sum(axis=0) - (size - 1) * least)
         plausibilities = 1 + reliability[:, None] * (contours - 1)
-        errors = _softmax(np.log(plausibilities).sum(axis=1) + log_prior[:, None]) - truth
+        errors = _slopes(_softmax(np.log(plausibilities).sum(axis=1) + log_prior[:, None]), truth)
         by_plausibility = errors[:, None] / plausibilities
         by_log = by_plausibility * reliability[:, None] * contours
         is_least = (likelihoods == least).astype(np.float32)
@@ -67,33 +69,29 @@ def fit_weights(likelihoods: Likelihoods, samples: Samples, most_reliable: float
             np.einsum("hsr,hsr->s", by_plausibility, contours - 1) - _RELIABILITY_PULL,
             np.einsum("hsr,hsr->hs", by_log, away) * sharpness
             + (_SHIFT_PULL + _SHIFT_PULL_PER_ROW * rows) * shifts,
-            errors.sum(axis=1),
         )
 
-    ones, _, shifts, log_prior = equal_weights(samples)
-    start = [ones * usual_sharpness, ones * min(0.9, most_reliable), shifts, log_prior]
-    lows, highs = (0.01, 0.0, -5.0, log_prior - 5), (10.0, most_reliable, 5.0, log_prior + 5)
+    ones, _, shifts = equal_weights(samples)
+    start = [ones * usual_sharpness, ones * min(0.9, most_reliable), shifts]
+    lows, highs = (0.01, 0.0, -5.0), (10.0, most_reliable, 5.0)
     return Weights(*_descend(gradient, start, lows, highs))
 
 
-def safest_prior(log_plausibilities: Array, labels: Array, log_prior: Array) -> Array:
-    """The log prior with the least log-loss in the worst of (cases, hypotheses, rows)."""
-    truth = _one_hot(labels, len(log_prior))
-
-    def gradient(log_prior: Array) -> list[Array]:
-        probabilities = _softmax(log_plausibilities + log_prior[:, None].astype(np.float32))
-        losses = -np.log((probabilities * truth).sum(axis=1).clip(1e-30)).mean(axis=1)
-        focus = np.exp(_WORST_CASE_FOCUS * (losses - losses.max()))
-        return [focus @ (probabilities - truth).sum(axis=2)]
-
-    return _descend(gradient, [log_prior], [log_prior - 5], [log_prior + 5])[0]
+def _slopes(fused: Array, truth: Array) -> Array:
+    """Of the pignistic log-loss, by the logarithms of the fused plausibilities, which sum to 1."""
+    size, least = len(fused), fused.min(axis=0)
+    is_least = (fused == least).astype(np.float32)
+    shared = is_least * ((size - 1) * least / is_least.sum(axis=0))
+    of_total, of_truth = fused - shared, fused * truth - shared / size
+    slopes: Array = of_total / of_total.sum(axis=0) - of_truth / of_truth.sum(axis=0)
+    return slopes
 
 
 def _descend(
     gradient: Callable[..., Sequence[Array]],
     start: Sequence[Array],
-    lows: Sequence[Array | float],
-    highs: Sequence[Array | float],
+    lows: Sequence[float],
+    highs: Sequence[float],
 ) -> list[Array]:
     """Minimise by resilient propagation: a step grows while its slope keeps its sign."""
     values = list(start)

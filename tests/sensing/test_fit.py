@@ -10,6 +10,7 @@ import pytest
 
 from fusion.fitting.evaluation import Split, evaluate, folds
 from fusion.fitting.recipe import fit
+from fusion.fitting.rows import judge
 from fusion.fitting.samples import Samples
 from fusion.fitting.toml import to_toml
 from fusion.settings import FrameSettings
@@ -36,6 +37,28 @@ def test_the_default_survives_a_broken_sensor_and_accurate_trades_that_away():
     assert accurate.faults[0].accuracy < 0.7
     assert robust.accuracy > 0.95
     assert robust.faults[0].accuracy > 0.82
+
+
+@pytest.mark.parametrize("accurate", [False, True])
+@pytest.mark.parametrize("sources", [1, 2, 9])
+def test_the_prior_is_the_class_share_and_any_one_source_beats_a_guess(sources, accurate):
+    random, labels = np.random.default_rng(3), (np.arange(900) % 3 == 0).astype(int)
+    ill = random.integers(2, 11, (900, sources))  # skewed, so that each normal curve is biased
+    readings = np.where(labels[:, None], ill, random.geometric(0.7, ill.shape)).astype(float)
+    names = [f"s{place}" for place in range(sources)]
+    settings = fit(Samples(names, ["well", "ill"], readings, labels), accurate=accurate)
+    assert settings.decision.prior == {"well": 0.667, "ill": 0.333}
+    for heard in np.eye(sources, dtype=bool):
+        verdicts = judge(settings, np.where(heard, readings, np.nan))
+        assert (verdicts.probability.argmax(axis=1) == labels).mean() > 0.8
+        assert (verdicts.belief <= verdicts.probability).all()
+        assert (verdicts.probability <= verdicts.plausibility).all()
+
+
+def test_fit_says_when_it_replaces_a_file(tmp_path):
+    call = "fit", write_table(tmp_path / "t.csv", office(120)), "--target", "state", "-o", "c.toml"
+    assert "replaced" not in cli(*call).stderr
+    assert "replaced c.toml" in cli(*call).stderr
 
 
 def test_conflict_thresholds_are_quiet_on_healthy_data_and_loud_on_a_stuck_sensor():
@@ -102,7 +125,11 @@ def test_any_name_comes_back_from_the_config_as_it_was():
         ("a,state\n1,x\n2,y\n", ["--target", "state", "--ignore", "a"], "has 0 sources"),
         ("a,state\n1,x\n2,y\n", ["--target", "state", "--frame", "a{b}"], "cannot name a frame"),
         ("a,state\n1,x\n2,y\n", ["--target", "state", "-o", "t.csv"], "the table itself"),
-        ("a,state\n1,x\n2,y\n", ["--target", "state", "-o", "no/c.toml"], "No such file"),
+        (
+            "a,state\n1,x\n2,y\n",
+            ["--target", "state", "-o", "no/c.toml"],
+            'there is no folder "no"',
+        ),
         ("a,state\n1,?\n2,\n", ["--target", "state"], 'every row lacks "state"'),
         ("1,x\n2,y\n3,x\n", ["--target", "state"], "no header, so give a number"),
     ],

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from fusion.errors import InputError, show
 from workers.cli import output
 from workers.cli.fit_options import (
     accurate_option,
@@ -52,6 +53,9 @@ def command(
     """
     if destination != "-" and Path(destination).resolve() == Path(file).resolve():
         raise click.BadParameter("that is the table itself; name another", param_hint="--output")
+    if not (folder := Path(destination).parent).is_dir():
+        fault = f"there is no folder {show(str(folder), 200)}; create it, or name another"
+        raise click.BadParameter(fault, param_hint="--output")
 
     from fusion.fitting.recipe import fit
     from fusion.fitting.toml import to_toml
@@ -65,13 +69,23 @@ def command(
     flags = f"--method {method or 'gaussian'}{' --accurate' * accurate}"
     heading = f"# Fitted by dsfusion on {output.counted(len(samples), 'row')}, with {flags}.\n\n"
     text = heading + to_toml(settings, name)
-    with click.open_file(destination, "w", encoding="utf-8") as config:
-        config.write(text)
+    _write(destination, text)
     output.warn(
         f"fitted {output.counted(len(samples.sources), 'source')} and "
         f"{len(samples.hypotheses)} hypotheses on {output.counted(len(samples), 'row')}; "
         "`dsfusion evaluate` scores the config on another table"
     )
+
+
+def _write(destination: str, text: str) -> None:
+    replaces = destination != "-" and Path(destination).is_file()
+    try:
+        with click.open_file(destination, "w", encoding="utf-8") as config:
+            config.write(text)
+    except OSError as error:
+        raise InputError(f"--output: {destination}: {error.strerror}; name another") from None
+    if replaces:
+        output.warn(f"replaced {destination}")
 
 
 def _frame_name(column: str) -> str:
