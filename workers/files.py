@@ -17,6 +17,10 @@ from workers.tables.options import TableOptions
 Lines = Iterator[tuple[int, bytes]]
 
 
+class BadRow(bytes):
+    """In place of a report's JSON: why a table's row gave none."""
+
+
 def open_input(path: Path | str) -> io.BufferedReader:
     """A file, or standard input for "-". Raises `InputError` if it cannot be opened."""
     try:
@@ -39,7 +43,8 @@ def read_reports(
     """Each report's line number (in an array, its place) and its JSON, as the file is read.
 
     `frame` goes to the reports that name none, and `note` is told of columns that are left out.
-    A bad report is passed on, to be rejected with its reason; a bad file raises `InputError`.
+    A bad report is passed on, to be rejected with its reason, and a row that cannot be read as a
+    `BadRow`; a bad file raises `InputError`.
     """
     with open_input(path) as file:
         if _is_json(str(path), file.peek()):

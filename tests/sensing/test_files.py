@@ -8,7 +8,7 @@ import pytest
 from fusion.errors import InputError
 from fusion.settings import FrameSettings
 from tests.sensing.scenes import VEHICLES
-from workers.files import read_reports
+from workers.files import BadRow, read_reports
 from workers.tables.labelled import read_labelled
 from workers.tables.options import TableOptions
 
@@ -39,6 +39,7 @@ SAVED = {
     "month first": CLEAN.replace("2027-01-13", "1/13/27").replace("2027-01-14", "1/14/27"),
     "month name": CLEAN.replace("2027-01-13", "13 Jan 2027"),
     "date and time apart": "Date," + HEADER + BODY.replace(" ", ","),
+    "compact": CLEAN.replace("2027-01-", "202701").replace(" 09:30:00", "093000"),
     "milliseconds": HEADER + f"{TIMES[0]}000,1412.5,open,busy\n{TIMES[1]}000,,shut,idle\n",
 }
 
@@ -123,10 +124,72 @@ def test_options_name_what_the_file_does_not_say(save):
 
 
 def test_a_bad_row_is_passed_on_to_be_rejected_and_the_rest_goes_on(save):
-    found = reports(save("time,source,value\n1,a,1\nsoon,a,2\n3,a,3,4,5\n4,a,4\n5,a,5\n"))
-    assert found[1]["time"] == "soon"
-    assert "5 cells for 3 columns" in found[2]
-    assert found[3]["value"] == "4"
+    path = save("time,source,value\n1,a,1\nsoon,a,2\n3,a,3,4,5\n4,a,4\n5,a,5\n")
+    found = [data for _, data in read_reports(path)]
+    assert json.loads(found[1])["time"] == "soon"
+    assert isinstance(found[2], BadRow)
+    assert json.loads(found[3])["value"] == "4"
+
+
+@pytest.mark.parametrize("column", ["entity_id", "id"])
+def test_a_long_table_never_merges_what_may_be_its_entities(save, column):
+    path = save(f"{column},source,value\nx,a,1\ny,a,2\n")
+    with pytest.raises(InputError, match=r"--entity.*--as-entity"):
+        reports(path)
+    assert [report["entity"] for report in reports(path, entity=column)] == ["x", "y"]
+    assert [report["entity"] for report in reports(path, as_entity="z")] == ["z", "z"]
+
+
+def test_dates_of_eight_digits_are_not_seconds(save):
+    path = save("time,a,state\n20240101,1,x\n20240102,2,y\n")
+    assert labelled(path).times.tolist() == [1_704_067_200, 1_704_153_600]
+    assert reports(path)[0]["time"] == 1_704_067_200
+
+
+def test_a_minus_beside_a_plus_is_a_value(save):
+    samples = labelled(save("test,state\n+,+\n-,-\n?,-\n+,?\n"))
+    assert (samples.hypotheses, samples.states) == (["+", "-"], {"test": ["+", "-"]})
+    assert samples.labels.tolist() == [0, 1, 1]
+
+
+def test_what_a_config_declares_is_no_gap(save):
+    model = {"kind": "states", "states": {"NA": "NA", "-": "EU", "1": "EU"}}
+    settings = FrameSettings(hypotheses=["NA", "EU"], ttl=1, sources={"s": {"model": model}})
+    wide = save("s,state\nNA,NA\n-,EU\n?,EU\n1,EU\n")
+    assert [report["value"] for report in reports(wide, {"f": settings})] == ["NA", "-", "1"]
+    _, samples = read_labelled(wide, "state", TableOptions(), lambda note: None, settings)
+    assert (samples.states, samples.labels.tolist()) == ({"s": ["NA", "-", "1"]}, [0, 1, 1, 1])
+    long = save("source,value\ns,NA\ns,?\nother,NA\n")
+    assert [report["value"] for report in reports(long, {"f": settings})] == ["NA", None, None]
+
+
+ROWS = np.arange(60)
+SCATTERED = np.random.default_rng(0).permutation(60)
+
+
+@pytest.mark.parametrize(
+    ("name", "column", "option"),
+    [
+        ("n", ROWS + 1, "--ignore"),
+        ("ts", TIMES[0] + 60.5 * (ROWS // 2), "--time"),
+        ("ms", 1000 * (TIMES[0] - ROWS), "--time"),
+        ("patientId", SCATTERED, "--ignore"),
+        ("1", 1_000_000 + 977 * SCATTERED, "--ignore"),
+        ("1", 101_000 + 7 * SCATTERED, None),
+        ("bytes", 1_000_000 + 977 * SCATTERED, None),
+        ("humid", SCATTERED, None),
+        ("air quality index", SCATTERED, None),
+        ("warming", 20 + ROWS / 8, None),
+    ],
+)
+def test_fit_leaves_out_row_numbers_ids_and_times_but_no_sensor(save, name, column, option):
+    body = "".join(f"{cell},{n % 7},{'xy'[n % 2]}\n" for n, cell in enumerate(column))
+    notes = []
+    _, samples = read_labelled(
+        save(f"{name},a,state\n{body}"), "state", TableOptions(), notes.append
+    )
+    assert samples.sources == (["a"] if option else [name, "a"])
+    assert [option in note for note in notes] == [True] * bool(option)
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from fusion.errors import InputError
 from fusion.report import parse_time
 from workers import wire
 from workers.cli import output
+from workers.cli.refusals import Refusals
 from workers.client import Client, PublishError
 from workers.errors import UnavailableError
 
@@ -34,14 +35,15 @@ def send_lines(client: Client, lines: Iterable[Line], file: str | None) -> tuple
         sender = _Sender(client, bar)
         pool.submit(sender.flush_while_waiting)
         try:
-            for line in lines:
+            for line in sender.refusals.without_bad_rows(lines):
                 sender.waiting.append(line)
                 if len(sender.waiting) >= BATCH or sender.failure:
                     sender.flush()
         finally:
             sender.finished.set()
             sender.flush()  # what was read before a bad row, or before a Ctrl-C, still goes out
-    return sender.accepted, sender.refused
+    sender.refusals.summarise()
+    return sender.accepted, sender.refusals.count
 
 
 class _Sender:
@@ -49,7 +51,7 @@ class _Sender:
         self.waiting: deque[Line] = deque()
         self.finished = threading.Event()
         self.failure: Exception | None = None
-        self.accepted = self.refused = 0
+        self.accepted, self.refusals = 0, Refusals()
         self._client, self._bar = client, bar
         self._in_order = threading.Lock()
 
@@ -76,10 +78,8 @@ class _Sender:
             stored = output.counted(self.accepted + error.receipt.accepted, "report")
             raise UnavailableError(f"{error} (it had confirmed {stored})") from error
         for refusal in receipt.refused:
-            place = f"line {number}: " if (number := batch[refusal.index][0]) else ""
-            output.warn(f"{place}{refusal.reason}: {refusal.detail}")
+            self.refusals.add(batch[refusal.index][0], refusal.reason, refusal.detail)
         self.accepted += receipt.accepted
-        self.refused += len(receipt.refused)
         self._bar.update(self._bar.task_ids[0], completed=batch[-1][0], sent=self.accepted)
 
 

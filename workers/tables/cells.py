@@ -24,6 +24,8 @@ _DATE = re.compile(
 _TIME_OF_DAY = re.compile(r"(\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))?(?: ?([ap])m)?", re.IGNORECASE)
 _SPREADSHEET_DAYS = re.compile(r"(3[7-9]|4\d|5[0-4])\d{3}([.,]\d+)?")
 """The years 2001 to 2050, as a spreadsheet saves a date that has lost its format."""
+_COMPACT_DATE = re.compile(r"((?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d)([0-2]\d(?:[0-5]\d){1,2})?")
+"""20270113, 202701130930 or 20270113093000, each of which would pass for a Unix time."""
 _YEAR_LAST = re.compile(r"(\d\d?)([-/.])(\d\d?)\2")
 
 
@@ -82,6 +84,7 @@ class Clock:
                 "save the column as dates, or as Unix seconds"
             )
         self._decimal = decimal
+        self._is_compact = 2 * sum(bool(_COMPACT_DATE.fullmatch(c)) for c in sample) > len(sample)
         clues = (clue for clue in map(_day_comes_first, sample) if clue is not None)
         self._day_first = next(clues, None) if day_first is None else day_first
 
@@ -90,6 +93,8 @@ class Clock:
 
         Raises `InputError` if it may be either of two.
         """
+        if self._is_compact:
+            cell = re.sub(r"^(\d{4})(\d\d)(\d\d) ?", r"\1-\2-\3 ", cell).strip()
         if not is_date(cell):
             return self._without_date(cell)
         try:

@@ -1,24 +1,25 @@
 """A wide table with a column of truths, read for `fit` and `evaluate`."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from fusion.errors import InputError, show
-from fusion.fitting.samples import Samples
+from fusion.fitting.samples import Array, Samples
 from fusion.frame import MAX_HYPOTHESES, Frame
-from fusion.kernels.jit import Array
 from fusion.models import MAX_STATES
 from fusion.readings import MAX_TEXT, spell
 from fusion.report import LAST_TIME_US, check_name
 from fusion.settings import MAX_NAMED_SOURCES, FrameSettings
 from workers.files import open_input
 from workers.tables.cells import is_missing, plain_number
-from workers.tables.matrix import Converter, StateCoder, holds_numbers, read_matrix
+from workers.tables.counters import TIMES, counter_kind
+from workers.tables.matrix import Converter, StateCoder, holds_numbers, is_absent, read_matrix
 from workers.tables.options import TableOptions
-from workers.tables.reports import source_columns
+from workers.tables.reports import declares, source_columns
 from workers.tables.table import Table, open_table
 
 Note = Callable[[str], None]
@@ -38,10 +39,10 @@ def read_labelled(
         sources = source_columns(table, settings, {truth, *times, entity}, note)
         if not 0 < len(sources) <= MAX_NAMED_SOURCES:
             raise InputError(f"{path} has {len(sources)} sources; give 1 to {MAX_NAMED_SOURCES}")
-        coders = {p: StateCoder(table.decimal) for p in sources if not holds_numbers(table, p)}
-        coders |= {
-            p: StateCoder(table.decimal, frozenset()) for p in (truth, entity) if p is not None
-        }
+        coders = _source_coders(table, sources, settings)
+        coders[truth] = _truth_coder(table, truth, settings)
+        if entity is not None:
+            coders[entity] = StateCoder(table.decimal, lambda cell: not cell)
         converters: dict[int, Converter] = {
             p: len for p in range(len(table.names)) if p not in sources
         }
@@ -61,6 +62,40 @@ def read_labelled(
         None if entity is None else np.nan_to_num(matrix[:, entity], nan=-1).astype(np.int64),
     )
     return table.names[truth], samples if settings else _for_fitting(samples, path, note)
+
+
+def _source_coders(
+    table: Table, sources: Mapping[int, str], settings: FrameSettings | None
+) -> dict[int, StateCoder]:
+    """For the sources that give states. What looks like a gap is a state if it is known as one."""
+
+    def is_gap(place: int, cell: str) -> bool:
+        if settings:
+            return is_absent(cell) and not declares(settings, sources[place], cell)
+        return is_absent(cell) and not _is_sign(table, place, cell)
+
+    def has_states(place: int) -> bool:
+        cells = {cell for row in table.sample for cell in row[place : place + 1]}
+        return not holds_numbers(table, place) or any(
+            is_absent(cell) and not is_gap(place, cell) for cell in cells
+        )
+
+    return {p: StateCoder(table.decimal, partial(is_gap, p)) for p in sources if has_states(p)}
+
+
+def _truth_coder(table: Table, place: int, settings: FrameSettings | None) -> StateCoder:
+    known = set(map(spell, settings.frame if settings else ()))
+    return StateCoder(
+        table.decimal,
+        lambda cell: (
+            is_missing(cell) and not (spell(cell) in known or _is_sign(table, place, cell))
+        ),
+    )
+
+
+def _is_sign(table: Table, place: int, cell: str) -> bool:
+    """In a column that has "+", a "-" is its opposite and not a gap."""
+    return cell == "-" and "+" in table.cells(place)
 
 
 def _time_converter(table: Table, places: list[int]) -> Converter:
@@ -119,7 +154,7 @@ def _natural_order(name: str) -> tuple[float, str]:
 
 
 def _for_fitting(samples: Samples, path: str, note: Note) -> Samples:
-    """Make switches of the columns of 0 and 1, and leave out those of names or free text."""
+    """Make switches of the columns of 0 and 1, and leave out those that are no sensor's."""
     states, kept = dict(samples.states), []
     for place, source in enumerate(samples.sources):
         column, own = samples.readings[:, place], states.get(source, ())
@@ -127,6 +162,10 @@ def _for_fitting(samples: Samples, path: str, note: Note) -> Samples:
             len(s) > MAX_TEXT for s in own
         ):
             note(f"{path}: left out {show(source)}, which holds names or free text")
+            continue
+        if not own and (kind := counter_kind(source, column, len(samples.sources) == 1)):
+            remedy = "--time" if kind == TIMES else "--entity or --ignore"
+            note(f"{path}: left out {show(source)}, which looks like {kind}; name it with {remedy}")
             continue
         if (
             not own

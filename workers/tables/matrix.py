@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from fusion.errors import InputError, show
-from fusion.kernels.jit import Array
+from fusion.fitting.samples import Array
 from fusion.memo import Memo
 from fusion.readings import ABSENT, spell
 from workers.tables.cells import is_missing, plain_number
@@ -24,22 +24,27 @@ _WITH_UNIT = re.compile(r"[+-]?\d+([.,]\d+\s*[^\d\s]{1,8}|\s+[^\d\s]{1,8}|%)")
 class StateCoder:
     """Numbers the states of a column as they come. A state keeps its first spelling."""
 
-    def __init__(self, decimal: str, absent: frozenset[str] = ABSENT) -> None:
+    def __init__(self, decimal: str, is_gap: Callable[[str], bool]) -> None:
         self.names: list[str] = []
         self._codes: dict[str, int] = {}
-        self._decimal, self._absent = decimal, absent
+        self._decimal, self._is_gap = decimal, is_gap
         self.convert: Converter = Memo(self._code).__getitem__
 
     def _code(self, cell: str) -> float:
         name = cell.strip()
         number = plain_number(name, self._decimal)
         spelling = spell(number or name)
-        if is_missing(name) or spelling in self._absent:
+        if self._is_gap(name):
             return math.nan
         if spelling not in self._codes:
             self._codes[spelling] = len(self.names)
             self.names.append(spelling if number else name)
         return self._codes[spelling]
+
+
+def is_absent(cell: str) -> bool:
+    """Whether a cell is missing, or is a sensor's way to say that it has no reading."""
+    return is_missing(cell) or spell(cell) in ABSENT
 
 
 def holds_numbers(table: Table, place: int) -> bool:
@@ -76,7 +81,7 @@ def _number_converter(decimal: str) -> Converter:
         plain = plain_number(cell.strip(), decimal)
         if plain is not None and math.isfinite(float(plain)):
             return float(plain)
-        if is_missing(cell.strip()) or spell(cell) in ABSENT:
+        if is_absent(cell.strip()):
             return math.nan
         raise ValueError("a finite number with no unit, or nothing")
 

@@ -1,0 +1,46 @@
+"""How `replay` and `publish` tell of the reports that they could not take."""
+
+import sys
+import threading
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from workers.cli import output
+from workers.files import BadRow
+
+MOST_ON_A_TERMINAL = 20
+
+
+class Refusals:
+    """Names each on standard error. A terminal gets only the first few, and a log gets all."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self._reasons = Counter[str]()
+        self._is_brief = sys.stderr.isatty()
+        self._one_at_a_time = threading.Lock()
+
+    def add(self, line: int, reason: str, detail: str) -> None:
+        """`line` is 0 for a report that came from no file."""
+        with self._one_at_a_time:
+            self.count += 1
+            self._reasons[reason] += 1
+            if not self._is_brief or self.count <= MOST_ON_A_TERMINAL:
+                output.warn(f"{f'line {line}: ' if line else ''}{reason}: {detail}")
+
+    def without_bad_rows(self, lines: Iterable[tuple[int, bytes]]) -> Iterator[tuple[int, bytes]]:
+        for line, data in lines:
+            if isinstance(data, BadRow):
+                self.add(line, "bad_row", data.decode())
+            else:
+                yield line, data
+
+    def summarise(self) -> None:
+        """After a long list, the count of each reason."""
+        if self.count <= MOST_ON_A_TERMINAL:
+            return
+        if self._is_brief:
+            hidden = self.count - MOST_ON_A_TERMINAL
+            output.warn(f"and {hidden:,} more; with 2> FILE, every one is listed there")
+        counts = (f"{reason} {count:,}" for reason, count in self._reasons.most_common())
+        output.warn(f"by reason: {', '.join(counts)}")
