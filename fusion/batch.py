@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike, NDArray
 from fusion.errors import InputError, show
 from fusion.frame import Frame, bad_sum
 from fusion.kernels.batch import BAD_INPUT, combine_entities
-from fusion.kernels.catalog import rule_address
 from fusion.kernels.library import TOO_MANY, desk, failure
+from fusion.kernels.rules.catalog import rule_address
 from fusion.kernels.workspace import DONE, MAX_EXACT_SETS, MAX_INPUT_SETS, MAX_INPUTS
 
 T = TypeVar("T", bound=np.generic)

@@ -11,12 +11,13 @@ import numpy as np
 
 from fusion.errors import InputError
 from fusion.events import QUERY, WAKE, Events, Intake
-from fusion.kernels import records, render, verdict
-from fusion.kernels.entity import NEVER
+from fusion.kernels import verdict
 from fusion.kernels.jit import Array, address, box, pages
-from fusion.kernels.packing import MAX_STATE_BYTES
 from fusion.kernels.sensors import SENSOR, sense
-from fusion.kernels.step import run
+from fusion.kernels.step import records, render
+from fusion.kernels.step.entity import NEVER
+from fusion.kernels.step.loop import run
+from fusion.kernels.step.packing import MAX_STATE_BYTES
 from fusion.kernels.workspace import MAX_FUSED_SETS, WORKSPACE
 from fusion.ledger import Ledger
 from fusion.printout import Printout

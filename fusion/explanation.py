@@ -3,12 +3,12 @@
 import math
 from typing import Literal
 
+from fusion.adapting import Opener
 from fusion.engine import Engine
-from fusion.kernels.entity import WATCHED
 from fusion.kernels.jit import Record
+from fusion.kernels.step.entity import WATCHED
 from fusion.result import Explanation, Part
 from fusion.settings import SourceSettings
-from fusion.stored import Opener
 
 
 def explain(engine: Engine, entity: str, state: bytes, now_us: int) -> Explanation:

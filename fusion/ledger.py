@@ -8,8 +8,8 @@ import msgspec
 import numpy as np
 
 from fusion.kernels.jit import Array, pages
-from fusion.kernels.learning import PRIOR_ACCURACY, PRIOR_REPORTS
-from fusion.kernels.records import MAX_SOURCES
+from fusion.kernels.step.learning import PRIOR_ACCURACY, PRIOR_REPORTS
+from fusion.kernels.step.records import MAX_SOURCES
 from fusion.result import SourceHealth
 from fusion.settings import FrameSettings
 

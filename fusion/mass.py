@@ -7,8 +7,8 @@ from fusion import display, transforms
 from fusion.errors import InputError, show
 from fusion.focal import FocalSets
 from fusion.frame import Frame, SetLike, check_share, places
-from fusion.kernels.catalog import rule_address
 from fusion.kernels.library import desk, pack, unpack
+from fusion.kernels.rules.catalog import rule_address
 from fusion.transforms import PerHypothesis
 
 if TYPE_CHECKING:

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fusion.errors import TotalConflictError
-from fusion.kernels.distance import distances
 from fusion.kernels.jit import Record, address
 from fusion.kernels.library import desk
+from fusion.kernels.rules.distance import distances
 from fusion.kernels.workspace import WORKSPACE
 from fusion.mass import Mass
 from fusion.rules import combine, gather

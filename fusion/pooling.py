@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
-from fusion.kernels.records import MAX_SOURCES, WAYS
+from fusion.kernels.step.records import MAX_SOURCES, WAYS
 from fusion.ledger import Account, read_account
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fusion.kernels.jit import Array
-from fusion.kernels.records import ROW
+from fusion.kernels.step.records import ROW
 
 
 @dataclass(slots=True, frozen=True)

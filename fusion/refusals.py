@@ -3,7 +3,7 @@
 from fusion.errors import InputError, show
 from fusion.events import check_clock
 from fusion.frame import bad_sum, check_mass
-from fusion.kernels.records import BAD_MASS, EXPIRED, FUTURE, TOO_MANY
+from fusion.kernels.step.records import BAD_MASS, EXPIRED, FUTURE, TOO_MANY
 from fusion.report import Report
 from fusion.settings import FrameSettings
 from fusion.state import MAX_STORED, MAX_STORED_SETS

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 from fusion.errors import InputError
 from fusion.frame import Frame
-from fusion.kernels import catalog
 from fusion.kernels.library import desk
+from fusion.kernels.rules import catalog
 from fusion.mass import Mass, check_same_frame
 
 RULES = tuple(catalog.RULES)

@@ -131,14 +131,9 @@ class DecisionSettings(Strict):
         return table
 
     @model_validator(mode="after")
-    def _criterion_uses_what_is_given(self) -> Self:
+    def _costs_go_with_their_criterion(self) -> Self:
         if (self.criterion == "cost") != (self.costs is not None):
             raise InputError('criterion = "cost" and costs go together; give both, or neither')
-        if self.prior is not None and self.criterion not in ("pignistic", "cost"):
-            raise InputError(
-                f"criterion = {show(self.criterion)} does not use a prior; "
-                'remove the prior, or use "pignistic" or "cost"'
-            )
         return self
 
     def prior_on(self, frame: Frame) -> list[float]:

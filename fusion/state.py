@@ -1,6 +1,6 @@
 """The fixed head of an entity's stored state, which can be read without the compiler.
 
-`fusion/kernels/packing.py` describes the whole format.
+`fusion/kernels/step/packing.py` describes the whole format.
 """
 
 import struct

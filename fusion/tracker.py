@@ -10,7 +10,7 @@ import numpy as np
 from fusion.engine import Engine, Step
 from fusion.events import check_clock
 from fusion.explanation import explain
-from fusion.kernels.records import TO_CHANGES, TO_RESULTS
+from fusion.kernels.step.records import TO_CHANGES, TO_RESULTS
 from fusion.printout import Printout
 from fusion.report import Report, parse_time
 from fusion.result import Explanation, Result, SourceHealth

@@ -8,9 +8,9 @@ import numpy as np
 
 from fusion.errors import InputError, TooComplexError, TotalConflictError, show
 from fusion.frame import TOLERANCE, Frame, is_number
-from fusion.kernels.cautious import masses_of_weights, weights_of_masses
 from fusion.kernels.jit import Array, address
 from fusion.kernels.library import desk, pack, unpack
+from fusion.kernels.rules.cautious import masses_of_weights, weights_of_masses
 from fusion.kernels.workspace import WORKSPACE
 
 PerHypothesis = Mapping[str, float] | Collection[float]

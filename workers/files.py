@@ -2,16 +2,14 @@
 
 import codecs
 import io
-import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
-from fusion.errors import InputError
 from fusion.settings import FrameSettings
+from workers.tables.opening import open_input
 from workers.tables.options import TableOptions
 
 Lines = Iterator[tuple[int, bytes]]
@@ -19,17 +17,6 @@ Lines = Iterator[tuple[int, bytes]]
 
 class BadRow(bytes):
     """In place of a report's JSON: why a table's row gave none."""
-
-
-def open_input(path: Path | str) -> io.BufferedReader:
-    """A file, or standard input for "-". Raises `InputError` if it cannot be opened."""
-    try:
-        if str(path) != "-":
-            return Path(path).open("rb")
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from None
-    stream: Any = sys.stdin.buffer
-    return stream if isinstance(stream, io.BufferedReader) else io.BufferedReader(stream)
 
 
 def read_reports(

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import msgspec
 import numpy as np
 
-from fusion.kernels.records import TO_CHANGES, TO_RESULTS
+from fusion.kernels.step.records import TO_CHANGES, TO_RESULTS
 from fusion.printout import Printout
 from fusion.report import parse_time
 from fusion.tracker import Memory

@@ -1,1 +1,1 @@
-"""The compiled core. Private: the modules of `fusion` are its interface."""
+"""The compiled core, for the library and the service. It is no part of the public interface."""

@@ -8,8 +8,8 @@ from fusion.frame import completion
 from fusion.kernels.bits import EMPTY, ONE
 from fusion.kernels.jit import Array, Record, call, entry, kernel
 from fusion.kernels.library import NOT_NORMAL, set_frame
-from fusion.kernels.table import place, reset
-from fusion.kernels.terms import list_inputs, summarize
+from fusion.kernels.rules.table import place, reset
+from fusion.kernels.rules.terms import list_inputs, summarize
 from fusion.kernels.workspace import DONE, NOBODY, TOO_COMPLEX, TOTAL_CONFLICT
 
 BAD_INPUT = NOT_NORMAL + 1

@@ -5,7 +5,7 @@ import numpy as np
 from fusion.frame import TOLERANCE, Frame
 from fusion.kernels.bits import EMPTY, ONE, cardinality
 from fusion.kernels.jit import Array, Record, kernel
-from fusion.kernels.terms import emit, summarize
+from fusion.kernels.rules.terms import emit, summarize
 from fusion.kernels.workspace import (
     BELIEF,
     COST,

@@ -9,7 +9,7 @@ import numpy as np
 from fusion.frame import TOLERANCE
 from fusion.kernels.bits import EMPTY, LANES, ONE, Bits, add_lanes, clear_lanes, lowest
 from fusion.kernels.jit import Array, Record, kernel
-from fusion.kernels.terms import mass_at
+from fusion.kernels.rules.terms import mass_at
 from fusion.kernels.wide import plain, times
 from fusion.kernels.workspace import NOBODY
 

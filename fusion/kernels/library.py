@@ -10,10 +10,10 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from fusion.errors import FusionError, InputError, TooComplexError, TotalConflictError
-from fusion.kernels.catalog import rule_address
 from fusion.kernels.jit import Array, Record, box, call, entry, kernel
 from fusion.kernels.memory import get_float, get_word, put_float, put_word, start_of
-from fusion.kernels.terms import list_inputs
+from fusion.kernels.rules.catalog import rule_address
+from fusion.kernels.rules.terms import list_inputs
 from fusion.kernels.workspace import (
     DONE,
     MAX_EXACT_SETS,

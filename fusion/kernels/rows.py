@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from fusion.kernels.jit import Array, Record, call, entry, kernel
-from fusion.kernels.terms import discount
+from fusion.kernels.rules.terms import discount
 from fusion.kernels.workspace import NOBODY
 
 COLUMN = np.dtype([("offset", "i8"), ("reliability", "f8"), ("has_states", "i8")])

@@ -1,12 +1,12 @@
 """What the service makes of one entity's inputs: the fused result, its status and its decision."""
 
 from fusion.frame import TOLERANCE
-from fusion.kernels.averaging import merge_groups
-from fusion.kernels.catalog import STAND_INS, rule_address
 from fusion.kernels.choice import apply_prior, choose, set_policy
 from fusion.kernels.disagreement import disagreement, leaders, suspect, trace_contours, vetoed
 from fusion.kernels.jit import Array, Record, address, call, kernel
-from fusion.kernels.terms import discount, emit, list_inputs, summarize
+from fusion.kernels.rules.averaging import merge_groups
+from fusion.kernels.rules.catalog import STAND_INS, rule_address
+from fusion.kernels.rules.terms import discount, emit, list_inputs, summarize
 from fusion.kernels.workspace import (
     CONFLICT,
     CONTESTED,

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import msgspec
 
-from fusion.kernels.records import APPLIED, TO_CHANGES, TO_RESULTS
+from fusion.kernels.step.records import APPLIED, TO_CHANGES, TO_RESULTS
 from fusion.tracker import Memory
 from tests.chaos.load import FRAMES, PATIENCE_SECONDS
 from tests.oracle.stream import assert_same, fold

@@ -8,7 +8,7 @@ from collections import Counter
 
 import pytest
 
-from fusion.kernels.records import MAX_SOURCES
+from fusion.kernels.step.records import MAX_SOURCES
 from fusion.report import MAX_NAME_BYTES, MAX_REPORT_SETS
 from fusion.settings import MAX_KEEP, MAX_NAMED_SOURCES
 from fusion.state import MAX_RECEIPTS, MAX_STORED, MAX_STORED_SETS

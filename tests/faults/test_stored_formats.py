@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from fusion.kernels import entity
+from fusion.adapting import Opener
+from fusion.kernels.step import entity
 from fusion.state import VERSION
-from fusion.stored import Opener
 from tests.oracle.stream import assert_same, fold
 from tests.support import drain, read_stream, send
 from workers.client import Client

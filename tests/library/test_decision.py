@@ -131,7 +131,6 @@ def test_the_service_applies_a_prior_as_the_library_does():
         ({"prior": {"A|B": 0.5}}, "one hypothesis"),
         ({"prior": {"A": 0.7, "B": 0.7}}, "sum to 1.4"),
         ({"prior": {"A": 0.5, "B": 0.5}}, 'nothing is left for "C"'),
-        ({"prior": {"A": 0.5}, "criterion": "belief"}, "does not use a prior"),
     ],
 )
 def test_bad_settings_name_their_fault(settings, message):
@@ -195,3 +194,10 @@ def test_an_accumulator_stays_bounded_and_says_so():
     result = Tracker(settings).push(reports)[-1]
     assert result.approximate
     assert len(result.mass) <= 1024
+
+
+@pytest.mark.parametrize("criterion", ["pignistic", "belief", "plausibility"])
+def test_a_prior_counts_under_each_criterion(criterion):
+    weak = Frame(["A", "B"]).mass({"B": 0.3})
+    assert decide(weak, criterion=criterion) == "B"
+    assert decide(weak, criterion=criterion, prior={"A": 0.9}) == "A"

@@ -32,7 +32,7 @@ def forget_entity(
         return False
 
     from fusion.engine import Engine
-    from fusion.kernels.records import TO_CHANGES, TO_RESULTS
+    from fusion.kernels.step.records import TO_CHANGES, TO_RESULTS
 
     engine = Engine(frame, options)
     engine.result(entity, b"", 0)  # loads the kernels, so that the time below is fresh

@@ -7,7 +7,7 @@ import numpy as np
 from fusion.engine import Engine
 from fusion.frame import TOLERANCE
 from fusion.kernels.jit import Array, entry, kernel
-from fusion.kernels.records import APPLIED, REJECTED
+from fusion.kernels.step.records import APPLIED, REJECTED
 from fusion.result import SourceHealth
 from workers.pipeline import Output
 from workers.shard.tally import LATENCY_BOUNDS, SHARE_BOUNDS, Tally

@@ -4,7 +4,7 @@ import numpy as np
 
 from fusion.kernels.jit import Array, entry
 from fusion.kernels.memory import put_byte, put_bytes, start_of
-from fusion.kernels.render import put_integer
+from fusion.kernels.step.render import put_integer
 from fusion.printout import Printout
 from workers.storage.link import Packed
 

@@ -26,8 +26,7 @@ _MAX_ARGUMENTS = 7000
 _ENTITIES_PER_TIMER = 32
 _TIMERS_PER_TURN = 64
 read_timer = msgspec.json.Decoder(tuple[int, list[str]]).decode
-_random = random.SystemRandom()
-_NONCE = _random.getrandbits(64)
+_NONCE = os.urandom(8).hex().encode()
 
 
 class Overtaken(Exception):
@@ -109,7 +108,7 @@ class Store:
         self.link = Link(client, self.keys.meta, settings.wait_replicas)
         self.meta: dict[str, bytes] = {}
         """As it was when the shard was opened."""
-        self._commit_id = b""
+        self._commit_id, self._random = b"", random.Random()
 
     def __enter__(self) -> "Store":
         try:
@@ -135,7 +134,7 @@ class Store:
         Ids are random because a counter can repeat after a failover. Writes that depend on nothing
         stored can land `regardless`, and overtake the worker.
         """
-        expected, self._commit_id = self._commit_id, b"%x" % _random.getrandbits(64)
+        expected, self._commit_id = self._commit_id, b"%x" % self._random.getrandbits(64)
         meta = chain.from_iterable(writes.meta.items())
         writes.add("HSET", self.keys.meta, ("commit", self._commit_id, *meta))
         head = ["any" if regardless else expected, self._settings.retention, writes.routes]
@@ -220,4 +219,4 @@ class Reading:
 
 def _process() -> bytes:
     """A name that no other process has had: a pid alone repeats in every container."""
-    return b"%d-%x" % (os.getpid(), _NONCE)
+    return b"%d-%b" % (os.getpid(), _NONCE)

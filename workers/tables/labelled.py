@@ -14,10 +14,10 @@ from fusion.models import MAX_STATES
 from fusion.readings import MAX_TEXT, spell
 from fusion.report import LAST_TIME_US, check_name
 from fusion.settings import MAX_NAMED_SOURCES, FrameSettings
-from workers.files import open_input
 from workers.tables.cells import is_missing, plain_number
 from workers.tables.counters import TIMES, counter_kind
 from workers.tables.matrix import Converter, StateCoder, holds_numbers, is_absent, read_matrix
+from workers.tables.opening import open_input
 from workers.tables.options import TableOptions
 from workers.tables.reports import declares, source_columns
 from workers.tables.table import Table, open_table

@@ -18,18 +18,6 @@ Numbers are little-endian.
 
 import numpy as np
 
-from fusion.kernels.entity import (
-    ACCUMULATED,
-    FLAG_BITS,
-    LEARNED,
-    MAX_NAME_SIZE,
-    NAMED,
-    WATCHED,
-    add_name,
-    add_set,
-    clear,
-    name_of,
-)
 from fusion.kernels.jit import Record, kernel
 from fusion.kernels.memory import (
     get_float,
@@ -40,6 +28,18 @@ from fusion.kernels.memory import (
     put_varint,
     put_word,
     start_of,
+)
+from fusion.kernels.step.entity import (
+    ACCUMULATED,
+    FLAG_BITS,
+    LEARNED,
+    MAX_NAME_SIZE,
+    NAMED,
+    WATCHED,
+    add_name,
+    add_set,
+    clear,
+    name_of,
 )
 from fusion.state import HEAD, MAX_RECEIPTS, MAX_STORED, MAX_STORED_SETS, VERSION
 

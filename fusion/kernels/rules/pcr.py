@@ -9,11 +9,11 @@ to a set that only contains all the others, since that took no part in the confl
 import numpy as np
 
 from fusion.kernels.bits import EMPTY, Bits
-from fusion.kernels.conjunctive import give_conflict_to
 from fusion.kernels.jit import Record, kernel
-from fusion.kernels.pcr_integral import integral_cost, share_by_integral
-from fusion.kernels.table import add
-from fusion.kernels.terms import emit_table, index_sets, mass_at
+from fusion.kernels.rules.conjunctive import give_conflict_to
+from fusion.kernels.rules.pcr_integral import integral_cost, share_by_integral
+from fusion.kernels.rules.table import add
+from fusion.kernels.rules.terms import emit_table, index_sets, mass_at
 from fusion.kernels.workspace import DONE, TOO_COMPLEX
 
 _PCR5, _PCR6, _PCR6_PLUS = range(3)

@@ -10,10 +10,10 @@ import math
 
 import numpy as np
 
-from fusion.kernels.entity import ACCUMULATED, LEARNED, add_set, name_of
 from fusion.kernels.jit import Array, Record, kernel
 from fusion.kernels.memory import digest_bytes, floats_at
-from fusion.kernels.records import MAX_SOURCES, WAYS
+from fusion.kernels.step.entity import ACCUMULATED, LEARNED, add_set, name_of
+from fusion.kernels.step.records import MAX_SOURCES, WAYS
 from fusion.kernels.workspace import NOBODY
 
 PRIOR_REPORTS = 4.0

@@ -9,10 +9,10 @@ import numpy as np
 
 from fusion.kernels.bits import EMPTY, ONE, Bits, lowest, singleton
 from fusion.kernels.jit import Record, kernel
-from fusion.kernels.small import emit_small, intersect_small, is_small
-from fusion.kernels.table import add, reset
-from fusion.kernels.terms import emit
-from fusion.kernels.thinning import dissolve, thin
+from fusion.kernels.rules.small import emit_small, intersect_small, is_small
+from fusion.kernels.rules.table import add, reset
+from fusion.kernels.rules.terms import emit
+from fusion.kernels.rules.thinning import dissolve, thin
 from fusion.kernels.wide import increase, plain, share, times
 from fusion.kernels.workspace import DONE, TOO_COMPLEX, TOTAL_CONFLICT
 

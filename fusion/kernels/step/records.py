@@ -4,8 +4,8 @@ import numpy as np
 
 from fusion.events import MAX_POLICIES
 from fusion.frame import MAX_HYPOTHESES
-from fusion.kernels.entity import ENTITY
 from fusion.kernels.sensors import SENSOR
+from fusion.kernels.step.entity import ENTITY
 from fusion.kernels.workspace import WORKSPACE
 from fusion.state import MAX_STORED
 

@@ -3,10 +3,10 @@
 import numpy as np
 
 from fusion.kernels.bits import EMPTY, LANES, ONE, clear_lanes, singleton
-from fusion.kernels.distance import sum_distances
 from fusion.kernels.jit import Record, call, kernel
-from fusion.kernels.table import add, place, reset
-from fusion.kernels.terms import count_rows, emit, mass_at
+from fusion.kernels.rules.distance import sum_distances
+from fusion.kernels.rules.table import add, place, reset
+from fusion.kernels.rules.terms import count_rows, emit, mass_at
 from fusion.kernels.wide import times
 from fusion.kernels.workspace import DONE, NOBODY, TOO_COMPLEX
 

@@ -2,7 +2,7 @@
 
 from fusion.kernels.jit import Array, entry
 from fusion.kernels.memory import start_of
-from fusion.kernels.packing import pack, unpack
+from fusion.kernels.step.packing import pack, unpack
 
 
 @entry

@@ -6,9 +6,9 @@ the exact result would, and never more.
 
 from fusion.kernels.bits import EMPTY, Bits
 from fusion.kernels.jit import Record, kernel
-from fusion.kernels.small import emit_small, intersect_small, is_small
-from fusion.kernels.table import add, place, reset
-from fusion.kernels.terms import emit_table
+from fusion.kernels.rules.small import emit_small, intersect_small, is_small
+from fusion.kernels.rules.table import add, place, reset
+from fusion.kernels.rules.terms import emit_table
 from fusion.kernels.wide import increase, plain, times
 from fusion.kernels.workspace import DONE, TOO_COMPLEX
 

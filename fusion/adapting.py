@@ -9,11 +9,11 @@ import numpy as np
 from fusion.errors import InputError, show
 from fusion.events import MAX_POLICIES
 from fusion.frame import Frame
-from fusion.kernels.entity import LEARNED
-from fusion.kernels.inspection import close_state, open_state
 from fusion.kernels.jit import Array, Record, box, pages
-from fusion.kernels.packing import MAX_STATE_BYTES
-from fusion.kernels.records import ENGINE
+from fusion.kernels.step.entity import LEARNED
+from fusion.kernels.step.inspection import close_state, open_state
+from fusion.kernels.step.packing import MAX_STATE_BYTES
+from fusion.kernels.step.records import ENGINE
 from fusion.memo import Memo
 from fusion.settings import FrameSettings
 from fusion.state import MAX_STORED_SETS, layout_tag, read_head

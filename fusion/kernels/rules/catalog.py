@@ -8,13 +8,13 @@ import functools
 from collections.abc import Callable
 
 from fusion.errors import InputError, show, suggest
-from fusion.kernels.averaging import deng, murphy
-from fusion.kernels.cautious import cautious
-from fusion.kernels.conjunction import conjoin
-from fusion.kernels.conjunctive import conflict_discount, conjunctive, discounted, yager
 from fusion.kernels.jit import Record, address
-from fusion.kernels.pcr import pcr5, pcr6, pcr6_plus
-from fusion.kernels.unions import disjunctive, dubois_prade
+from fusion.kernels.rules.averaging import deng, murphy
+from fusion.kernels.rules.cautious import cautious
+from fusion.kernels.rules.conjunction import conjoin
+from fusion.kernels.rules.conjunctive import conflict_discount, conjunctive, discounted, yager
+from fusion.kernels.rules.pcr import pcr5, pcr6, pcr6_plus
+from fusion.kernels.rules.unions import disjunctive, dubois_prade
 from fusion.kernels.workspace import WORKSPACE
 
 RULES: dict[str, Callable[[Record], int]] = {

@@ -12,8 +12,8 @@ import numpy as np
 
 from fusion.kernels.bits import EMPTY, Bits
 from fusion.kernels.jit import Record, kernel
-from fusion.kernels.table import place, reset
-from fusion.kernels.terms import mass_at
+from fusion.kernels.rules.table import place, reset
+from fusion.kernels.rules.terms import mass_at
 from fusion.kernels.workspace import SCRATCH
 
 _STEP = 0.25

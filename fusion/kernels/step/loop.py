@@ -7,14 +7,14 @@ So nothing depends on where one batch ends and the next begins.
 import math
 
 from fusion.events import MASS, QUERY, SKIP, VALUE, WAKE
-from fusion.kernels.admission import admit, complete, digest_reading
-from fusion.kernels.entity import MAX_OPEN_EVENTS, NEVER, clear, find_source
-from fusion.kernels.evaluation import evaluate, expire, next_times
 from fusion.kernels.jit import Array, Record, call, entry, kernel
-from fusion.kernels.learning import credit, enrol, note_dissent, reread
 from fusion.kernels.memory import digest_bytes, get_byte, get_word, line_size, put_bytes, start_of
-from fusion.kernels.packing import pack, unpack
-from fusion.kernels.records import (
+from fusion.kernels.step.admission import admit, complete, digest_reading
+from fusion.kernels.step.entity import MAX_OPEN_EVENTS, NEVER, clear, find_source
+from fusion.kernels.step.inputs import evaluate, expire, next_times
+from fusion.kernels.step.learning import credit, enrol, note_dissent, reread
+from fusion.kernels.step.packing import pack, unpack
+from fusion.kernels.step.records import (
     APPLIED,
     BAD_MASS,
     DAMAGED,
@@ -27,7 +27,7 @@ from fusion.kernels.records import (
     TO_CHANGES,
     TO_RESULTS,
 )
-from fusion.kernels.render import render
+from fusion.kernels.step.render import render
 from fusion.kernels.workspace import NOBODY
 from fusion.report import to_microseconds
 from fusion.state import MEASURE_STEPS, TICK_MS

@@ -15,8 +15,8 @@ import numpy as np
 
 from fusion.kernels.bits import EMPTY, Bits
 from fusion.kernels.jit import Record, kernel
-from fusion.kernels.table import place, reset
-from fusion.kernels.terms import count_rows, emit, mass_at
+from fusion.kernels.rules.table import place, reset
+from fusion.kernels.rules.terms import count_rows, emit, mass_at
 from fusion.kernels.wide import plus
 from fusion.kernels.workspace import DONE, TOO_COMPLEX, TOTAL_CONFLICT
 

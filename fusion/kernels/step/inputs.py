@@ -4,9 +4,16 @@ import math
 
 import numpy as np
 
-from fusion.kernels.entity import ACCUMULATED, APPROXIMATE, LEARNED, NEVER, WATCHED, drop_receipts
 from fusion.kernels.jit import Record, call, kernel
-from fusion.kernels.terms import discount
+from fusion.kernels.rules.terms import discount
+from fusion.kernels.step.entity import (
+    ACCUMULATED,
+    APPROXIMATE,
+    LEARNED,
+    NEVER,
+    WATCHED,
+    drop_receipts,
+)
 
 LOOKS_PER_HALF_LIFE = 8
 FADED_HALF_LIVES = 40

@@ -5,9 +5,9 @@ import math
 import msgspec
 import numpy as np
 
-from fusion.kernels.entity import name_of
 from fusion.kernels.jit import Record, kernel
 from fusion.kernels.memory import get_byte, line_size, put_byte, put_bytes
+from fusion.kernels.step.entity import name_of
 from fusion.kernels.workspace import NOBODY
 from fusion.settings import RULES_USED, STATUSES
 

@@ -14,7 +14,7 @@ from fusion.kernels.bits import (
     spread,
 )
 from fusion.kernels.jit import Record, kernel
-from fusion.kernels.table import place, reset
+from fusion.kernels.rules.table import place, reset
 from fusion.kernels.wide import plain
 
 

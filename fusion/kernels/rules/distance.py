@@ -9,7 +9,7 @@ import numpy as np
 
 from fusion.kernels.bits import cardinality
 from fusion.kernels.jit import Record, kernel
-from fusion.kernels.terms import count_rows, index_sets, mass_at
+from fusion.kernels.rules.terms import count_rows, index_sets, mass_at
 from fusion.kernels.workspace import DONE, SCRATCH, TOO_COMPLEX
 
 

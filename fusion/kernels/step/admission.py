@@ -5,7 +5,10 @@ import math
 import numpy as np
 
 from fusion.frame import completion
-from fusion.kernels.entity import (
+from fusion.kernels.jit import Record, call, kernel
+from fusion.kernels.memory import digest_bytes, get_word, mix, start_of
+from fusion.kernels.rules.terms import discount
+from fusion.kernels.step.entity import (
     ACCUMULATED,
     APPROXIMATE,
     NAMED,
@@ -17,11 +20,8 @@ from fusion.kernels.entity import (
     find_source,
     splice,
 )
-from fusion.kernels.evaluation import add_input, add_stored_input
-from fusion.kernels.jit import Record, call, kernel
-from fusion.kernels.memory import digest_bytes, get_word, mix, start_of
-from fusion.kernels.records import APPLIED, DUPLICATE, SUPERSEDED, TOO_MANY
-from fusion.kernels.terms import discount
+from fusion.kernels.step.inputs import add_input, add_stored_input
+from fusion.kernels.step.records import APPLIED, DUPLICATE, SUPERSEDED, TOO_MANY
 from fusion.state import MAX_STORED, MAX_STORED_SETS
 
 _completion = kernel(completion)

@@ -7,7 +7,7 @@ ratios in the result stay exact.
 
 from fusion.kernels.bits import EMPTY, ONE, Bits, lowest, singleton, spread
 from fusion.kernels.jit import Record, kernel
-from fusion.kernels.table import add, reset
+from fusion.kernels.rules.table import add, reset
 from fusion.kernels.wide import increase, plus, share, times
 
 _FAINT = 1e-6

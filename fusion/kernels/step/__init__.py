@@ -1,0 +1,1 @@
+"""What a batch of reports does to its entities. It starts in `loop`."""

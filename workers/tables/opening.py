@@ -1,0 +1,19 @@
+"""Where a user's file comes from."""
+
+import io
+import sys
+from pathlib import Path
+from typing import Any
+
+from fusion.errors import InputError
+
+
+def open_input(path: Path | str) -> io.BufferedReader:
+    """A file, or standard input for "-". Raises `InputError` if it cannot be opened."""
+    try:
+        if str(path) != "-":
+            return Path(path).open("rb")
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
+    stream: Any = sys.stdin.buffer
+    return stream if isinstance(stream, io.BufferedReader) else io.BufferedReader(stream)
