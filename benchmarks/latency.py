@@ -11,7 +11,7 @@ import redis
 
 from benchmarks.harness import Row, show
 from benchmarks.traffic import KEYS, Shape, load, server
-from benchmarks.worker import rate
+from benchmarks.worker import best_rate
 from workers.daemon.startup import load_kernels
 from workers.daemon.worker import Worker
 from workers.storage.connection import connect, open_socket
@@ -92,14 +92,16 @@ def _ms(entry: bytes) -> int:
 
 
 def run(scale: float = 1) -> Iterator[Row]:
-    entries, figures = Shape(300_000, entities=1000).entries(), []
+    entries, figures = Shape(300_000, entities=1000).entries(), {worker: [], echo: []}
     with server() as url:
-        half = rate(url, SHAPE, entries) / 2
-        for service in (worker, echo):
+        half = best_rate(url, SHAPE, entries) / 2
+        for service in (worker, echo) * 3:
             with serving(url, service):
-                idle = idle_median_us(url, entries[: int(2000 * scale)])
-                figures.append((idle, loaded_p99_ms(url, entries, half)))
-    (idle, loaded), (echo_idle, echo_loaded) = figures
+                idle = idle_median_us(url, entries[: int(1000 * scale)])
+                figures[service].append((idle, loaded_p99_ms(url, entries, half)))
+    (idle, loaded), (echo_idle, echo_loaded) = (
+        map(statistics.median, zip(*rounds, strict=True)) for rounds in figures.values()
+    )
     yield Row("Latency when idle, median", "us", idle, "echo", echo_idle, "at most 2x")
     what = f"Latency at half of peak ({half:,.0f}/s), 99th percentile"
     yield Row(what, "ms", loaded, "echo", echo_loaded, "at most 10x")

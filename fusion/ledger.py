@@ -41,7 +41,7 @@ class Ledger:
 
     def __init__(self, frame: str, settings: FrameSettings, engine_box: Array) -> None:
         self._frame, self._settings = frame, settings
-        self._sources, self._touched = engine_box["sources"][0], engine_box["touched"][0]
+        self._sources, self._touched = engine_box["sources"][0], engine_box["touched"][0].view(bool)
         self._names: dict[int, Any] = {}
         self._hypotheses = settings.frame.hypotheses if settings.learn else ()
         size = len(self._hypotheses)

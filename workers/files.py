@@ -15,10 +15,6 @@ from workers.tables.options import TableOptions
 Lines = Iterator[tuple[int, bytes]]
 
 
-class BadRow(bytes):
-    """In place of a report's JSON: why a table's row gave none."""
-
-
 def read_reports(
     path: Path | str,
     frames: Mapping[str, FrameSettings] | None = None,

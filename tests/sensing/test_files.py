@@ -8,8 +8,9 @@ import pytest
 from fusion.errors import InputError
 from fusion.settings import FrameSettings
 from tests.sensing.scenes import VEHICLES
-from workers.files import BadRow, read_reports
+from workers.files import read_reports
 from workers.tables.labelled import read_labelled
+from workers.tables.opening import BadRow
 from workers.tables.options import TableOptions
 
 HEADER = "time,co2,door,state\n"

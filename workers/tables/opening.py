@@ -1,4 +1,4 @@
-"""Where a user's file comes from."""
+"""What JSON files and tables share, with nothing heavy to import."""
 
 import io
 import sys
@@ -6,6 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from fusion.errors import InputError
+
+
+class BadRow(bytes):
+    """In place of a report's JSON: why a table's row gave none."""
 
 
 def open_input(path: Path | str) -> io.BufferedReader:

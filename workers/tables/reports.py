@@ -9,9 +9,9 @@ from fusion.errors import InputError, show
 from fusion.memo import Memo
 from fusion.readings import WITHDRAWAL
 from fusion.settings import FrameSettings
-from workers.files import BadRow
 from workers.tables.cells import is_missing, plain_number
 from workers.tables.layout import fold
+from workers.tables.opening import BadRow
 from workers.tables.table import Table
 
 Fields = dict[str, Any]

@@ -10,6 +10,7 @@ import math
 
 import numpy as np
 
+from fusion.kernels.bits import cardinality, spread
 from fusion.kernels.jit import Array, Record, kernel
 from fusion.kernels.memory import digest_bytes, floats_at
 from fusion.kernels.step.entity import ACCUMULATED, LEARNED, add_set, name_of
@@ -94,12 +95,7 @@ def _read_claim(engine: Record, stored: Record) -> float:
         bits = entity.sets[row]
         if bits != engine.work.whole:
             strength += entity.masses[row]
-            members = 0
-            for hypothesis in range(size):
-                members += int(np.int64(bits)) >> hypothesis & 1
-            for hypothesis in range(size):
-                inside = np.int64(bits) >> hypothesis & 1
-                engine.says[hypothesis] += inside * entity.masses[row] / members
+            spread(engine.says, bits, entity.masses[row] / cardinality(bits))
     for hypothesis in range(size if strength else 0):
         engine.says[hypothesis] /= strength
     return strength
