@@ -3,6 +3,7 @@
 import difflib
 import json
 from collections.abc import Iterable
+from json.encoder import encode_basestring
 from typing import Self
 
 _as_json = json.JSONEncoder(ensure_ascii=False, default=repr).encode
@@ -34,9 +35,7 @@ class TooComplexError(FusionError):
 
 def show(value: object, width: int = 60) -> str:
     """Quote a user's value for a message: short, on one line, with no control characters."""
-    if isinstance(value, str):
-        value = value[: width + 1]
-    text = _as_json(value)
+    text = encode_basestring(value[:width]) if isinstance(value, str) else _as_json(value)
     if len(text) > width:
         text = text[:width] + "..."
     return printable(text)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from functools import lru_cache
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -40,7 +41,6 @@ _EXPECTED = {
     "mass": 'an object of numbers from 0 to 1, such as {"car": 0.6}',
 }
 _EXAMPLE = '{"entity": "track-7", "source": "radar", "mass": {"car": 0.6}}'
-_FIELD = re.compile(r"field `(\w+)`|at `\$\.(\w+)")
 _STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|([][{}])', re.DOTALL)
 
 
@@ -77,19 +77,25 @@ def _check_bulk(data: bytes) -> None:
 
 def _diagnose(data: bytes, error: ValueError) -> InputError:
     """msgspec names the field at fault. Add its value, and the remedy."""
-    found = _FIELD.search(str(error)) if isinstance(error, msgspec.ValidationError) else None
-    if found is None:
+    field, is_missing = _field_in(str(error))
+    if not field:
         text = data[:200].decode(errors="replace")
         return InputError(
             f"data: {show(text)} is not a JSON object in UTF-8 ({error}); "
             f"send one such as {_EXAMPLE}",
             "bad_json",
         )
-    field = found[1] or found[2]
     remedy = f"give {_EXPECTED.get(field, 'a finite number')}"
-    if found[1]:
+    if is_missing:
         return InputError(f"{field}: missing; {remedy}", f"bad_{field}")
     return InputError(f"{field}: {_spelling(data, field)} is not allowed; {remedy}", f"bad_{field}")
+
+
+@lru_cache(maxsize=256)
+def _field_in(message: str) -> tuple[str, bool]:
+    """The field that msgspec blames, if any, and whether for being missing."""
+    found = re.search(r"field `(\w+)`|at `\$\.(\w+)", message)
+    return (found[1] or found[2], bool(found[1])) if found else ("", False)
 
 
 def _spelling(data: bytes, field: str) -> str:

@@ -37,6 +37,7 @@ def load_kernels(config: Config) -> None:
     with event.install_listener("numba:compile", Announcer()):
         warm(config)
     gc.freeze()  # or each full collection would walk all that the compiler has loaded
+    gc.set_threshold(20_000)  # a batch's objects then die before any collection
     seconds = round(time.monotonic() - started, 2)
     log.info("kernels are loaded", extra={"seconds": seconds, "config_digest": config.digest()})
 

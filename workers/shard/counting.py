@@ -1,6 +1,6 @@
 """How a commit that has landed is added to the tally."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 import numpy as np
 
@@ -14,7 +14,6 @@ from workers.shard.tally import LATENCY_BOUNDS, SHARE_BOUNDS, Tally
 from workers.wire import REASONS
 
 _SHARES, _LATENCIES = np.array(SHARE_BOUNDS) + TOLERANCE, np.array(LATENCY_BOUNDS)
-_REASON_PLACES = {reason: place for place, reason in enumerate(REASONS)}
 
 
 def count(tally: Tally, output: Output, now_us: int) -> None:
@@ -29,9 +28,9 @@ def count(tally: Tally, output: Output, now_us: int) -> None:
         if batch.errors or batch.forwards:
             tally.record["unframed"] += len(batch.errors)
             tally.record["forwarded"] += len(batch.forwards)
-        rejects = tally.record["rejects"]
-        for reject in output.rejects:
-            rejects[_REASON_PLACES[reject.reason]] += 1
+        if output.rejects:
+            for reason, times in Counter([reject.reason for reject in output.rejects]).items():
+                tally.record["rejects"][REASONS.index(reason)] += times
 
 
 def gauge_sources(tally: Tally, engine: Engine) -> int:

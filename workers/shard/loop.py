@@ -136,6 +136,7 @@ class Shard:
             fetches = tenure.fetch(batch) if batch else []
             if busy and go_on:
                 reading = store.read(after, size)
+                store.link.flush()
             # 2. Send the last batch's commit.
             if held:
                 tenure.commit(held)

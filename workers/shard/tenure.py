@@ -21,6 +21,7 @@ from workers.storage.store import Store, Writes
 
 _SOURCES_GAUGED_PER_SECOND = 500
 _LEAST_WAIT_MS = 10
+_WAKES_PER_COMMIT = 256
 
 log = logging.getLogger(__name__)
 
@@ -121,11 +122,15 @@ class Tenure:
         """Run some of the timers that are due."""
         frame = min(self._timers_ms, key=self._timers_ms.__getitem__)
         members, entities = self._store.due_timers(frame, self.clock.safe_ms)
-        states = self.cache.receive(self.cache.fetch({frame: entities}))
-        step = self._engines[frame].wake(entities, states[frame], self.clock.safe_ms * 1000)
-        prepared = self.prepare(Output({frame: step}, step.results))
-        prepared.writes.drop_timers(frame, members)
-        self.commit(prepared)
+        known = self.cache.receive(self.cache.fetch({frame: entities}))[frame]
+        states = {entity: known.get(entity, b"") for entity in entities}
+        waiting, now_us = list(states), self.clock.safe_ms * 1000
+        while waiting:  # in parts, so that Redis writes one while the next is computed
+            part, waiting = waiting[:_WAKES_PER_COMMIT], waiting[_WAKES_PER_COMMIT:]
+            step = self._engines[frame].wake(part, states, now_us)
+            prepared = self.prepare(Output({frame: step}, step.results))
+            prepared.writes.drop_timers(frame, [] if waiting else members)
+            self.commit(prepared)
         self._timers_ms[frame] = self._store.next_timer_ms(frame)
         self.settle()
 

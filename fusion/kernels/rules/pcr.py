@@ -81,19 +81,22 @@ def _only_frame_is_idle(work: Record) -> bool:
 @kernel
 def _share_by_listing(work: Record, variant: int) -> None:
     """Visit every product. `links` holds the row chosen from each term, and turns like a dial."""
-    chosen, index = work.links, 0
+    chosen = work.links
     for known in range(work.tables[0].count):
         work.numbers[known] = 0.0
     for index in range(work.term_count):
         chosen[index] = work.terms[index].first
+    index = 0
     while index < work.term_count:
         common, product = work.whole, 1.0
-        for index in range(work.term_count):
+        for index in range(1, work.term_count):
             common &= work.sets[chosen[index]]
             product *= mass_at(work, chosen[index])
-        if product and not common:
-            _share(work, product, variant)
-        index = 0
+        for row in range(work.terms[0].first, work.terms[0].last):
+            if not common & work.sets[row] and product * mass_at(work, row):
+                chosen[0] = row
+                _share(work, product * mass_at(work, row), variant)
+        index = 1
         while index < work.term_count and chosen[index] + 1 == work.terms[index].last:
             chosen[index] = work.terms[index].first
             index += 1
@@ -106,19 +109,20 @@ def _share(work: Record, product: float, variant: int) -> None:
     weights, total = work.numbers, 0.0
     scope = _scope(work) if variant == _PCR6_PLUS else EMPTY
     for index in range(work.term_count):
-        row = work.links[index]
-        known, mass = work.places[row], mass_at(work, row)
-        if variant == _PCR5 and weights[known]:
-            weights[known] *= mass
-        elif variant != _PCR6_PLUS or _is_inside(work.sets[row], scope):
-            weights[known] += mass
+        row = np.uint64(work.links[index])  # an unsigned index is not checked for its sign
+        known, mass = np.uint64(work.places[row]), mass_at(work, row)
+        if variant == _PCR5:
+            weights[known] = (weights[known] or 1.0) * mass
+        else:
+            weights[known] += mass * ((variant == _PCR6) | _is_inside(work.sets[row], scope))
     for index in range(work.term_count):  # each set counts once, at its first term
-        known = work.places[work.links[index]]
+        known = np.uint64(work.places[np.uint64(work.links[index])])
         work.values[index], weights[known] = weights[known], 0.0
         total += work.values[index]
+    product /= total
     for index in range(work.term_count):
-        row = work.tables[0].rows[work.places[work.links[index]]]
-        row.mass += product / total * work.values[index]
+        known = np.uint64(work.places[np.uint64(work.links[index])])
+        work.tables[0].rows[known].mass += product * work.values[index]
 
 
 @kernel
@@ -128,8 +132,8 @@ def _scope(work: Record) -> Bits:
     while True:
         union = EMPTY
         for index in range(work.term_count):
-            if _is_inside(work.sets[work.links[index]], scope):
-                union |= work.sets[work.links[index]]
+            bits = work.sets[np.uint64(work.links[index])]
+            union |= bits if _is_inside(bits, scope) else EMPTY
         if union == scope:
             return scope
         scope = union
@@ -137,4 +141,4 @@ def _scope(work: Record) -> Bits:
 
 @kernel
 def _is_inside(bits: Bits, scope: Bits) -> bool:
-    return bool(bits != scope and not bits & ~scope)
+    return bool((bits != scope) & (bits & ~scope == EMPTY))
