@@ -110,7 +110,7 @@ def _share(work: Record, product: float, variant: int) -> None:
     scope = _scope(work) if variant == _PCR6_PLUS else EMPTY
     for index in range(work.term_count):
         row = np.uint64(work.links[index])  # an unsigned index is not checked for its sign
-        known, mass = np.uint64(work.places[row]), mass_at(work, row)
+        known, mass = np.uint64(work.places[row]), mass_at(work, int(row))
         if variant == _PCR5:
             weights[known] = (weights[known] or 1.0) * mass
         else:
