@@ -17,11 +17,16 @@ NAMES = re.findall(r"<!-- (\w+) -->", PAGE.read_text())
 @click.command()
 @click.argument("names", nargs=-1, type=click.Choice(NAMES))
 @click.option("--scale", default=1.0, help="Multiplies the inputs' size. Only 1 writes the page.")
-def main(names: tuple[str, ...], scale: float) -> None:
+@click.option("--data", type=Path, help="The folder of public data. `accuracy` needs it.")
+def main(names: tuple[str, ...], scale: float, data: Path | None) -> None:
     """Run the named benchmarks, or all. Each gets a fresh process."""
     for name in names or NAMES:
+        if name == "accuracy" and not data:
+            click.echo("accuracy is left out; give --data FOLDER", err=True)
+            continue
+        arguments = (data, scale) if name == "accuracy" else (scale,)
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            rows = pool.submit(measure, name, scale)
+            rows = pool.submit(measure, name, *arguments)
             table = "\n".join([*HEAD, *rows.result()])
         if scale == 1:
             before, mark, rest = PAGE.read_text().partition(f"<!-- {name} -->\n")

@@ -45,10 +45,10 @@ def show(rows: Iterable[Row]) -> None:
         print(row, flush=True)
 
 
-def measure(name: str, scale: float) -> list[str]:
+def measure(name: str, *arguments: object) -> list[str]:
     """Run one benchmark module, printing its rows as they come."""
     rows = []
-    for row in importlib.import_module(f"benchmarks.{name}").run(scale):
+    for row in importlib.import_module(f"benchmarks.{name}").run(*arguments):
         show([row])
         rows.append(str(row))
     return rows
