@@ -60,7 +60,10 @@ def warn(message: object) -> None:
 
 
 def not_found(entity: str) -> NoReturn:
-    warn(f"nothing is stored for {show(entity)}: it has had no report, or all have expired")
+    warn(
+        f"nothing is stored for {show(entity)}: it has had no report, all have expired, "
+        "or they still wait for a worker, which `dsfusion status` shows"
+    )
     raise click.exceptions.Exit(Exit.NOT_FOUND)
 
 
