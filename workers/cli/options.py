@@ -50,6 +50,13 @@ redis_option = click.option(
     show_envvar=True,
     help="Overrides the config's URL.",
 )
+processes_option = click.option(
+    "--processes",
+    type=click.IntRange(1, 1024),
+    default=1,
+    metavar="N",
+    help="Worker processes to share the shards among.  [default: 1]",
+)
 frame_option = click.option("--frame", metavar="NAME", help="Needed only with several frames.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
 

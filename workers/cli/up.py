@@ -8,7 +8,13 @@ from pathlib import Path
 import click
 
 from workers import logs
-from workers.cli.options import DEFAULT_CONFIG, config_option, need_config, redis_option
+from workers.cli.options import (
+    DEFAULT_CONFIG,
+    config_option,
+    need_config,
+    processes_option,
+    redis_option,
+)
 from workers.cli.ports import choose_port, metrics_port_option, page_port_option
 from workers.daemon.startup import check_redis
 from workers.errors import ConfigError
@@ -25,13 +31,7 @@ from workers.storage.embedded import HOST, is_free, run_server
     type=click.Path(file_okay=False, path_type=Path),
     help="Where a server that is started here keeps its data.  [default: .dsfusion by the config]",
 )
-@click.option(
-    "--processes",
-    type=click.IntRange(1, 1024),
-    default=1,
-    metavar="N",
-    help="Worker processes to share the shards among.  [default: 1]",
-)
+@processes_option
 @page_port_option
 @metrics_port_option
 def command(

@@ -6,20 +6,14 @@ from pathlib import Path
 import click
 
 from workers import logs
-from workers.cli.options import Exit, config_option, need_config, redis_option
+from workers.cli.options import Exit, config_option, need_config, processes_option, redis_option
 from workers.stack import METRICS_PORT
 
 
 @click.command()
 @config_option
 @redis_option
-@click.option(
-    "--processes",
-    type=click.IntRange(1, 1024),
-    default=1,
-    metavar="N",
-    help="Processes to share the shards among.  [default: 1]",
-)
+@processes_option
 @click.option(
     "--metrics-host",
     default="127.0.0.1",
