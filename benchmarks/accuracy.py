@@ -23,6 +23,7 @@ from sklearn.preprocessing import StandardScaler
 from benchmarks.harness import Row, show
 from fusion.classify import ChenClassifier, EvidentialClassifier
 from fusion.fitting.evaluation import Split, evaluate
+from fusion.fitting.faults import faults_of, with_fault
 from fusion.fitting.methods import fit
 from fusion.report import Report
 from fusion.settings import FrameSettings
@@ -94,9 +95,9 @@ def _occupancy(folder: Path) -> Iterator[Row]:
     def peer_score(cases):
         return 100 * np.concatenate([peer.predict(c.readings) == c.labels for c in cases]).mean()
 
-    faults = [fault for index in range(len(known.sources)) for fault in known.faults(index)]
+    faults = [fault for index in range(len(known.sources)) for fault in faults_of(known, index)]
     clean = peer_score(tests)
-    worst = min(peer_score([test.with_fault(fault) for test in tests]) for fault in faults)
+    worst = min(peer_score([with_fault(test, fault) for test in tests]) for fault in faults)
     for name, accurate, targets in (
         ("default", False, ("at least 92%", "at least 82%")),
         ("--accurate", True, ("at least 97.5%", "")),

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from fusion.fitting.faults import faults_of
 from fusion.fitting.samples import Samples
 
 _SOURCES_IN_A_SPARSE_ROW = 2
@@ -38,6 +39,11 @@ def with_stuck_sources(samples: Samples) -> Samples:
     stuck_source = random.integers(choices, size=len(samples))
     for index in range(len(samples.sources)):
         rows = np.flatnonzero(stuck_source == index)
-        if levels := [f.reading for f in samples.faults(index) if not np.isnan(f.reading)]:
-            readings[rows, index] = random.choice(levels, len(rows))
+        if levels := [
+            f.stuck_at
+            for f in faults_of(samples, index)
+            if (f.stuck_at is not None and f.kind in ("stuck high", "stuck low"))
+            or f.kind.startswith("stuck at")
+        ]:
+            readings[rows, index] = random.choice(np.array(levels), len(rows))
     return replace(samples, readings=readings)

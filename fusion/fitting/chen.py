@@ -10,10 +10,9 @@ from fusion.fitting.frame_settings import base_settings
 from fusion.fitting.likelihoods import (
     DiscreteLikelihoods,
     NormalLikelihoods,
-    centre_and_spread,
     readable,
 )
-from fusion.fitting.samples import Array, Samples
+from fusion.fitting.samples import Array, Samples, centre_and_spread
 from fusion.frame import Frame
 from fusion.settings import FrameSettings
 from fusion.settings.models import Bins, Sigmoid, States

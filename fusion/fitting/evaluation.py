@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 
 from fusion.errors import InputError
+from fusion.fitting.faults import faults_of, with_fault
 from fusion.fitting.samples import Samples
 from fusion.fitting.simulation import ABSTAINED, Outcomes, concatenate, simulate, without_refusals
 from fusion.settings import FrameSettings
@@ -102,10 +103,10 @@ def evaluate(splits: Iterable[Split], faults: bool = True) -> Evaluation:
         healthy.append(simulate(settings, test))
         if not faults:
             continue
-        cases = [fault for index in range(len(test.sources)) for fault in train.faults(index)]
+        cases = [fault for index in range(len(test.sources)) for fault in faults_of(train, index)]
         rows = max(_FAULT_REPORTS // (len(test.sources) * len(cases) + 1), _MIN_FAULT_ROWS)
         for fault in cases:
-            outcomes = simulate(settings, test.take(slice(-rows, None)).with_fault(fault))
+            outcomes = simulate(settings, with_fault(test.take(slice(-rows, None)), fault))
             broken[test.sources[fault.source_index], fault.kind].append(outcomes)
     scores = [
         FaultScore(source, kind, *_shares(concatenate(parts)))

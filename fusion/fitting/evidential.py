@@ -3,6 +3,7 @@
 import numpy as np
 
 from fusion.fitting.augmentation import with_sparse_copies, with_stuck_sources
+from fusion.fitting.faults import faults_of, with_fault
 from fusion.fitting.frame_settings import base_settings
 from fusion.fitting.likelihoods import Likelihoods, estimate
 from fusion.fitting.rows import judge
@@ -68,8 +69,13 @@ def _worst_accuracy(
     """The lowest accuracy with no fault, or with a fault in one of the strongest sources."""
     strength = np.array([source.separation() for source in likelihoods]) * weights.reliability
     strongest = np.argsort(-strength * weights.sharpness)[:_MAX_SOURCES_TO_BREAK].tolist()
-    faults = [fault for index in strongest for fault in samples.faults(index)]
-    cases = [samples, *map(samples.with_fault, faults)]
+    faults = [
+        fault
+        for index in strongest
+        for fault in faults_of(samples, index)
+        if fault.stuck_at is not None
+    ]
+    cases = [samples, *(with_fault(samples, fault) for fault in faults)]
     readings = np.concatenate([case.readings for case in cases])
     verdicts = judge(_settings(samples, likelihoods, weights, rule), readings)
     decisions = verdicts.probability.argmax(axis=1).reshape(len(cases), len(samples))

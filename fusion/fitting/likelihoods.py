@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fusion.fitting.samples import Array, Samples
+from fusion.fitting.samples import Array, Samples, centre_and_spread
 from fusion.settings.models import Bins, Gaussian, States
 
 MAX_BINS = 10
@@ -124,16 +124,6 @@ def estimate(samples: Samples, binned: bool) -> Likelihoods:
         return NormalLikelihoods.of(readings, labels, len(samples.hypotheses))
 
     return [of_source(index, source) for index, source in enumerate(samples.sources)]
-
-
-def centre_and_spread(readings: Array) -> tuple[float, float]:
-    """The mean and the standard deviation, safe at any magnitude. The deviation is never 0."""
-    unit = float(np.abs(readings).max(initial=0))
-    if not unit:
-        return 0.0, 1.0
-    scaled = readings / unit  # so that squares neither overflow nor vanish
-    spread = float(scaled.std())
-    return unit * float(scaled.mean()), unit * (spread if spread > 1e-14 else 1)
 
 
 def readable(number: float, grain: float) -> float:

@@ -1,25 +1,18 @@
-"""Labelled readings in memory, and the sensor faults that can be simulated in them."""
+"""Labelled readings in memory."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
 
+UNLABELLED = -1
+"""The label of a row whose truth is not known. Its readings are sent, but it is not scored."""
 _MIN_ROWS_PER_HYPOTHESIS = 20
 """A subsample keeps about this many rows of a rare hypothesis."""
-_MAX_STUCK_STATES = 4
-
-
-class Fault(NamedTuple):
-    """A broken source: it gives the same reading in every row, or NaN if it is missing."""
-
-    source_index: int
-    kind: str
-    reading: float
 
 
 @dataclass(frozen=True)
@@ -29,15 +22,17 @@ class Samples:
     sources: Sequence[str]
     hypotheses: Sequence[str]
     readings: Array
-    """(rows, sources): a number, the index of a state, or NaN where there is no reading."""
+    """(rows, sources): a number, the index of a state, or NaN where the source sent nothing."""
     labels: Array
-    """Each row's index into `hypotheses`."""
+    """Each row's index into `hypotheses`, or UNLABELLED."""
     states: Mapping[str, Sequence[str]] = field(default_factory=dict)
     """The state names of each source that reports states instead of numbers."""
     times: Array | None = None
     """Unix seconds, in order. Without them the rows are independent of each other."""
     entities: Array | None = None
     """A number for each row's entity. Without them, rows that have times are about one entity."""
+    weights: Array | None = None
+    """How much each row counts, if not equally: in a log of events, the seconds that it lasts."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -49,6 +44,7 @@ class Samples:
             labels=self.labels[rows],
             times=None if self.times is None else self.times[rows],
             entities=None if self.entities is None else self.entities[rows],
+            weights=None if self.weights is None else self.weights[rows],
         )
 
     def only(self, sources: Sequence[str]) -> Self:
@@ -68,7 +64,7 @@ class Samples:
 
     def counts(self) -> Array:
         """The number of rows of each hypothesis."""
-        return np.bincount(self.labels, minlength=len(self.hypotheses))
+        return np.bincount(self.labels + 1, minlength=len(self.hypotheses) + 1)[1:]
 
     def shares(self) -> Array:
         """Each hypothesis's share of the rows. One with no rows counts as half a row."""
@@ -79,24 +75,15 @@ class Samples:
     def readings_of(self, source_index: int) -> tuple[Array, Array]:
         """One source's readings and their labels, without the rows in which it has no reading."""
         column = self.readings[:, source_index]
-        present = ~np.isnan(column)
+        present = ~np.isnan(column) & (self.labels != UNLABELLED)
         return column[present], self.labels[present]
 
-    def faults(self, source_index: int) -> Iterator[Fault]:
-        """The ways to break a source: stuck at a common state, stuck high or low, and missing."""
-        readings, _ = self.readings_of(source_index)
-        if states := self.states.get(self.sources[source_index]):
-            counts = np.bincount(readings.astype(np.intp))
-            commonest_first = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
-            for state in commonest_first[:_MAX_STUCK_STATES].tolist():
-                yield Fault(source_index, f"stuck at {states[state]}", state)
-        elif len(readings):
-            high = np.quantile(readings, 0.99, method="higher")
-            yield Fault(source_index, "stuck high", float(high))
-            yield Fault(source_index, "stuck low", float(readings.min()))
-        yield Fault(source_index, "missing", np.nan)
 
-    def with_fault(self, fault: Fault) -> Self:
-        readings = self.readings.copy()
-        readings[:, fault.source_index] = fault.reading
-        return replace(self, readings=readings)
+def centre_and_spread(readings: Array) -> tuple[float, float]:
+    """The mean and the standard deviation, safe at any magnitude. The deviation is never 0."""
+    unit = float(np.abs(readings).max(initial=0))
+    if not unit:
+        return 0.0, 1.0
+    scaled = readings / unit  # so that squares neither overflow nor vanish
+    spread = float(scaled.std())
+    return unit * float(scaled.mean()), unit * (spread if spread > 1e-14 else 1)

@@ -166,10 +166,12 @@ def test_the_figures_of_an_evaluation():
     )
     assert evaluation.brier == pytest.approx((3 * 0.02 + 1.62 + 2 * 0.5) / 6)
     assert evaluation.calibration_error == pytest.approx(4 / 6 * (0.9 - 0.75))
-    assert {score.fault: score.accuracy for score in evaluation.faults} == {
+    by_fault = {score.fault: score.accuracy for score in evaluation.faults}
+    assert by_fault.pop("flipping") <= 4 / 6
+    assert by_fault == {
         "missing": 0,
-        "stuck at empty": 2 / 6,
-        "stuck at occupied": 4 / 6,
+        "stuck at empty": 1 / 6,
+        "stuck at occupied": 3 / 6,
     }
     assert '"eye": 1 refused, such as value: "cat"' in evaluation.refusals[0]
 
