@@ -18,7 +18,7 @@ LAYERS = {
         "shard",
         "pipeline inputs",
         "storage",
-        "wire config keys logs signals",
+        "wire config keys logs signals sql",
         "errors",
     ],
     "fusion": [
