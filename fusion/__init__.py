@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from fusion.errors import TotalConflictError as TotalConflictError
     from fusion.frame import Frame as Frame
     from fusion.report import Report as Report
+    from fusion.result import HealthEvent as HealthEvent
     from fusion.result import Result as Result
     from fusion.settings import FrameSettings as FrameSettings
     from fusion.tracker import Tracker as Tracker
@@ -42,7 +43,7 @@ _EXPORTS = {
     "belief.measures": "conflict conflict_matrix conflict_weight deng_entropy jousselme "
     "nonspecificity pignistic_distance",
     "report": "Report",
-    "result": "Result",
+    "result": "HealthEvent Result",
     "belief.combination": "RULES combine",
     "settings": "FrameSettings",
     "tracker": "Tracker",

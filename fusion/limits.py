@@ -103,6 +103,14 @@ RESULTS_MODES: tuple[ResultsMode, ...] = get_args(ResultsMode)
 LATEST = RESULTS_MODES.index("latest")
 OFF = RESULTS_MODES.index("off")
 
+HealthState = Literal["ok", "stuck", "noisy", "out_of_range", "silent", "dissenting", "muted"]
+"""What is wrong with a source, if anything."""
+HEALTH_STATES: tuple[HealthState, ...] = get_args(HealthState)
+
+HealthMode = Literal["exclude", "report", "off"]
+"""What is done about an unhealthy source."""
+HEALTH_MODES: tuple[HealthMode, ...] = get_args(HealthMode)
+
 LeftOut = Literal["expired", "withdrawn", "vacuous", "stuck"]
 """Why a stored report gives no input."""
 LEFT_OUT_REASONS: tuple[LeftOut, ...] = get_args(LeftOut)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, NamedTuple, get_type_hints
 
 import msgspec
 
-from fusion.limits import RULES_USED, STATUSES, Format, LeftOut, Status
+from fusion.limits import RULES_USED, STATUSES, Format, HealthState, LeftOut, Status
 
 
 class Written(NamedTuple):
@@ -117,6 +117,20 @@ class Explanation(msgspec.Struct, frozen=True, kw_only=True):
 
     result: Result
     parts: list[Part]
+
+
+class HealthEvent(msgspec.Struct, frozen=True, kw_only=True):
+    """The start of a source's trouble, or with the state `ok` its end."""
+
+    frame: str
+    entity: str | None
+    """None when the verdict is on a source across many entities."""
+    source: str
+    time: float
+    """Unix seconds."""
+    state: HealthState
+    detail: str
+    """What was seen, as the rest of a sentence that starts with the source's name."""
 
 
 class SourceHealth(msgspec.Struct, frozen=True, kw_only=True):

@@ -14,7 +14,7 @@ from fusion.kernels.runtime.jit import address, record_arguments
 from fusion.kernels.runtime.record import Record
 from fusion.kernels.step.context import StepContext
 from fusion.kernels.step.policy import KEEP_ALL, SourcePolicy
-from fusion.limits import NEVER, RESULTS_MODES
+from fusion.limits import HEALTH_MODES, NEVER, RESULTS_MODES
 from fusion.settings import FrameSettings
 from fusion.settings.models import SensorModel
 
@@ -71,6 +71,7 @@ def configure_step(context: StepContext, settings: FrameSettings) -> CompiledMod
             "ttl": settings.ttl_of(source),
             "keep": KEEP_ALL if source.keep == "all" else source.keep,
             "group": groups.setdefault(source.group, len(groups)),
+            "health": HEALTH_MODES.index(settings.health_of(source)),
             "model": models.add(source.model),
         }
         policy = SourcePolicy(context.settings.policies[index : index + 1])

@@ -3,7 +3,7 @@
 import struct
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import compress, repeat
 from typing import Any
 
@@ -31,7 +31,7 @@ from fusion.kernels.step.render import ResultRow
 from fusion.kernels.step.report import Event
 from fusion.limits import DAMAGED, NEVER, NONE, QUERY, REJECTED, REJUDGE, TICK_MS, TO_RESULTS, WAKE
 from fusion.report import Report
-from fusion.result import Result
+from fusion.result import HealthEvent, Result
 from fusion.settings import FrameSettings
 
 _HEAP_MARGIN = 3 * MAX_STATE_BYTES // 2
@@ -63,6 +63,10 @@ class Step:
     """Why each rejected event was, by its index."""
     has_rewound: bool
     """Whether an entity was ahead of `clock_us`, and was taken back."""
+    health: list[HealthEvent] = field(default_factory=list)
+    """In order."""
+    health_positions: list[int] = field(default_factory=list)
+    """For each of `health`, the index of the event that caused it, or that it came before."""
 
     def count(self, counts: NDArray[Any], now_us: int) -> None:
         """Add it to an array of one `fusion.engine.counts.COUNTS`, with latencies up to a time."""

@@ -11,7 +11,7 @@ from pydantic import Field, model_validator
 
 from fusion.errors import InputError
 from fusion.frame import Frame
-from fusion.limits import MAX_NAMED_SOURCES, MAX_PARAMETERS, NormalRule, ResultsMode
+from fusion.limits import MAX_NAMED_SOURCES, MAX_PARAMETERS, HealthMode, NormalRule, ResultsMode
 from fusion.settings.decisions import ConflictSettings, DecisionSettings
 from fusion.settings.duration import Duration
 from fusion.settings.sources import SourceSettings
@@ -27,6 +27,7 @@ class FrameSettings(Strict):
     results: ResultsMode = "every"
     publish_mass: bool = False
     learn: bool = False
+    health: HealthMode = "exclude"
     max_skew: Duration = 60.0
     dedupe_window: Duration = 600.0
     conflict: ConflictSettings = ConflictSettings()
@@ -70,6 +71,10 @@ class FrameSettings(Strict):
     def ttl_of(self, source: SourceSettings) -> float:
         """A source's own `ttl` in seconds, or else the frame's."""
         return source.ttl or self.ttl
+
+    def health_of(self, source: SourceSettings) -> HealthMode:
+        """A source's own `health`, or else the frame's."""
+        return source.health or self.health
 
     def policy_of(self, source: str) -> int:
         """A source's index in `policies`: its exact name, else the first glob that matches."""

@@ -6,7 +6,7 @@ from typing import Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from fusion.errors import InputError, show
-from fusion.limits import MAX_KEEP
+from fusion.limits import MAX_KEEP, HealthMode
 from fusion.settings.duration import Duration
 from fusion.settings.models import Model
 from fusion.settings.strict import Share, Strict
@@ -20,6 +20,7 @@ class SourceSettings(Strict):
     ttl: Duration | None = None
     keep: int | Literal["all"] = 1
     group: str | None = Field(default=None, min_length=1)
+    health: HealthMode | None = None
     stuck_after: Duration = math.inf
     model: Model | None = None
 

@@ -109,7 +109,7 @@ FRAMES = {
                 "model": {"kind": "label", "labels": {"sedan": "car", "heavy": "truck|bus"}},
             },
             "network": {"group": "vision", "model": {"kind": "probabilities", "certainty": 0.9}},
-            "operator": {"stuck_after": 0.25, "reliability": 0.9},
+            "operator": {"stuck_after": 0.25, "health": "exclude", "reliability": 0.9},
         },
     },
     "photo": {

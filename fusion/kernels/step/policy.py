@@ -30,6 +30,7 @@ class SourcePolicy(Record):
     ttl_us: int
     keep: int  # or KEEP_ALL
     group: int  # 0 for none
+    health: int  # an index of HEALTH_MODES
     stuck_after_us: int
     model: CompiledModel
 
