@@ -17,7 +17,10 @@ from fusion.settings import FrameSettings
 
 
 class Account(msgspec.Struct, array_like=True, gc=False):
-    """One source as it is saved, in MessagePack: format 1."""
+    """One source as it is saved, as a MessagePack array: format 1.
+
+    It grows by fields with defaults, at the end. Every release ignores those that it does not know.
+    """
 
     source: str
     digest: int
