@@ -26,6 +26,10 @@ class InputError(FusionError, ValueError):
         return self
 
 
+class NoInformation(InputError):
+    """No source tells the hypotheses apart, so there is nothing to fit."""
+
+
 class TotalConflictError(FusionError, ArithmeticError):
     """The inputs leave no hypothesis possible, so the rule is undefined."""
 

@@ -33,6 +33,8 @@ class Samples:
     """A number for each row's entity. Without them, rows that have times are about one entity."""
     weights: Array | None = None
     """How much each row counts, if not equally: in a log of events, the seconds that it lasts."""
+    withdrawn: Array | None = None
+    """(rows, sources), with times: where a source took back its last reading, and sent no other."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -45,6 +47,7 @@ class Samples:
             times=None if self.times is None else self.times[rows],
             entities=None if self.entities is None else self.entities[rows],
             weights=None if self.weights is None else self.weights[rows],
+            withdrawn=None if self.withdrawn is None else self.withdrawn[rows],
         )
 
     def only(self, sources: Sequence[str]) -> Self:
@@ -52,7 +55,9 @@ class Samples:
         if list(sources) == list(self.sources):
             return self
         indexes = [self.sources.index(source) for source in sources]
-        return replace(self, sources=sources, readings=self.readings[:, indexes])
+        withdrawn = None if self.withdrawn is None else self.withdrawn[:, indexes]
+        readings = self.readings[:, indexes]
+        return replace(self, sources=sources, readings=readings, withdrawn=withdrawn)
 
     def subsample(self, rows: int) -> Self:
         """About that many rows at most. The random choice is repeatable."""

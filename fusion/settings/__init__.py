@@ -14,6 +14,8 @@ from fusion.frame import Frame
 from fusion.limits import MAX_NAMED_SOURCES, MAX_PARAMETERS, HealthMode, NormalRule, ResultsMode
 from fusion.settings.decisions import ConflictSettings, DecisionSettings
 from fusion.settings.duration import Duration
+from fusion.settings.models import Model
+from fusion.settings.readings import read_number
 from fusion.settings.sources import SourceSettings
 from fusion.settings.strict import Strict
 
@@ -82,6 +84,15 @@ class FrameSettings(Strict):
             return self._indexes[source]
         matches = (index for glob, index in self._globs if fnmatch.fnmatchcase(source, glob))
         return next(matches, len(self.sources))
+
+    def model_of(self, source: str) -> Model | None:
+        """The model of a source, if it has one."""
+        return self.policies[self.policy_of(source)].model
+
+    def takes_numbers(self, source: str) -> bool:
+        """Whether a source has a model, and its readings are numbers."""
+        model = self.model_of(source)
+        return model is not None and model.reader(self.frame) is read_number
 
     @cached_property
     def _indexes(self) -> dict[str, int]:

@@ -204,7 +204,7 @@ def test_fit_leaves_out_row_numbers_ids_and_times_but_no_sensor(save, name, colu
         (CLEAN.replace(":00,", ":00 CST,"), "utf-8", 'line 2: "time"'),
         ("time,a,state\n46398.35,1,x\n46398.4,2,y\n", "utf-8", "count of days"),
         ("a,state\n" + "1.5,x\n2.5,y\n" * 15000 + "#DIV/0!,x\n", "utf-8", 'line 30002: "a"'),
-        ("a,state\n" + "".join(f"{n}.5 °C,x\n" for n in range(20)), "utf-8", "no unit"),
+        ("a,state\n" + "".join(f"{n}.5 °C,{n % 2}\n" for n in range(20)), "utf-8", "no unit"),
         ("a,a,state\n1,2,x\n", "utf-8", 'two columns are named "a"'),
         ("a,state\n1,x\n2,y\n3,x,4,5\n", "utf-8", "line 4: the row has 4 cells"),
         ("a,state\n" + "1,x\n" * 2000 + '2,"y\n3,x\n', "utf-8", "a quote left open"),
@@ -220,7 +220,10 @@ def test_a_file_that_cannot_be_read_safely_names_the_cause(save, text, encoding,
 def test_rows_are_put_in_order_and_spellings_of_one_value_are_merged(save):
     samples = labelled(save("time,door,state\n3,OPEN,1.0\n1,open ,1\n2,shut,0\n4,shut,\n"))
     assert (samples.hypotheses, samples.states) == (["0", "1"], {"door": ["OPEN", "shut"]})
-    assert (samples.labels.tolist(), samples.readings[:, 0].tolist()) == ([1, 0, 1], [0, 1, 0])
+    assert (samples.labels.tolist(), samples.readings[:, 0].tolist()) == (
+        [1, 0, 1, -1],
+        [0, 1, 0, 1],
+    )
 
 
 @pytest.mark.parametrize(

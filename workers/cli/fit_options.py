@@ -2,10 +2,9 @@
 
 import click
 
-from workers.cli.table_options import table_options
-
+files_argument = click.argument("files", metavar="FILE...", nargs=-1, required=True)
 target_option = click.option(
-    "--target", required=True, metavar="COLUMN", help="The column that says what was true."
+    "--target", required=True, metavar="NAME", help="The column or source that says what was true."
 )
 method_option = click.option(
     "--method",
@@ -15,4 +14,3 @@ method_option = click.option(
 accurate_option = click.option(
     "--accurate", is_flag=True, help="Fit for healthy sources only: one that breaks may mislead."
 )
-wide_table_options = table_options(without=("source", "value", "as_entity"))

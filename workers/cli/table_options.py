@@ -23,7 +23,7 @@ _OPTIONS = {
         "--value", metavar="COLUMN", help="The column of readings, if each row is one report."
     ),
     "ignore": click.option(
-        "--ignore", metavar="COLUMN", multiple=True, help="A column to leave out; repeatable."
+        "--ignore", metavar="NAME", multiple=True, help="A column or source to skip; repeatable."
     ),
     "header": click.option(
         "--header/--no-header",
@@ -40,9 +40,9 @@ _OPTIONS = {
 }
 
 
-def table_options(*, without: tuple[str, ...] = ()) -> Callable[[Command], Command]:
+def table_options() -> Callable[[Command], Command]:
     """Add the options, and hand them to the command as one argument, `table: TableOptions`."""
-    names = [field.name for field in dataclasses.fields(TableOptions) if field.name not in without]
+    names = [field.name for field in dataclasses.fields(TableOptions)]
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
@@ -52,8 +52,7 @@ def table_options(*, without: tuple[str, ...] = ()) -> Callable[[Command], Comma
 
         decorated: Command = gathered
         for name in reversed(_OPTIONS):
-            if name in names:
-                decorated = _OPTIONS[name](decorated)
+            decorated = _OPTIONS[name](decorated)
         return decorated
 
     return decorate

@@ -31,8 +31,8 @@ def read_reports(
     on as a `BadRow`. A bad file raises `InputError`.
     """
     with open_input(path) as file:
-        if _is_json(str(path), file.peek()):
-            lines = _json_reports(file)
+        if is_json(str(path), file.peek()):
+            lines = json_reports(file)
             yield from _with_frame(lines, frame) if frame else lines
             return
         from workers.inputs.tables.reports import table_reports
@@ -44,7 +44,7 @@ def read_reports(
             yield from table_reports(found, frames, frame, note)
 
 
-def _is_json(name: str, head: bytes) -> bool:
+def is_json(name: str, head: bytes) -> bool:
     suffix = Path(name).suffix.lower()
     if suffix in (".csv", ".tsv") or b"\0" in head[:4]:
         return False
@@ -53,7 +53,7 @@ def _is_json(name: str, head: bytes) -> bool:
     return suffix in (".json", ".jsonl", ".ndjson") or any(starts)
 
 
-def _json_reports(file: io.BufferedReader) -> Lines:
+def json_reports(file: io.BufferedReader) -> Lines:
     """JSON Lines are streamed. An array, or an object over several lines, is read whole."""
     lines: Iterable[bytes] = chain([file.readline().removeprefix(codecs.BOM_UTF8)], file)
     numbered = numbered_lines(lines)

@@ -11,11 +11,12 @@ from rich.text import Text
 from workers.cli import output
 from workers.cli.fit_options import (
     accurate_option,
+    files_argument,
     method_option,
     target_option,
-    wide_table_options,
 )
 from workers.cli.options import Exit, config_option, find_config, frame_option, json_option
+from workers.cli.table_options import table_options
 from workers.inputs.tables.options import TableOptions
 from workers.wire import frame_of
 
@@ -28,7 +29,7 @@ _WORST_SHOWN = 15
 
 
 @click.command()
-@click.argument("file", metavar="TABLE")
+@files_argument
 @target_option
 @config_option
 @frame_option
@@ -48,9 +49,9 @@ _WORST_SHOWN = 15
     help="Draw the figures to a .png, .svg or .pdf file.",
 )
 @json_option
-@wide_table_options
+@table_options()
 def command(
-    file: str,
+    files: tuple[str, ...],
     target: str,
     config_path: Path | None,
     frame: str | None,
@@ -82,7 +83,7 @@ def command(
     if picture:
         from fusion.fitting.plot import plot
 
-    _, samples = read_labelled(file, target, table, output.warn, settings)
+    _, samples = read_labelled(files, target, table, output.warn, settings)
     if settings:
         splits = iter([Split(settings, samples, samples)])
         how = "the config"

@@ -10,10 +10,11 @@ from fusion.errors import InputError, show
 from workers.cli import output
 from workers.cli.fit_options import (
     accurate_option,
+    files_argument,
     method_option,
     target_option,
-    wide_table_options,
 )
+from workers.cli.table_options import table_options
 from workers.config import parse_config
 from workers.inputs.tables.options import TableOptions
 
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@click.argument("file", metavar="TABLE")
+@files_argument
 @target_option
 @click.option(
     "--output",
@@ -36,9 +37,9 @@ if TYPE_CHECKING:
 @click.option("--config", "-c", hidden=True, expose_value=False)  # unused, but documented as shared
 @method_option
 @accurate_option
-@wide_table_options
+@table_options()
 def command(
-    file: str,
+    files: tuple[str, ...],
     target: str,
     destination: str,
     frame: str | None,
@@ -46,12 +47,12 @@ def command(
     accurate: bool,
     table: TableOptions,
 ) -> None:
-    """Turn TABLE (CSV; - for standard input) into a config.
+    """Turn labelled tables or logs of events (- for standard input) into a config.
 
     Each value of the target becomes a hypothesis, and each other column a source with a fitted
     model. By default the result survives one stuck or missing source.
     """
-    if destination != "-" and Path(destination).resolve() == Path(file).resolve():
+    if destination != "-" and Path(destination).resolve() in {Path(f).resolve() for f in files}:
         raise click.BadParameter("that is the table itself; name another", param_hint="--output")
     if not (folder := Path(destination).parent).is_dir():
         fault = f"there is no folder {show(str(folder), 200)}; create it, or name another"
@@ -61,7 +62,7 @@ def command(
     from fusion.fitting.toml import to_toml
     from workers.inputs.tables.labelled import read_labelled
 
-    column, samples = read_labelled(file, target, table, output.warn)
+    column, samples = read_labelled(files, target, table, output.warn)
     with output.loading():
         settings = fit(samples, method or "gaussian", accurate)
     name = frame or _frame_name(column)

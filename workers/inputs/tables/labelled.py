@@ -1,170 +1,221 @@
-"""A wide table with a column of truths, read for `fit` and `evaluate`."""
+"""Files in which something says what was true, read for `fit` and `evaluate`."""
 
-import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from fusion.errors import InputError, show
-from fusion.fitting.samples import Array, Samples
-from fusion.frame import Frame
-from fusion.limits import LAST_TIME_US, MAX_HYPOTHESES, MAX_NAMED_SOURCES
+from fusion.errors import InputError, show, suggest
+from fusion.fitting.events import EventLog, Truths, to_samples
+from fusion.fitting.samples import UNLABELLED, Array, Samples
+from fusion.limits import MAX_NAMED_SOURCES
+from fusion.memo import Memo
 from fusion.report import check_name
 from fusion.settings import FrameSettings
 from fusion.settings.models import MAX_STATES
-from fusion.settings.readings import MAX_TEXT, spell
-from workers.inputs.tables.cells import is_missing, plain_number
-from workers.inputs.tables.matrix import (
-    Converter,
-    StateCoder,
-    holds_numbers,
-    is_absent,
-    read_matrix,
+from fusion.settings.readings import MAX_TEXT
+from workers.inputs.files import is_json, json_reports
+from workers.inputs.tables.coded_rows import (
+    VALUE,
+    CodedRows,
+    Note,
+    join_rows,
+    report_rows,
+    table_rows,
 )
+from workers.inputs.tables.layout import fold_name
+from workers.inputs.tables.matrix import Vocabulary
+from workers.inputs.tables.meanings import DecodedSource, read_source, read_truths
 from workers.inputs.tables.non_sensors import TIMES, non_sensor_kind
 from workers.inputs.tables.opening import open_input
 from workers.inputs.tables.options import TableOptions
-from workers.inputs.tables.reports import is_model_state, source_columns
-from workers.inputs.tables.table import Table, open_table
-
-Note = Callable[[str], None]
+from workers.inputs.tables.recordings import recording_numbers
+from workers.inputs.tables.table import open_table
 
 
 def read_labelled(
-    path: str, target: str, options: TableOptions, note: Note, settings: FrameSettings | None = None
+    paths: str | Sequence[str],
+    target: str,
+    options: TableOptions,
+    note: Note,
+    settings: FrameSettings | None = None,
 ) -> tuple[str, Samples]:
-    """The target's name and the rows, in order of time.
+    """The target's name, and the rows of all the files in order of time.
 
-    With `settings`, the rows have its sources and hypotheses. Without, they have every column that
+    With `settings`, the rows have its sources and hypotheses. Without, they have every source that
     can be fitted.
     """
-    with open_input(path) as file, open_table(file, path, options, [target]) as table:
-        truth = table.column("--target", target)
-        times = [index for index in table.time_columns() if index != truth]
-        entity = table.column_for("--entity", options.entity, "entity")
-        sources = source_columns(table, settings, {truth, *times, entity}, note)
-        if not 0 < len(sources) <= MAX_NAMED_SOURCES:
-            raise InputError(f"{path} has {len(sources)} sources; give 1 to {MAX_NAMED_SOURCES}")
-        coders = _source_coders(table, sources, settings)
-        coders[truth] = _truth_coder(table, truth, settings)
-        if entity is not None:
-            coders[entity] = StateCoder(table.decimal, lambda cell: not cell)
-        # `len` stands for any cheap converter that accepts the cells of an unused column.
-        converters: dict[int, Converter] = {
-            index: len for index in range(len(table.names)) if index not in sources
+    reader = _LabelledReader(target, options, note, settings)
+    names = [paths] if isinstance(paths, str) else paths
+    return reader.samples(join_rows([reader.read_file(name) for name in names]))
+
+
+def samples_of_reports(
+    lines: Iterable[tuple[int, bytes]],
+    target: str,
+    note: Note,
+    settings: FrameSettings | None = None,
+) -> Samples:
+    """The same for numbered reports in JSON, among whose sources `target` says the truth."""
+    reader = _LabelledReader(target, TableOptions(), note, settings)
+    rows = report_rows("the history", lines, reader.vocabulary, reader.is_used)
+    return reader.samples(rows, may_restart=False)[1]
+
+
+class _LabelledReader:
+    """Reads files into codes, and then all their rows together into samples."""
+
+    def __init__(
+        self, target: str, options: TableOptions, note: Note, settings: FrameSettings | None
+    ) -> None:
+        self.vocabulary = Vocabulary()
+        self.is_used = Memo(self._is_used).__getitem__
+        self._target = target
+        self._options = options
+        self._note = note
+        self._settings = settings
+
+    def _is_used(self, source: str) -> bool:
+        if fold_name(source) == fold_name(self._target):
+            return True
+        has_model = not self._settings or self._settings.model_of(source) is not None
+        return has_model and not self._options.ignores(source)
+
+    def read_file(self, path: str) -> CodedRows:
+        with open_input(path) as file:
+            if is_json(path, file.peek()):
+                return report_rows(path, json_reports(file), self.vocabulary, self.is_used)
+            known = [self._target, "entity", "source"]
+            with open_table(file, path, self._options, known) as table:
+                return table_rows(table, self._target, self.vocabulary, self._settings, self._note)
+
+    def samples(self, rows: CodedRows, may_restart: bool = True) -> tuple[str, Samples]:
+        name = rows.names[0] if len(rows.names) == 1 else f"{len(rows.names)} files"
+        if rows.times is not None and (untimed := np.isnan(rows.times)).any():
+            if untimed.all():
+                raise InputError(f"{name}: every row lacks a time; name their column with --time")
+            self._note(f"{name}: left out rows that lack a time: {np.count_nonzero(untimed):,}")
+            rows = rows.take(~untimed)
+        entities = _numbered(rows.entities, len(rows.lines))
+        if rows.times is not None and may_restart:
+            sources = _numbered(rows.sources, len(rows.lines))
+            recordings = recording_numbers(rows.times, entities, rows.files, sources)
+            if (count := np.count_nonzero(np.bincount(recordings))) > entities.max() + 1:
+                self._note(
+                    f"{name}: read as {count:,} separate recordings, "
+                    "since their times overlap, start again or are far apart"
+                )
+            entities = recordings
+        read = self._read_wide if rows.sources is None else self._read_log
+        target, samples = read(name, rows, entities)
+        if not entities.any():
+            samples = replace(samples, entities=None)
+        if not samples.counts().any():
+            raise InputError(f"{name}: no reading is of an entity that has {show(target)}")
+        return target, samples if self._settings else _for_fitting(samples, name, self._note)
+
+    def _read_wide(self, name: str, rows: CodedRows, entities: Array) -> tuple[str, Samples]:
+        target, *sources = rows.columns
+        _check_count(name, sources)
+        hypotheses, labels = read_truths(
+            target, rows.columns[target], self.vocabulary, self._settings, is_log=False
+        )
+        readings = np.empty((len(labels), len(sources)))
+        withdrawn = np.zeros(readings.shape, bool)
+        states = {}
+        for index, source in enumerate(sources):
+            column = self._read_source(source, rows.columns[source], rows)
+            readings[:, index] = column.readings
+            withdrawn[column.withdrawals, index] = True
+            if column.states:
+                states[source] = column.states
+        samples = Samples(sources, hypotheses, readings, labels, states, rows.times, entities)
+        if count := np.count_nonzero(labels == UNLABELLED):
+            self._note(f"{name}: rows that lack {show(target)} do not count: {count:,}")
+        if rows.times is None:
+            return target, samples.take(labels != UNLABELLED) if count else samples
+        if withdrawn.any():
+            samples = replace(samples, withdrawn=withdrawn)
+        if (np.diff(rows.times) < 0).any():
+            samples = samples.take(np.argsort(rows.times, kind="stable"))
+        return target, samples
+
+    def _read_log(self, name: str, rows: CodedRows, entities: Array) -> tuple[str, Samples]:
+        if rows.times is None and not entities.any():
+            raise InputError(f"{name} has neither times nor entities; name --time or --entity")
+        times = np.zeros(len(entities)) if rows.times is None else rows.times
+        rows_of = self._rows_by_source(rows)
+        target = self._find_target(name, rows_of)
+        truth_rows = rows_of.pop(target)
+        hypotheses, labels = read_truths(
+            target, rows.columns[VALUE][truth_rows], self.vocabulary, self._settings, is_log=True
+        )
+        unused = [source for source in rows_of if not self.is_used(source)]
+        if unknown := [source for source in unused if not self._options.ignores(source)]:
+            self._note(f"{name}: left out {show(unknown, 200)}, for which the config has no model")
+        rows_of = {source: own for source, own in rows_of.items() if self.is_used(source)}
+        _check_count(name, list(rows_of))
+        columns = {
+            source: self._read_source(source, rows.columns[VALUE][own], rows, own)
+            for source, own in rows_of.items()
         }
-        converters |= {index: coder.convert for index, coder in coders.items()}
-        converters |= dict.fromkeys(times, _time_converter(table, times))
-        matrix = _usable_rows(table, read_matrix(table, converters), truth, times, note)
-    hypotheses, labels = _labels(
-        table.names[truth], coders[truth].names, matrix[:, truth], settings
-    )
-    samples = Samples(
-        [check_name("source", name) for name in sources.values()],
-        hypotheses,
-        matrix.take(list(sources), axis=1),
-        labels,
-        {name: coders[index].names for index, name in sources.items() if index in coders},
-        matrix[:, times].sum(axis=1) if times else None,
-        None if entity is None else np.nan_to_num(matrix[:, entity], nan=-1).astype(np.int64),
-    )
-    return table.names[truth], samples if settings else _for_fitting(samples, path, note)
-
-
-def _source_coders(
-    table: Table, sources: Mapping[int, str], settings: FrameSettings | None
-) -> dict[int, StateCoder]:
-    """A coder for each source that gives states. A cell such as "NA" may be a known state."""
-
-    def means_missing(index: int, cell: str) -> bool:
-        if settings:
-            return is_absent(cell) and not is_model_state(settings, sources[index], cell)
-        return is_absent(cell) and not _is_sign(table, index, cell)
-
-    def has_states(index: int) -> bool:
-        cells = {cell for row in table.sample for cell in row[index : index + 1]}
-        return not holds_numbers(table, index) or any(
-            is_absent(cell) and not means_missing(index, cell) for cell in cells
+        used = np.concatenate(list(rows_of.values()))
+        log = EventLog(
+            list(columns),
+            {source: column.states for source, column in columns.items() if column.states},
+            times[used],
+            entities[used],
+            np.repeat(np.arange(len(rows_of)), list(map(len, rows_of.values()))),
+            np.concatenate([column.readings for column in columns.values()]),
         )
+        truths = Truths(hypotheses, times[truth_rows], entities[truth_rows], labels)
+        samples = to_samples(log, truths)
+        if rows.times is None:  # each entity is one row
+            samples = replace(samples, times=None, weights=None, withdrawn=None)
+            samples = samples.take(samples.labels != UNLABELLED)
+        return target, samples
 
-    return {
-        index: StateCoder(table.decimal, partial(means_missing, index))
-        for index in sources
-        if has_states(index)
-    }
+    def _rows_by_source(self, rows: CodedRows) -> dict[str, Array]:
+        assert rows.sources is not None
+        order = np.argsort(rows.sources, kind="stable")
+        codes, starts = np.unique(rows.sources[order], return_index=True)
+        names = map(self.vocabulary.word_of, codes.tolist())
+        rows_of = dict(zip(names, np.split(order, starts[1:]), strict=True))
+        if "" in rows_of:
+            raise InputError(f"{rows.origin(rows_of[''][0])}: the source is missing; give one")
+        return rows_of
 
-
-def _truth_coder(table: Table, index: int, settings: FrameSettings | None) -> StateCoder:
-    known = set(map(spell, settings.frame if settings else ()))
-    return StateCoder(
-        table.decimal,
-        lambda cell: (
-            is_missing(cell) and not (spell(cell) in known or _is_sign(table, index, cell))
-        ),
-    )
-
-
-def _is_sign(table: Table, index: int, cell: str) -> bool:
-    """In a column that has "+", a "-" is its opposite and not a missing value."""
-    return cell == "-" and "+" in table.cells(index)
-
-
-def _time_converter(table: Table, indexes: list[int]) -> Converter:
-    parser = table.time_parser(indexes)
-    for index in indexes:
-        if cells := table.cells(index):
-            parser.seconds(cells[0])  # raises now if its day and month cannot be told apart
-
-    def convert(cell: str) -> float:
-        seconds = parser.seconds(cell.strip())
-        if seconds is not None and 0 <= seconds <= LAST_TIME_US / 1e6:
-            return seconds
-        if is_missing(cell.strip()):
-            return math.nan
-        raise ValueError("a date and time or Unix seconds, or --ignore the column")
-
-    return convert
-
-
-def _usable_rows(table: Table, matrix: Array, truth: int, times: list[int], note: Note) -> Array:
-    needed = [truth, *times]
-    usable = ~np.isnan(matrix[:, needed]).any(axis=1)
-    if not usable.all():
-        what = " or ".join(show(table.names[index]) for index in needed)
-        if not usable.any():
-            raise InputError(f"{table.name}: every row lacks {what}")
-        note(f"{table.name}: left out rows that lack {what}: {np.count_nonzero(~usable):,}")
-        matrix = matrix[usable]
-    seconds = matrix[:, times].sum(axis=1)
-    return matrix[np.argsort(seconds, kind="stable")] if (np.diff(seconds) < 0).any() else matrix
-
-
-def _labels(
-    target: str, names: Sequence[str], codes: Array, settings: FrameSettings | None
-) -> tuple[list[str], Array]:
-    """The hypotheses, and each row's index among them."""
-    codes = codes.astype(np.intp)
-    used = [names[code] for code in np.flatnonzero(np.bincount(codes)).tolist()]
-    if settings is None and not 2 <= len(used) <= MAX_HYPOTHESES:
-        raise InputError(
-            f"--target: {show(target)} has the values {show(used, 100)}, {len(used):,} in all; "
-            f"name a column with 2 to {MAX_HYPOTHESES}"
-        )
-    frame = settings.frame if settings else Frame(sorted(used, key=_natural_order))
-    indexes = {spell(name): index for index, name in enumerate(frame)}
-    for name in used:
-        if spell(name) not in indexes:
+    def _find_target(self, name: str, sources: Mapping[str, Array]) -> str:
+        spelled = {fold_name(source): source for source in sources}
+        target = self._target if self._target in sources else spelled.get(fold_name(self._target))
+        if target is None:
             raise InputError(
-                f"--target: {show(target)} has the value {show(name)}, which is not among the "
-                f"config's hypotheses {show(frame.hypotheses, 200)}; add it, or fit again"
+                f"--target: {show(self._target)} is not among the sources of {name}, "
+                f"{show(list(sources)[:50], 300)}; {suggest(self._target, sources)}"
             )
-    return list(frame), np.array([indexes.get(spell(name), 0) for name in names])[codes]
+        return target
+
+    def _read_source(
+        self, source: str, codes: Array, rows: CodedRows, own_rows: Array | None = None
+    ) -> DecodedSource:
+        origin = partial(_origin, rows, own_rows)
+        check_name("source", source)
+        return read_source(source, codes, self.vocabulary, self._settings, origin)
 
 
-def _natural_order(name: str) -> tuple[float, str]:
-    return float(plain_number(name, ".") or math.inf), name.casefold()
+def _origin(rows: CodedRows, own_rows: Array | None, index: int) -> str:
+    return rows.origin(index if own_rows is None else own_rows[index])
+
+
+def _numbered(codes: Array | None, count: int) -> Array:
+    """Codes as whole numbers from 0."""
+    return np.zeros(count, np.intp) if codes is None else np.unique(codes, return_inverse=True)[1]
+
+
+def _check_count(name: str, sources: Sequence[str]) -> None:
+    if not 0 < len(sources) <= MAX_NAMED_SOURCES:
+        raise InputError(f"{name} has {len(sources)} sources; give 1 to {MAX_NAMED_SOURCES}")
 
 
 def _for_fitting(samples: Samples, path: str, note: Note) -> Samples:
@@ -174,26 +225,25 @@ def _for_fitting(samples: Samples, path: str, note: Note) -> Samples:
     for index, source in enumerate(samples.sources):
         column = samples.readings[:, index]
         own = states.get(source, ())
-        too_many = len(own) > min(MAX_STATES, max(20, len(samples) // 2))
-        if too_many or any(len(state) > MAX_TEXT for state in own):
+        if own and _is_free_text(own, column):
             note(f"{path}: left out {show(source)}, which holds names or free text")
             continue
         if not own and (kind := non_sensor_kind(source, column, len(samples.sources) == 1)):
             remedy = "--time" if kind == TIMES else "--entity or --ignore"
             note(f"{path}: left out {show(source)}, which looks like {kind}; name it with {remedy}")
             continue
-        if (
-            not own
-            and _is_binary(column[:1000])
-            and _is_binary(column)
-            and 0 in column
-            and 1 in column
-        ):
+        is_binary = not own and _is_binary(column[:1000]) and _is_binary(column)
+        if is_binary and 0 in column and 1 in column:
             states[source] = ("0", "1")
         kept.append(source)
     if not kept:
         raise InputError(f"{path} has no column of numbers or states to fit")
     return replace(samples, states=states).only(kept)
+
+
+def _is_free_text(states: Sequence[str], column: Array) -> bool:
+    most = min(MAX_STATES, max(20, int(np.count_nonzero(~np.isnan(column))) // 2))
+    return len(states) > most or any(len(state) > MAX_TEXT for state in states)
 
 
 def _is_binary(readings: Array) -> bool:

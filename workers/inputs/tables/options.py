@@ -1,6 +1,7 @@
 """What a user can say about a table, where the file itself does not."""
 
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -14,7 +15,11 @@ class TableOptions:
     encoding: str = "utf-8-sig"
     timezone: str = "UTC"
     day_first: bool | None = None
-    # Only for reading reports:
     source: str | None = None
     value: str | None = None
     as_entity: str | None = None
+
+    def ignores(self, source: str) -> bool:
+        """Whether `ignore` names a source of a long table, or has a glob that matches it."""
+        globs = (glob.strip().casefold() for given in self.ignore for glob in given.split(","))
+        return source in self.ignore or any(fnmatchcase(source.casefold(), glob) for glob in globs)

@@ -32,6 +32,7 @@ SAMPLE_LINES = 1000
 _END = "\0end"
 """Added as a last line. If it ends up inside a cell, a quote was left open."""
 _TIME_NAMES = ("time", "timestamp", "datetime", "date")
+_VALUE_NAMES = ("value", "label", "state", "reading")
 
 
 @contextmanager
@@ -95,6 +96,13 @@ class Table:
                 cells = (cells + [""] * width)[:width]
             yield line, cells
 
+    def has_only_rows(self, lines: list[str]) -> bool:
+        """False if numpy might split the lines otherwise than `rows`, or keep one that it skips."""
+        text = "\n" + "".join(lines)
+        marks = ("\n#", '\n"#', "\r#", ', "', "\n" + self.separator * (len(self.names) - 1))
+        has_header = bool(self._header) and all(name in text for name in self._header)
+        return bool(lines[0].strip()) and not has_header and not any(m in text for m in marks)
+
     def too_long_message(self, cells: Sequence[str]) -> str:
         return f"the row has {len(cells)} cells for {len(self.names)} columns; quote or remove some"
 
@@ -131,12 +139,29 @@ class Table:
 
     def ignored(self) -> set[int]:
         """The indexes of the columns that the user left out, and of those with no name."""
-        names = []
+        names: list[str] = []
         for given in self.options.ignore:
             is_list = self.find(given) is None  # a column's own name may have a comma
-            names += given.split(",") if is_list else [given]
+            names += map(str.strip, given.split(",")) if is_list else [given]
+        if self.options.source or self.find("source") is not None:  # the others name sources
+            names = [n for n in names if self.find(n) is not None or n.lstrip("-").isdecimal()]
         unnamed = {index for index, name in enumerate(self.names) if not name}
-        return unnamed | {self.column("--ignore", name.strip()) for name in names}
+        return unnamed | {self.column("--ignore", name) for name in names}
+
+    def value_column(self, taken: int | None = None) -> int | None:
+        """The readings of a long table."""
+        usual = [name for name in _VALUE_NAMES if self.find(name) != taken]
+        return self.column_for("--value", self.options.value, *usual)
+
+    def refuse_unused(self, used: set[int | None]) -> None:
+        """For a long table with no entities. They may be in an unused column, even "id"."""
+        used = used | self.ignored()
+        unused = [name for index, name in enumerate(self.names) if index not in used]
+        if unused and not self.options.as_entity:
+            raise InputError(
+                f'{self.name} has no "entity" column, but has {show(unused, 200)}; name the column '
+                "of entities with --entity, or give --as-entity NAME if all rows are about one"
+            )
 
     def cells(self, index: int) -> list[str]:
         """The sample's cells in one column, without the missing ones."""
