@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from fusion.belief.measures import pignistic_distance as pignistic_distance
     from fusion.errors import FusionError as FusionError
     from fusion.errors import InputError as InputError
+    from fusion.errors import ReadingError as ReadingError
     from fusion.errors import TooComplexError as TooComplexError
     from fusion.errors import TotalConflictError as TotalConflictError
     from fusion.frame import Frame as Frame
@@ -37,7 +38,7 @@ if TYPE_CHECKING:
 _EXPORTS = {
     "belief.batch": "Batch combine_batch",
     "belief.decision": "Verdict candidates decide judge",
-    "errors": "FusionError InputError TooComplexError TotalConflictError",
+    "errors": "FusionError InputError ReadingError TooComplexError TotalConflictError",
     "frame": "Frame",
     "belief.mass": "Mass",
     "belief.measures": "conflict conflict_matrix conflict_weight deng_entropy jousselme "

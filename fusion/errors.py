@@ -7,6 +7,8 @@ from json.encoder import encode_basestring
 from typing import Self
 
 _as_json = json.JSONEncoder(ensure_ascii=False, default=repr).encode
+_MAX_SEPARATE_ERRORS = 16
+_OF_THE_REPORT = ("future", "expired", "entity_full", "damaged_state", "poison")
 
 
 class FusionError(Exception):
@@ -30,12 +32,38 @@ class NoInformation(InputError):
     """No source tells the hypotheses apart, so there is nothing to fit."""
 
 
+class ReadingError(InputError):
+    """Readings of a report's `values` that cannot be used. Its other readings count."""
+
+    sources: list[str]
+    """Whose readings they are. There are several only if they share one reason."""
+
+    def __str__(self) -> str:
+        first, *others = self.sources
+        text = f"values[{show(first, 256)}]: {self.args[0].removeprefix('value: ')}"
+        return f"{text} (likewise {len(others):,} more: {show(others, 200)})" if others else text
+
+
 class TotalConflictError(FusionError, ArithmeticError):
     """The inputs leave no hypothesis possible, so the rule is undefined."""
 
 
 class TooComplexError(FusionError):
     """An exact answer needs more work or memory than the stated bounds allow."""
+
+
+def add_reading_error(errors: list[ReadingError], source: str, error: InputError) -> None:
+    """Add to a report's errors. Each bad value gets its own, until there are very many.
+
+    The readings that fail for their report's time or entity share one.
+    """
+    if len(errors) >= _MAX_SEPARATE_ERRORS or error.reason in _OF_THE_REPORT:
+        for earlier in reversed(errors):
+            if earlier.reason == error.reason:
+                earlier.sources.append(source)
+                return
+    errors.append(ReadingError(error.args[0], error.reason))
+    errors[-1].sources = [source]
 
 
 def total_conflict(where: str = "") -> TotalConflictError:

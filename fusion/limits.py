@@ -24,6 +24,8 @@ MAX_PARAMETERS = 1 << 22
 # A report.
 MAX_NAME_BYTES = 256
 MAX_REPORT_SETS = 1024
+MAX_READINGS = 4096
+"""In the `values` of one report."""
 LAST_TIME_US = 253_402_300_799_000_000
 """The end of the year 9999."""
 
@@ -122,11 +124,11 @@ STUCK = LEFT_OUT_REASONS.index("stuck")
 TO_RESULTS, TO_CHANGES = 1, 2
 """The bits of a result's route, which says what streams it goes to."""
 
-SKIP, MASS, VALUE, WAKE, QUERY, REJUDGE = range(6)
-"""Kinds of event: a rejected report, two kinds of report, a timer, a lookup, new settings."""
+SKIP, MASS, VALUE, VALUES, WAKE, QUERY, REJUDGE = range(7)
+"""Kinds of event: a rejected report, three kinds of report, a timer, a lookup, new settings."""
 
 OUTCOMES = ("applied", "superseded", "duplicate", "rejected")
-"""What can become of a report."""
+"""What can become of a report, or of each reading of its `values`."""
 APPLIED = OUTCOMES.index("applied")
 SUPERSEDED = OUTCOMES.index("superseded")
 DUPLICATE = OUTCOMES.index("duplicate")

@@ -8,14 +8,17 @@ from fusion.errors import InputError
 K = TypeVar("K")
 V = TypeVar("V")
 
-_LONGEST_KEY = 2048
-"""A longer one is computed each time, so that what is remembered stays small."""
-
 
 class Memo(dict[K, V]):
-    """Remembers `compute(key)` or its `InputError`, and forgets everything at `limit` keys."""
+    """Remembers `compute(key)` or its `InputError`, and forgets everything at `limit` keys.
 
-    def __init__(self, compute: Callable[[K], V], limit: int = 1 << 14) -> None:
+    A key longer than `longest_key` is computed each time, so that what is remembered stays small.
+    """
+
+    def __init__(
+        self, compute: Callable[[K], V], limit: int = 1 << 14, longest_key: int = 2048
+    ) -> None:
+        self._longest_key = longest_key
         self._compute = compute
         self._limit = limit
         self._errors: dict[K, tuple[str, str]] = {}
@@ -23,7 +26,7 @@ class Memo(dict[K, V]):
     def __missing__(self, key: K) -> V:
         if key in self._errors:
             raise InputError(*self._errors[key])
-        if len(str(key)) > _LONGEST_KEY:
+        if len(str(key)) > self._longest_key:
             return self._compute(key)
         if len(self) + len(self._errors) >= self._limit:
             self.clear()

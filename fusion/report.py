@@ -13,13 +13,16 @@ from fusion.limits import LAST_TIME_US, MAX_NAME_BYTES, to_microseconds
 
 
 class Report(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
-    """What one source says about one entity: a `mass`, or a raw `value` for its model."""
+    """What one source says about one entity: a `mass`, or a raw `value` for its model.
+
+    With `values`, it is what several sources say at one time, and it gives one result.
+    """
 
     frame: str | None = None
     """A frame of the config. It can be left out when there is only one."""
     entity: str | int
     """What the report is about."""
-    source: str | int
+    source: str | int | None = None
     """Who makes it."""
     time: float | str | None = None
     """Unix seconds or milliseconds, or RFC 3339. The default is the report's arrival."""
@@ -29,6 +32,8 @@ class Report(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     """Masses by set. `{}` withdraws the source's evidence."""
     value: Any = UNSET
     """In place of `mass`: a raw reading for the source's model. None withdraws."""
+    values: Any = None
+    """In place of `source` and `value`: a dict of readings by source. None withdraws one."""
     stamped: Any = None
     """True if `time` is only when a client sent it, so that a resend of its `id` has another."""
 

@@ -1,5 +1,6 @@
 """The engine with its state in memory: the service's behaviour, without Redis."""
 
+import warnings
 from collections.abc import Sequence
 from itertools import accumulate
 
@@ -8,9 +9,9 @@ import numpy as np
 
 from fusion.engine.core import Engine, Step
 from fusion.engine.explanation import explain
-from fusion.engine.intake import check_clock
 from fusion.engine.memory_store import MemoryStore
 from fusion.engine.results import ResultBuffer
+from fusion.errors import ReadingError
 from fusion.limits import TO_CHANGES, TO_RESULTS
 from fusion.report import Report, parse_time
 from fusion.result import Explanation, Result, SourceHealth
@@ -31,26 +32,30 @@ class Tracker:
         self._now_us = 0
         self._count = 0
         self._route = TO_CHANGES if settings.results == "off" else TO_RESULTS
+        self.rejected: list[tuple[int, ReadingError]] = []
+        """The readings of `values` that the last `push` left out, each with its report's index."""
 
     def push(self, reports: Sequence[Report]) -> list[Result]:
         """The results of reports that arrive in this order, each at its own time or now if later.
 
         `cause` counts reports from 1. A bad or expired report raises `InputError` before any is
-        applied. One for a full entity raises it once the others are.
+        applied. One for a full entity raises it once the others are. Of a report's `values`, an
+        unusable reading is left out, with a warning, and listed in `rejected`.
         """
-        for report in reports:
-            self._engine.intake.check(report)
         times_us = (0 if report.time is None else parse_time(report.time) for report in reports)
         arrivals_us = np.array(list(accumulate(times_us, max, initial=self._now_us)))
         for report, arrival_us in zip(reports, arrivals_us[1:].tolist(), strict=True):
-            if report.time is not None:
-                check_clock(self._engine.settings, report, arrival_us)
+            self._engine.intake.check(report, arrival_us)
         causes = b"".join(b"%d\n" % (self._count + 1 + index) for index in range(len(reports)))
         events = self._engine.read(reports)
         step = self._engine.step(events, self._memory.states, arrivals_us[1:], causes)
         self._memory.keep(step)
         self._now_us = int(arrivals_us[-1])
         self._count += len(reports)
+        by_index = sorted(step.reading_errors.items())
+        self.rejected = [(index, error) for index, errors in by_index for error in errors]
+        if self.rejected:
+            warnings.warn(f"{self.rejected[0][1]}; see Tracker.rejected", stacklevel=2)
         for error in step.errors.values():
             raise error
         return self._results(step, self._memory.wake(self._now_us))

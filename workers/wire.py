@@ -1,15 +1,16 @@
 """Reports and results in their JSON form. Nothing here loads the compiler."""
 
+import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
-from itertools import accumulate
+from itertools import accumulate, repeat
 from typing import Any, NamedTuple
 
 import msgspec
 
 from fusion.engine.intake import Intake, check_form
-from fusion.errors import InputError, show, suggest
+from fusion.errors import InputError, ReadingError, show, suggest
 from fusion.report import Report
 from fusion.result import Result
 from fusion.settings import FrameSettings
@@ -30,6 +31,8 @@ REASONS = (
 encode = msgspec.json.Encoder().encode
 decode_result = msgspec.json.Decoder(Result).decode
 _decode = msgspec.json.Decoder(Report).decode
+_decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_SHARED_FIELDS = ("frame", "entity", "time", "id", "stamped")
 
 _A_NAME = "text, or a whole number"
 _EXPECTED = {
@@ -41,6 +44,7 @@ _EXPECTED = {
     "mass": 'an object of numbers from 0 to 1, such as {"car": 0.6}',
 }
 _EXAMPLE = '{"entity": "track-7", "source": "radar", "mass": {"car": 0.6}}'
+_ALL_BUT_OPENINGS = bytes(set(range(256)) - set(b"[{"))
 _STRING_OR_BRACKET = re.compile(rb'"(?:[^"\\]++|\\.)*+"?|([][{}])', re.DOTALL)
 
 
@@ -63,17 +67,44 @@ def decode(data: bytes) -> Report:
     try:
         return _decode(data)
     except ValueError as error:
+        if _field_at_fault(str(error))[0] != "values":
+            raise _diagnose(data, error) from None
+    try:  # a reading such as 1e999 must not take the others with it
+        return msgspec.json.Decoder(Report, float_hook=_float_or_text).decode(data)
+    except ValueError as error:
         raise _diagnose(data, error) from None
 
 
+def _float_or_text(text: str) -> float | str:
+    return number if math.isfinite(number := float(text)) else text
+
+
 def decode_all(entries: list[bytes]) -> list[Report] | None:
-    """`decode` for a usual batch, with no Python call for each. None if any is long or bad."""
-    if max(map(len, entries), default=0) > 2 * MAX_DEPTH:
+    """`decode` for a usual batch, with no Python call for each. None if any may be bad."""
+    longest = max(map(len, entries), default=0)
+    if longest > MAX_ENTRY_BYTES:
         return None
+    if longest > 2 * MAX_DEPTH:
+        brackets = map(bytes.translate, entries, repeat(None), repeat(_ALL_BUT_OPENINGS))
+        if max(map(len, brackets)) > MAX_DEPTH:
+            return None
     try:
         return list(map(_decode, entries))
     except ValueError:
         return None
+
+
+def only_readings(data: bytes, groups: Sequence[Sequence[str]]) -> Iterator[bytes]:
+    """For each group of sources, a report's JSON with their `values` alone.
+
+    Sending that again cannot count the report's other readings twice.
+    """
+    fields = _decode_fields(data)
+    values = _decode_fields(fields["values"])
+    shared = {name: fields[name] for name in _SHARED_FIELDS if name in fields}
+    for sources in groups:
+        own = {source: values[source] for source in sources}
+        yield data if len(own) == len(values) else encode(shared | {"values": own})
 
 
 def _check_size_and_depth(data: bytes) -> None:
@@ -96,12 +127,11 @@ def _diagnose(data: bytes, error: ValueError) -> InputError:
             f"send one such as {_EXAMPLE}",
             "bad_json",
         )
+    reason = "bad_value" if field == "values" else f"bad_{field}"
     remedy = f"give {_EXPECTED.get(field, 'a finite number')}"
     if is_missing:
-        return InputError(f"{field}: missing; {remedy}", f"bad_{field}")
-    return InputError(
-        f"{field}: {_show_value(data, field)} is not allowed; {remedy}", f"bad_{field}"
-    )
+        return InputError(f"{field}: missing; {remedy}", reason)
+    return InputError(f"{field}: {_show_value(data, field)} is not allowed; {remedy}", reason)
 
 
 @lru_cache(maxsize=256)
@@ -140,10 +170,13 @@ class Checker:
 
     def __init__(self, frames: Mapping[str, FrameSettings] | None) -> None:
         self._intakes = {name: Intake(settings) for name, settings in (frames or {}).items()}
+        safe = (intake.safe_seconds for intake in self._intakes.values())
+        self.safe_seconds = min(safe, default=math.inf)
+        """A time this close to now is neither expired nor in the future in any frame."""
 
-    def check(self, report: Report) -> None:
-        """Raise `InputError`. With no frames, only the checks that need no frame are made."""
+    def check(self, report: Report, now_us: int | None = None) -> Sequence[ReadingError]:
+        """As `Intake.check`. With no frames, only the checks that need no frame are made."""
         if self._intakes:
-            self._intakes[frame_of(report.frame, self._intakes)].check(report)
-        else:
-            check_form(report)
+            return self._intakes[frame_of(report.frame, self._intakes)].check(report, now_us)
+        check_form(report)
+        return ()

@@ -3,6 +3,7 @@
 import struct
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field
 from itertools import compress, repeat
 from typing import Any
@@ -12,14 +13,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fusion.engine.configuration import configure_step
+from fusion.engine.events import Events
 from fusion.engine.format1 import upgrade_all
-from fusion.engine.intake import Events, Intake
+from fusion.engine.intake import Intake
 from fusion.engine.receipt_pages import ReadPages, ReceiptPages
 from fusion.engine.rejections import rejection, unreadable
 from fusion.engine.rendering import configure_writer
 from fusion.engine.results import ResultBuffer
 from fusion.engine.source_stats import SourceStats
-from fusion.errors import InputError
+from fusion.errors import InputError, ReadingError, add_reading_error
 from fusion.kernels.runtime.memory import LINE_PADDING
 from fusion.kernels.runtime.record import Address, pages
 from fusion.kernels.step.context import StepContext
@@ -27,8 +29,8 @@ from fusion.kernels.step.counting import count_step
 from fusion.kernels.step.heap import EntitySlot
 from fusion.kernels.step.loop import run
 from fusion.kernels.step.packing import MAX_STATE_BYTES
+from fusion.kernels.step.readings import Event, ReadingRow
 from fusion.kernels.step.render import ResultRow
-from fusion.kernels.step.report import Event
 from fusion.limits import DAMAGED, NEVER, NONE, QUERY, REJECTED, REJUDGE, TICK_MS, TO_RESULTS, WAKE
 from fusion.report import Report
 from fusion.result import HealthEvent, Result
@@ -57,10 +59,14 @@ class Step:
     events: NDArray[Any]
     """Those that are done. If the step ended early, some timers of the next one may have run."""
     arrivals_us: NDArray[np.int64]
+    readings: NDArray[Any]
+    """A `ReadingRow` for each source of an event's `values`, and one for any other event."""
     outcomes: NDArray[np.uint8]
-    """For each event, an index of OUTCOMES, or above those for one that the kernels rejected."""
+    """For each reading, an index of OUTCOMES, or above those for one that the kernels rejected."""
     errors: dict[int, InputError]
     """Why each rejected event was, by its index."""
+    reading_errors: dict[int, list[ReadingError]]
+    """Why readings of an event's `values` were, by its index."""
     has_rewound: bool
     """Whether an entity was ahead of `clock_us`, and was taken back."""
     health: list[HealthEvent] = field(default_factory=list)
@@ -70,7 +76,9 @@ class Step:
 
     def count(self, counts: NDArray[Any], now_us: int) -> None:
         """Add it to an array of one `fusion.engine.counts.COUNTS`, with latencies up to a time."""
-        count_step(counts, self.results.rows, self.events, self.outcomes, self.arrivals_us, now_us)
+        count_step(
+            counts, self.results.rows, self.readings, self.outcomes, self.arrivals_us, now_us
+        )
 
 
 class Engine:
@@ -116,19 +124,21 @@ class Engine:
         self._load(b"".join(before))
         table = np.frombuffer(b"".join(events.packed), Event.dtype)[: len(arrivals_us)]
         slots = np.zeros(len(before), EntitySlot.dtype)
-        outcomes = np.zeros(len(arrivals_us), np.uint8)
-        source_slots = np.empty(len(arrivals_us), np.int64)
+        source_lists = np.frombuffer(b"".join(events.source_lists), np.int32)
+        readings = np.empty(len(table) + len(source_lists) // 2, ReadingRow.dtype)
+        outcomes = np.zeros(len(readings), np.uint8)
         # struct makes an array from a list several times faster than numpy does.
         arguments = (
             slots,
             struct.pack(f"{len(before)}q", *map(len, before)),
             np.frombuffer(struct.pack(f"{len(events.keys)}Q", *events.keys), np.uint64),
             np.frombuffer(struct.pack(f"{len(events.keys)}d", *events.numbers)),
+            source_lists,
             _encode_lines([*entities, *events.names]) + LINE_PADDING,
             causes + LINE_PADDING,
             arrivals_us,
+            readings,
             outcomes,
-            source_slots,
         )
         parts: list[ResultBuffer] = []
         loaded = []  # kept alive for the kernels
@@ -151,7 +161,7 @@ class Engine:
                 slot = EntitySlot(slots[index : index + 1])
                 loaded.append(self._load_pages(entities[index], before[index], slot))
             elif is_enough and is_enough(text_size + _output_bytes(parts, slots)):
-                table = table[: cursor.event]
+                table = table[: cursor.event + cursor.has_run_timers]  # a report is never split
         results = ResultBuffer.join(parts) if len(parts) > 1 else parts[0]
         changed, timers = self._changes(entities, slots)
         pages: dict[str, bytes] = {}
@@ -161,12 +171,15 @@ class Engine:
                 pages |= own
         end = len(table)
         errors = {index: error for index, error in events.errors.items() if index < end}
-        columns = table, arrivals_us[:end], outcomes[:end]
-        step = Step(changed, pages, timers, results, *columns, errors, bool(cursor.has_rewound))
+        partial = {index: own for index, own in events.reading_errors.items() if index < end}
+        count = cursor.done_readings
+        columns = table, arrivals_us[:end], readings[:count], outcomes[:count]
+        has_rewound = bool(cursor.has_rewound)
+        step = Step(changed, pages, timers, results, *columns, errors, partial, has_rewound)
         if has_new_source:
-            self.source_stats.record_names(source_slots[:end], events.names[: 2 * end : 2])
-        if cursor.has_rejected:
-            self._explain_rejections(step, events.reports, states)
+            self.source_stats.record_names(step.readings["source_slot"], events.sources())
+        if cursor.has_rejected and events.reports:
+            self._explain_rejections(step, events, states)
         return step
 
     def wake(
@@ -255,15 +268,21 @@ class Engine:
                 timers[tick * TICK_MS].append(entity)
         return states, timers
 
-    def _explain_rejections(
-        self, step: Step, reports: Sequence[Report], states: Mapping[str, bytes]
-    ) -> None:
-        columns = zip(reports, step.outcomes.tolist(), step.arrivals_us.tolist(), strict=False)
-        for index, (report, outcome, arrival_us) in enumerate(columns):
+    def _explain_rejections(self, step: Step, events: Events, states: Mapping[str, bytes]) -> None:
+        step.reading_errors = deepcopy(step.reading_errors)  # the events may be stepped again
+        sources = events.sources()
+        for row in np.flatnonzero(step.outcomes > REJECTED).tolist():
+            index, outcome = int(step.readings["event"][row]), int(step.outcomes[row])
+            report, arrival_us = events.reports[index], int(step.arrivals_us[index])
             if outcome == DAMAGED:
-                step.errors[index] = unreadable(report.entity, states.get(str(report.entity), b""))
-            elif outcome > REJECTED:
-                step.errors[index] = rejection(self.settings, report, outcome, arrival_us)
+                error = unreadable(report.entity, states.get(str(report.entity), b""))
+            else:
+                error = rejection(self.settings, report, sources[row], outcome, arrival_us)
+            if report.source is None:
+                errors = step.reading_errors.setdefault(index, [])
+                add_reading_error(errors, str(sources[row]), error)
+            else:
+                step.errors[index] = error
 
 
 def _output_bytes(parts: Sequence[ResultBuffer], slots: NDArray[Any]) -> int:

@@ -4,47 +4,19 @@ Nothing here loads the compiler, so producers check their reports by the very sa
 """
 
 import math
-import struct
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from functools import partial
 
-from msgspec import UNSET
+from msgspec import UNSET, Raw
 
-from fusion.errors import InputError, show
-from fusion.limits import MASS, MAX_REPORT_SETS, SKIP, VALUE, completion
+from fusion.engine.events import EVENT, Events
+from fusion.engine.source_lists import source_lists
+from fusion.errors import InputError, ReadingError, add_reading_error, show
+from fusion.limits import MASS, MAX_READINGS, MAX_REPORT_SETS, SKIP, VALUE, VALUES, completion
 from fusion.memo import Memo
 from fusion.report import Report, check_name, parse_time
 from fusion.settings import FrameSettings
 from fusion.settings.readings import Reader
-
-EVENT = struct.Struct("<hhiiid")
-"""The fields of `fusion.kernels.step.report.Event`, which would load numpy."""
-
-
-@dataclass(slots=True)
-class Events:
-    """One frame's share of a batch, in order."""
-
-    slots: dict[str, int] = field(default_factory=dict)
-    """The entities touched, numbered in order."""
-    packed: list[bytes] = field(default_factory=list)
-    """An `EVENT` each."""
-    names: list[str | int | None] = field(default_factory=list)
-    """Each event's source, then its id."""
-    keys: list[int] = field(default_factory=list)
-    numbers: list[float] = field(default_factory=list)
-    """In parallel with `keys`, event after event: sets and their masses, or a reading."""
-    reports: Sequence[Report] = ()
-    errors: dict[int, InputError] = field(default_factory=dict)
-    """Why a report is rejected, by its index."""
-
-    @classmethod
-    def about(cls, kind: int, entities: Iterable[str], source: str | None = None) -> "Events":
-        """A WAKE, a QUERY or a REJUDGE for each entity. A query leaves `source` out."""
-        slots = {entity: slot for slot, entity in enumerate(dict.fromkeys(entities))}
-        packed = [EVENT.pack(kind, False, slot, 0, 0, math.nan) for slot in range(len(slots))]
-        return cls(slots, packed, [source, None] * len(slots))
 
 
 class Intake:
@@ -59,9 +31,12 @@ class Intake:
         ]
         self._bits = Memo(self._frame.focal_bits).__getitem__
         self._sources = Memo(self._look_up).__getitem__
+        self._source_lists = source_lists(self._look_up)
+        self.safe_seconds = min(settings.max_skew, *map(settings.ttl_of, settings.policies))
+        """A time this close to its arrival is neither expired nor in the future for any source."""
 
-    def _look_up(self, source: str | int) -> tuple[str, int, Reader]:
-        name = check_name("source", source)
+    def _look_up(self, source: str | int | None) -> tuple[str, int, Reader]:
+        name = _check_source(source)
         policy = self._settings.policy_of(name)
         return name, policy, self._readers[policy] or partial(_no_model, name)
 
@@ -74,19 +49,27 @@ class Intake:
         bits, sources = self._bits, self._sources
         pack = EVENT.pack
         untimed = math.nan
+        source: str | Raw
         for report in reports:
             try:
                 entity, mass, time = report.entity, report.mass, report.time
                 slot = slots.get(entity)  # type: ignore[arg-type]
                 if slot is None:
                     entity = check_name("entity", entity)
-                source, policy, read_value = sources(report.source)
+                has_values = report.values is not None and _has_values(report)
+                if not has_values:
+                    source, policy, read_value = sources(report.source)
                 name = None if report.id is None else check_name("id", report.id)
                 if time is None:
                     time = untimed
                 elif isinstance(time, str):
                     time = _as_number(parse_time(time))
-                if mass is None:
+                if has_values:
+                    kind, policy = VALUES, 0
+                    source_list = self._source_lists(tuple(report.values))
+                    source_list.read(report.values, events)
+                    source = source_list.names
+                elif mass is None:
                     kind = VALUE
                     new_keys, new_numbers = read_value(_value_of(report))
                     keys += new_keys
@@ -100,7 +83,7 @@ class Intake:
                 if slot is None:
                     slot = slots.setdefault(entity, len(slots))  # type: ignore[arg-type]
                 packed.append(pack(kind, report.stamped is True, slot, policy, len(keys), time))
-                names += source, name
+                names += name, source
             except InputError as error:
                 events.errors[len(packed)] = error.bare()
                 del keys[len(numbers) :]
@@ -108,9 +91,41 @@ class Intake:
                 names += None, None
         return events
 
-    def check(self, report: Report) -> None:
-        """Raise `InputError` for all that can be told without knowing when the report arrives."""
+    def check(self, report: Report, arrival_us: int | None = None) -> Sequence[ReadingError]:
+        """Raise `InputError` for all that can be told before the step; given an arrival, times too.
+
+        Returns the errors of a report's `values`, unless none of its readings can be used.
+        """
         check_form(report)
+        if arrival_us is not None and (
+            report.time is None
+            or abs(parse_time(report.time) - arrival_us) / 1e6 < self.safe_seconds - 1e-6
+        ):
+            arrival_us = None
+        if report.source is None:
+            return self._check_values(report, arrival_us)
+        self._check_evidence(report)
+        if arrival_us is not None:
+            check_clock(self._settings, report, report.source, arrival_us)
+        return ()
+
+    def _check_values(self, report: Report, arrival_us: int | None) -> list[ReadingError]:
+        events = Events()
+        self._source_lists(tuple(report.values)).read(report.values, events)
+        errors = events.reading_errors.get(0, [])
+        if arrival_us is not None:
+            rejected = {source for error in errors for source in error.sources}
+            for source in map(str, report.values):
+                try:
+                    if source not in rejected:
+                        check_clock(self._settings, report, source, arrival_us)
+                except InputError as error:
+                    add_reading_error(errors, source, error)
+        if errors and sum(len(error.sources) for error in errors) == len(report.values):
+            raise InputError("; ".join(map(str, errors)), errors[0].reason)
+        return errors
+
+    def _check_evidence(self, report: Report) -> None:
         mass = report.mass
         if mass is None:
             _, _, read_value = self._sources(report.source)
@@ -125,18 +140,21 @@ class Intake:
 def check_form(report: Report) -> None:
     """Raise `InputError` for what is wrong in any frame."""
     check_name("entity", report.entity)
-    check_name("source", report.source)
+    has_values = report.values is not None and _has_values(report)
+    if not has_values:
+        _check_source(report.source)
     if report.id is not None:
         check_name("id", report.id)
     if report.time is not None:
         parse_time(report.time)
-    check_evidence(report)
+    if not has_values:
+        check_evidence(report)
 
 
-def check_clock(settings: FrameSettings, report: Report, arrival_us: int) -> None:
-    """Raise `InputError` if the report's own time cannot be right for its arrival."""
+def check_clock(settings: FrameSettings, report: Report, source: object, arrival_us: int) -> None:
+    """Raise `InputError` if the report's own time cannot be right for a source and an arrival."""
     ahead_seconds = (parse_time(report.time) - arrival_us) / 1e6
-    ttl = settings.ttl_of(settings.policies[settings.policy_of(str(report.source))])
+    ttl = settings.ttl_of(settings.policies[settings.policy_of(str(source))])
     if ahead_seconds > round(settings.max_skew, 6):
         raise InputError(
             f"time: {show(report.time)} is {ahead_seconds:,.3f} s after its arrival, past max_skew "
@@ -165,6 +183,41 @@ def check_evidence(report: Report) -> None:
             f"mass: there are {len(report.mass)} sets; merge them to at most {MAX_REPORT_SETS}",
             "too_large",
         )
+
+
+def _check_source(source: str | int | None) -> str:
+    if source is None:
+        raise InputError(
+            'source: missing; give text, or a whole number, or send readings by source as "values"',
+            "bad_source",
+        )
+    return check_name("source", source)
+
+
+def _has_values(report: Report) -> bool:
+    """Whether its `values` are its evidence. Beside a source, what is no object is ignored."""
+    values = report.values
+    if not isinstance(values, dict) and report.source is not None:
+        return False
+    if not isinstance(values, dict) or not values:
+        raise InputError(
+            f"values: {show(values)} has no readings by source; "
+            'give an object such as {"pir": true, "lux": 3}',
+            "bad_evidence",
+        )
+    has_value = report.value is not UNSET and report.value is not None
+    if has_value or report.source is not None or report.mass is not None:
+        raise InputError(
+            f'values: {show(values)} comes with "source", "value" or "mass"; '
+            "send those in a report of their own",
+            "bad_evidence",
+        )
+    if len(values) > MAX_READINGS:
+        raise InputError(
+            f"values: there are {len(values):,}; send at most {MAX_READINGS:,} in one report",
+            "too_large",
+        )
+    return True
 
 
 def _value_of(report: Report) -> object:

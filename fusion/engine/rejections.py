@@ -9,15 +9,17 @@ from fusion.report import Report
 from fusion.settings import FrameSettings
 
 
-def rejection(settings: FrameSettings, report: Report, outcome: int, arrival_us: int) -> InputError:
-    """Why a report had that outcome."""
+def rejection(
+    settings: FrameSettings, report: Report, source: object, outcome: int, arrival_us: int
+) -> InputError:
+    """Why what a source says in a report had that outcome."""
     try:
         if outcome == BAD_MASS and report.mass:
             if (least := min(report.mass.values())) < 0:
                 check_mass(min(report.mass, key=report.mass.__getitem__), least)
             return bad_sum(sum(report.mass.values()))
         if outcome in (FUTURE, EXPIRED):
-            check_clock(settings, report, arrival_us)
+            check_clock(settings, report, source, arrival_us)
     except InputError as error:
         return error.bare()
     if outcome == ENTITY_FULL:

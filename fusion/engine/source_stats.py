@@ -59,8 +59,8 @@ class SourceStats:
         table.assign("confusions", confusions)
 
     def record_names(self, slots: NDArray[np.int64], names: Sequence[object]) -> None:
-        """Record the name of each source that a step gave a slot. Both have one for each event."""
-        self._names.update(zip(slots.tolist(), names, strict=True))
+        """Record the name of each source that a step gave a slot. Both go reading by reading."""
+        self._names.update(zip(slots.tolist(), names, strict=False))
 
     def changes(self) -> dict[int, bytes]:
         """The accounts that have changed since the last call, by slot."""

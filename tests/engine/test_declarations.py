@@ -8,8 +8,8 @@ import pytest
 
 from fusion import RULES, FrameSettings, Report, Result, Tracker
 from fusion.engine import rendering
-from fusion.engine.intake import EVENT
-from fusion.kernels.step.report import Event
+from fusion.engine.events import EVENT
+from fusion.kernels.step.readings import Event
 from fusion.limits import Format, NormalRule
 from fusion.result import Written
 from fusion.settings.decisions import DecisionSettings

@@ -129,14 +129,39 @@ def read_evidence(report, model, names):
     return Counter(pairs), mass
 
 
+def read_all(data, arrival_us, frames):
+    """An entry's bytes as a `Report` for each reading, or None for one that is rejected."""
+    readings = []
+    for single in split(data):
+        try:
+            readings.append(read(single, arrival_us, frames))
+        except Rejected:
+            readings.append(None)
+    return readings
+
+
+def split(data):
+    """A report with `values` as one entry for each of them. Any other stays as it is."""
+    try:
+        report = json.loads(data)
+        values = report["values"]
+        require(isinstance(values, dict) and values)
+        require(all(report.get(field) is None for field in ("source", "value", "mass")))
+        read_name(report.get("entity"))
+    except (ValueError, RecursionError, TypeError, KeyError, Rejected):
+        return [data]
+    singles = ({"values": None, "source": name, "value": value} for name, value in values.items())
+    return [json.dumps(report | single).encode() for single in singles]
+
+
 def read(data, arrival_us, frames):
-    """An entry's bytes as a `Report`. Raises `Rejected`."""
+    """The bytes of an entry with one source as a `Report`. Raises `Rejected`."""
     try:
         # Ignored fields may hold any bytes, but `value` must be UTF-8, and an escape for half of a
         # surrogate pair is not JSON anywhere. The calls to `encode` raise in those cases.
         report = json.loads(data.decode(errors="surrogateescape"), parse_float=read_number)
         json.dumps(report, ensure_ascii=False, default=str).encode(errors="surrogateescape")
-        require(isinstance(report, dict))
+        require(isinstance(report, dict) and not isinstance(report.get("values"), dict))
         json.dumps(report.get("value"), ensure_ascii=False, default=str).encode()
         timed = report.get("time") is not None
         time_us = read_time_us(report["time"]) if timed else arrival_us

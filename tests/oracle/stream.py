@@ -9,8 +9,7 @@ from functools import partial
 from math import inf
 
 from tests.oracle.learning import Reputation
-from tests.oracle.masses import Rejected
-from tests.oracle.reports import Report, microseconds, read
+from tests.oracle.reports import Report, microseconds, read_all
 from tests.oracle.verdict import Input, dempster, discount, judge, precisely
 
 FADED_HALF_LIVES = 40
@@ -167,23 +166,27 @@ class Entity:
         self.evaluated_us = 0
         self.results, self.changes = [], []
 
-    def take(self, report, arrival_us, cause):
+    def take(self, reports, arrival_us, cause):
+        """Store the readings of one entry, then give one result. Returns each one's outcome."""
         self.advance(arrival_us)
-        kind = Accumulated if report.settings.keep == "all" else Newest
-        source = self.sources.setdefault(report.source, kind(report.settings, self.frame))
-        outcome = source.take(report, arrival_us)
-        if outcome == "applied":
+        outcomes = []
+        for report in reports:
+            kind = Accumulated if report.settings.keep == "all" else Newest
+            source = self.sources.setdefault(report.source, kind(report.settings, self.frame))
+            outcomes.append(source.take(report, arrival_us))
+            if outcomes[-1] == "applied" and self.frame.get("learn"):
+                self.reputations[report.source].add_report(report.mass)
+        if "applied" in outcomes:
             now_us = max(arrival_us, self.evaluated_us)
             if self.frame.get("learn"):
-                self.evaluate_and_learn(report, now_us, cause)
+                self.evaluate_and_learn(now_us, cause)
             else:
                 self.evaluate(now_us, cause, publish=True)
-        return outcome
+        return outcomes
 
-    def evaluate_and_learn(self, report, now_us, cause):
-        """The four steps that learning.py lists. They leave sources with keep = "all" alone."""
+    def evaluate_and_learn(self, now_us, cause):
+        """The steps that learning.py lists. They leave sources with keep = "all" alone."""
         learners = {name: each for name, each in self.sources.items() if isinstance(each, Newest)}
-        self.reputations[report.source].add_report(report.mass)
         for name, source in learners.items():
             for stored in source.informative():
                 stored.mass = self.reputations[name].interpret(stored.report.mass)
@@ -243,7 +246,7 @@ class Expected:
     results: dict = field(default_factory=dict)
     changes: dict = field(default_factory=dict)
     rejected: list = field(default_factory=list)
-    """The causes of the rejected entries."""
+    """The cause of each rejected entry, or of each rejected reading of its `values`."""
     outcomes: Counter = field(default_factory=Counter)
     stored: set = field(default_factory=set)
     """Each (frame, entity) that still has state at the end."""
@@ -259,12 +262,13 @@ def fold(frames, entries, until_us=inf, shard_of=lambda entity: 0):
     expected = Expected()
     with precisely():
         for cause, arrival_us, data in entries:
-            try:
-                report = read(data, arrival_us, frames)
-            except Rejected:
-                expected.rejected.append(cause)
-                expected.outcomes["rejected"] += 1
+            readings = read_all(data, arrival_us, frames)
+            reports = list(filter(None, readings))
+            expected.rejected += [cause] * readings.count(None)
+            expected.outcomes.update(["rejected"] * readings.count(None))
+            if not reports:
                 continue
+            report = reports[0]
             key = report.frame, report.entity
             if key not in entities:
                 frame = frames[report.frame]
@@ -273,7 +277,7 @@ def fold(frames, entries, until_us=inf, shard_of=lambda entity: 0):
                     defaultdict(partial(Reputation, frame["hypotheses"])),
                 )
                 entities[key] = Entity(*key, frame, shared)
-            expected.outcomes[entities[key].take(report, arrival_us, cause)] += 1
+            expected.outcomes.update(entities[key].take(reports, arrival_us, cause))
         for key, entity in entities.items():
             entity.advance(until_us)
             expected.results[key] = entity.results

@@ -22,12 +22,16 @@ MIN_REPORTS = 32
 def all_valid(
     reports: Sequence[Report],
     frames: Mapping[str, FrameSettings] | None,
-    check: Callable[[Report], None],
+    check: Callable[[Report], object],
 ) -> bool:
     """True only if `check` would pass every report, times aside. False means "not known"."""
     if not frames or len(reports) < MIN_REPORTS:
         return False
-    masses = [report.mass for report in reports if report.mass and report.value is UNSET]
+    masses = [
+        report.mass
+        for report in reports
+        if report.mass and report.value is UNSET and report.values is None
+    ]
     frame_names = {report.frame for report in reports}
     if len(masses) < len(reports) or len(frame_names) > 1:
         return False

@@ -1,16 +1,15 @@
 """Prepares a producer's reports: checks them, and stamps them so that a resend is safe."""
 
 import hashlib
-import math
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 import msgspec
 
-from fusion.engine.intake import check_clock
-from fusion.errors import InputError, show
+from fusion.errors import InputError, ReadingError, show
 from fusion.report import Report, parse_time
 from fusion.settings import FrameSettings
 from workers import wire
@@ -23,11 +22,16 @@ ReportLike = Report | Mapping[str, Any] | bytes
 
 @dataclass(frozen=True)
 class Refusal:
-    """A report that was not sent, and why. `index` counts the input from 0."""
+    """A report that was not sent, or readings of one that will not count, and why.
+
+    `index` counts the input from 0.
+    """
 
     index: int
     reason: str
     detail: str
+    sources: tuple[str, ...] = ()
+    """If any: the report was sent, and only these of its `values` will be rejected."""
 
 
 def report_or_fields(report: ReportLike | None, fields: dict[str, Any]) -> ReportLike:
@@ -42,20 +46,17 @@ class Preparer:
 
     def __init__(self, frames: Mapping[str, FrameSettings] | None) -> None:
         self.frames = frames
-        self._check = wire.Checker(frames).check
-        limits = [
-            min(frame.ttl_of(source), frame.max_skew)
-            for frame in (frames or {}).values()
-            for source in frame.policies
-        ]
-        self._safe_seconds = min(limits, default=math.inf)
-        """A time this close to now is neither expired nor in the future for any source."""
+        checker = wire.Checker(frames)
+        self._check = checker.check
+        self._safe_seconds = checker.safe_seconds
 
     def prepare(
         self, items: Sequence[ReportLike], first_index: int = 0
     ) -> tuple[list[Report], list[bytes], list[Refusal]]:
         """The good reports as stamped copies, their JSON, and the refusals of the others."""
         errors: dict[int, InputError] = {}
+        refusals: list[Refusal] = []
+        unusable: Sequence[ReadingError] = ()
         parsed = _parse(items, errors)
         needs_check = not all_valid(list(parsed.values()), self.frames, self._check)
         first_us = _clock.reserve(len(items))
@@ -63,8 +64,7 @@ class Preparer:
         reports, entries = [], []
         for index, report in parsed.items():
             try:
-                if needs_check:
-                    self._check(report)
+                unusable = self._check(report) if needs_check else ()
                 if report.time is None:
                     report.time = (first_us + index) / 1e6
                     if report.id is None:
@@ -72,9 +72,11 @@ class Preparer:
                     else:
                         report.stamped = True
                 else:
-                    self._check_time(report, first_us)
-                    if report.id is None:  # so that publishing a file again is a resend
-                        report.id = hashlib.blake2b(_encode(report), digest_size=8).hexdigest()
+                    # A worker compares the time with the arrival. Our clock is our best guess.
+                    if abs(first_us - parse_time(report.time)) / 1e6 >= self._safe_seconds:
+                        unusable = self._check(report, first_us)
+                    if report.id is None:
+                        report.id = _id_of(report)
                 entry = _encode(report)
                 if len(entry) > wire.MAX_ENTRY_BYTES:
                     wire.decode(entry)  # raises: the stamps took it past the limit
@@ -83,17 +85,26 @@ class Preparer:
             else:
                 reports.append(report)
                 entries.append(entry)
-        refusals = [
-            Refusal(first_index + index, errors[index].reason, str(errors[index]))
-            for index in sorted(errors)
-        ]
-        return reports, entries, refusals
+                if unusable:
+                    refusals += (
+                        Refusal(first_index + index, one.reason, str(one), tuple(one.sources))
+                        for one in unusable
+                    )
+        refusals += (
+            Refusal(first_index + index, error.reason, str(error))
+            for index, error in errors.items()
+        )
+        return reports, entries, sorted(refusals, key=attrgetter("index"))
 
-    def _check_time(self, report: Report, now_us: int) -> None:
-        """A worker compares the time with the arrival. Our clock is our best guess at that."""
-        age_seconds = (now_us - parse_time(report.time)) / 1e6
-        if self.frames and abs(age_seconds) >= self._safe_seconds:
-            check_clock(self.frames[wire.frame_of(report.frame, self.frames)], report, now_us)
+
+def _id_of(report: Report) -> str:
+    """An id that makes publishing a file again a resend.
+
+    It leaves `values` out, so that fixing one reading does not make the others new.
+    """
+    if report.source is None:
+        report = msgspec.structs.replace(report, values=None)
+    return hashlib.blake2b(_encode(report), digest_size=8).hexdigest()
 
 
 def _plain(value: Any) -> Any:

@@ -1,10 +1,11 @@
 """Sending reports: in chunks, each prepared while Redis stores the one before."""
 
+import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
-from fusion.errors import InputError
+from fusion.errors import InputError, show
 from fusion.report import Report
 from workers.client.core import ClientCore
 from workers.client.operations import Call, Operation, pack
@@ -15,10 +16,12 @@ from workers.keys import shard_of
 CHUNK = 500
 WAIT_MS = 3000
 
+log = logging.getLogger(__name__)
+
 
 @dataclass
 class Receipt:
-    """How many reports Redis now holds, and which were refused before they were sent."""
+    """How many reports Redis now holds, and which reports or readings were refused."""
 
     accepted: int = 0
     refused: list[Refusal] = field(default_factory=list)
@@ -40,13 +43,15 @@ class PublishError(UnavailableError):
 def publish_one(core: ClientCore, item: ReportLike) -> Operation[str]:
     yield from core.refresh()
     reports, entries, refusals = core.preparer.prepare([item])
-    if refusals:
+    if not reports:
         raise InputError(refusals[0].detail, refusals[0].reason)
     calls = _xadd_calls(core, reports, entries)
     try:
         yield from core.exchange(calls)
     except UnavailableError as error:
         raise PublishError(str(error), Receipt(), entries) from error.__cause__
+    for refusal in refusals:  # raising would invite a second try, and count the others twice
+        log.warning("a reading of %s will be rejected: %s", show(reports[0].entity), refusal.detail)
     return str(reports[0].id)
 
 

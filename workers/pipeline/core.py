@@ -7,15 +7,18 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fusion.engine.core import Engine, IsEnough, Step
-from fusion.engine.intake import Events
+from fusion.engine.events import Events
 from fusion.engine.results import NO_RESULTS, ResultBuffer
-from fusion.errors import InputError
+from fusion.errors import InputError, ReadingError
 from fusion.report import Report
 from workers.config import Config
 from workers.keys import shard_of
 from workers.pipeline.budget import Budget
 from workers.pipeline.entries import Entries
-from workers.wire import Reject, decode, decode_all, frame_of
+from workers.wire import Reject, decode, decode_all, frame_of, only_readings
+
+_MAX_READING_REJECTS = 4096
+"""In one commit. Each is longer than its reading, so the input's size does not bound them."""
 
 
 @dataclass(slots=True)
@@ -45,13 +48,34 @@ class EntryBatch:
         forwards = {index: one for index, one in self.forwards.items() if index < count}
         return EntryBatch(self.entries.head(count), self.parts, errors, forwards)
 
-    def rejects(self, errors: dict[int, InputError]) -> list[Reject]:
+    def count_within(self, max_rejects: int) -> int:
+        """How many entries it takes for their bad readings to give more rejects than that."""
+        counts = sorted(
+            (part.indexes[index], len(errors))
+            for part in self.parts.values()
+            for index, errors in part.events.reading_errors.items()
+        )
+        for index, count in counts:
+            max_rejects -= count
+            if max_rejects < 0:
+                return index + 1
+        return len(self.entries.ids)
+
+    def rejects(
+        self, errors: dict[int, InputError], reading_errors: dict[int, list[ReadingError]]
+    ) -> list[Reject]:
         """The rejected stream's entries for errors by index, in the order of the input."""
         ids, data = self.entries.ids, self.entries.data
-        return [
-            Reject(errors[index].reason, errors[index].args[0], ids[index], data[index])
-            for index in sorted(errors)
-        ]
+        rejects = []
+        for index in sorted([*errors, *reading_errors]):
+            if error := errors.get(index):
+                rejects.append(Reject(error.reason, error.args[0], ids[index], data[index]))
+                continue
+            own = reading_errors[index]
+            parts = only_readings(data[index], [one.sources for one in own])
+            for one, part in zip(own, parts, strict=True):
+                rejects.append(Reject(one.reason, str(one), ids[index], part))
+        return rejects
 
 
 @dataclass(slots=True)
@@ -123,9 +147,11 @@ class Pipeline:
             batch = batch.head(count)
         output = Output(steps, batch=batch)
         errors = dict(batch.errors)
+        reading_errors: dict[int, list[ReadingError]] = {}
         for name, step in steps.items():
             indexes = batch.parts[name].indexes
             errors |= {indexes[index]: error for index, error in step.errors.items()}
+            reading_errors |= {indexes[index]: own for index, own in step.reading_errors.items()}
         output.results = ResultBuffer.join([step.results for step in output.steps.values()])
         if len(output.steps) > 1:
             input_indexes = [
@@ -133,7 +159,7 @@ class Pipeline:
                 for name, step in output.steps.items()
             ]
             output.results = output.results.sorted(np.concatenate(input_indexes))
-        output.rejects = batch.rejects(errors)
+        output.rejects = batch.rejects(errors, reading_errors)
         return output
 
     def _step_frames(
@@ -149,7 +175,7 @@ class Pipeline:
                 part.events, states[name], arrivals_us, causes, is_enough, clock_us
             )
 
-        end = len(batch.entries.ids)
+        end = batch.count_within(_MAX_READING_REJECTS) if budget else len(batch.entries.ids)
         steps: dict[str, Step] = {}
         undo = {}
         # 1. Step the frames in the order of their first entries, until the budget is spent.

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 import msgspec
 
+from fusion.engine.core import Step
 from fusion.engine.memory_store import MemoryStore
 from fusion.engine.results import ResultBuffer
-from fusion.limits import TO_CHANGES, TO_RESULTS
+from fusion.limits import REJECTED, TO_CHANGES, TO_RESULTS
 from fusion.report import parse_time
 from workers.config import Config
 from workers.pipeline.core import Output, Pipeline
@@ -56,7 +57,7 @@ def replay(
         output = pipeline.apply(pipeline.read(entries), states)
         for name, step in output.steps.items():
             memories[name].keep(step)
-        now_us = max(now_us, _last_accepted_us(entries, output.rejects))
+        now_us = max([now_us, *map(_last_accepted_us, output.steps.values())])
         yield _with_timers(output, memories, now_us)
     if until is not None:
         yield _with_timers(Output(), memories, max(now_us, parse_time(until)))
@@ -82,13 +83,10 @@ def _own_time_us(line: bytes) -> int | None:
         return None  # the pipeline rejects it, and says why
 
 
-def _last_accepted_us(entries: Entries, rejects: list[Reject]) -> int:
-    """The time of the batch's last good report. A rejected one must not move the clock."""
-    rejected = {reject.id for reject in rejects}
-    for index in reversed(range(len(entries.ids))):
-        if entries.ids[index] not in rejected:
-            return int(entries.arrivals_us[index])
-    return 0
+def _last_accepted_us(step: Step) -> int:
+    """The time of its last good reading. A rejected one must not move the clock."""
+    accepted = step.readings["event"][step.outcomes < REJECTED]
+    return int(step.arrivals_us[accepted].max(initial=0))
 
 
 def _with_timers(output: Output, memories: dict[str, MemoryStore], now_us: int) -> Replayed:

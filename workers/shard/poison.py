@@ -71,7 +71,7 @@ def reject_entry(entries: Entries, crash: PipelineCrash) -> Output:
         "poison",
     )
     batch = EntryBatch(entries, {}, {0: error}, {})
-    return Output(rejects=batch.rejects(batch.errors), batch=batch)
+    return Output(rejects=batch.rejects(batch.errors, {}), batch=batch)
 
 
 class Suspects(msgspec.Struct, omit_defaults=True):

@@ -9,7 +9,7 @@ from fusion.kernels.step.evaluation import evaluate, expire, next_times
 from fusion.kernels.step.heap import EntitySlot
 from fusion.kernels.step.learning import update_confusions, update_likelihoods
 from fusion.kernels.step.render import render
-from fusion.kernels.step.sources import count_dissent, count_report
+from fusion.kernels.step.sources import claim_of, count_dissent, count_report
 from fusion.kernels.verdict.judge import conflict_measure
 from fusion.kernels.verdict.records import Judge
 from fusion.limits import LATEST, MEASURE_STEPS, NONE, OFF, TO_CHANGES, TO_RESULTS
@@ -60,21 +60,34 @@ def run_timer(step: StepContext, slot: EntitySlot) -> bool:
 
 
 @kernel
-def fuse(step: StepContext, slot: EntitySlot) -> int:
-    """Give the result of the report that was just stored, and return its source's slot."""
+def note_reading(step: StepContext, slot: EntitySlot) -> int:
+    """Count the reading that was just stored, and return its source's slot. More may follow it."""
+    report = step.report
+    slot.changed = True
+    applied = step.applied[step.cursor.applied]
+    step.cursor.applied += 1
+    applied.name, applied.name_size = report.name, report.name_size
+    applied.policy = report.policy
+    applied.claim = claim_of(report.evidence)
+    applied.source = count_report(step.sources, report)
+    return applied.source
+
+
+@kernel
+def fuse(step: StepContext, slot: EntitySlot) -> None:
+    """All of a report's readings are stored, and listed in `step.applied`: give its one result."""
     entity, findings = step.entity, step.judge.findings
     time_us = max(step.cursor.arrival_us, entity.time_us)
-    slot.changed = True
-    source = count_report(step.sources, step.report)
     if step.settings.learn:
         update_likelihoods(step.sources, entity)
     evaluate(step.settings, entity, step.judge, time_us, NONE)
-    count_dissent(step.sources.rows[source], step.report.evidence, findings)
+    for index in range(step.cursor.applied):
+        applied = step.applied[index]
+        count_dissent(step.sources.rows[applied.source], applied.claim, findings)
     if step.settings.learn:
         update_confusions(step.sources, entity, step.settings, findings, time_us)
     changed = _adopt_findings(entity, step.judge, time_us)
     _publish(step, slot, time_us, step.cursor.cause, changed)
-    return source
 
 
 @kernel
@@ -99,7 +112,7 @@ def answer(step: StepContext, slot: EntitySlot) -> None:
     """Give the result as of the lookup's time, without its source if it names one."""
     entity = step.entity
     time_us = max(step.cursor.arrival_us, entity.time_us)
-    source = step.cursor.names
+    source = step.cursor.source
     without = NONE
     if get_byte(source)[0] == _QUOTE:
         first, end = find_source(entity, source + 1, line_size(source) - 2)

@@ -1,21 +1,27 @@
 """All the records that the step works in. Each part is declared beside the kernels that own it."""
 
-from fusion.kernels.runtime.record import Address, Record
+from fusion.kernels.runtime.record import Address, Array, Record, array
 from fusion.kernels.step.entity import Entity
 from fusion.kernels.step.heap import StateHeap
 from fusion.kernels.step.policy import StepSettings
+from fusion.kernels.step.readings import AppliedReading
 from fusion.kernels.step.render import ResultWriter
 from fusion.kernels.step.report import IncomingReport
 from fusion.kernels.step.sources import SourceTable
 from fusion.kernels.verdict.records import Judge
+from fusion.limits import MAX_READINGS
 
 
 class BatchCursor(Record):
     """How far the step has come in a batch. It can stop for room or for pages, and then go on."""
 
     event: int  # the index of the current one
+    reading: int  # the index of the current one, among those of all events
+    done_readings: int  # those of the events before this one
+    has_run_timers: bool  # for this event: none may run between two of its readings
+    applied: int  # how many of the event's readings are stored so far
     arrival_us: int
-    names: Address  # two lines of JSON: its source and its id
+    source: Address  # a line of JSON
     cause: Address  # a line of JSON
     clock_us: int  # the time when the batch was read, or NEVER
     effort: int  # a rough measure of the work since Python last resumed it
@@ -32,6 +38,7 @@ class StepContext(Record):
     cursor: BatchCursor
     heap: StateHeap
     report: IncomingReport
+    applied: Array[AppliedReading] = array(MAX_READINGS)
     entity: Entity
     judge: Judge
     writer: ResultWriter

@@ -5,8 +5,8 @@ import numpy as np
 from fusion.kernels.runtime.jit import entry, kernel
 from fusion.kernels.runtime.record import Array, Byte
 from fusion.kernels.step.counts import LATENCY_BOUNDS, SHARE_BOUNDS, FrameCounts
+from fusion.kernels.step.readings import ReadingRow
 from fusion.kernels.step.render import ResultRow
-from fusion.kernels.step.report import Event
 from fusion.limits import APPLIED, NONE, QUERY, REJECTED, REJUDGE, TOLERANCE, WAKE
 
 _SHARES = np.array(SHARE_BOUNDS) + TOLERANCE
@@ -17,7 +17,7 @@ _LATENCIES = np.array(LATENCY_BOUNDS)
 def count_step(
     box: Array[FrameCounts],
     rows: Array[ResultRow],
-    events: Array[Event],
+    readings: Array[ReadingRow],
     outcomes: Array[Byte],
     arrivals_us: Array[int],
     now_us: int,
@@ -32,16 +32,19 @@ def count_step(
         counts.conflict_sum += row.conflict
         counts.disagreement[_bucket(_SHARES, row.disagreement)] += 1
         counts.disagreement_sum += row.disagreement
-    for index in range(len(events)):
-        if events[index].kind in (WAKE, QUERY, REJUDGE):
+    for index in range(len(readings)):
+        reading = readings[index]
+        if reading.kind in (WAKE, QUERY, REJUDGE):
             continue
+        arrival_us = arrivals_us[reading.event]
         counts.outcomes[min(outcomes[index], REJECTED)] += 1
-        seconds = max(0, now_us - arrivals_us[index]) / 1e6
-        counts.latency[_bucket(_LATENCIES, seconds)] += 1
-        counts.latency_sum += seconds
         if outcomes[index] == APPLIED:
-            source = counts.sources[events[index].policy]
-            source.last_report = max(source.last_report, arrivals_us[index] / 1e6)
+            source = counts.sources[reading.policy]
+            source.last_report = max(source.last_report, arrival_us / 1e6)
+        if reading.is_last:
+            seconds = max(0, now_us - arrival_us) / 1e6
+            counts.latency[_bucket(_LATENCIES, seconds)] += 1
+            counts.latency_sum += seconds
 
 
 @kernel

@@ -1,20 +1,30 @@
 """The step: (states, events) -> (states, results, outcomes, timers).
 
 Events are taken in order. Each is checked, runs its entity's due timers, and then acts.
-So nothing depends on where one batch ends and the next begins.
+So nothing depends on where one batch ends and the next begins. A report with `values` is
+checked and stored reading by reading, and then judged once.
 """
 
 from fusion.kernels.runtime.jit import entry, kernel
 from fusion.kernels.runtime.memory import next_line, start_of
-from fusion.kernels.runtime.record import Array, Bits, Byte
-from fusion.kernels.step.actions import MAX_LEAD_US, answer, fuse, rejudge, rewind, run_timer
+from fusion.kernels.runtime.record import Array, Bits, Byte, Int32
+from fusion.kernels.step.actions import (
+    MAX_LEAD_US,
+    answer,
+    fuse,
+    note_reading,
+    rejudge,
+    rewind,
+    run_timer,
+)
 from fusion.kernels.step.admission import admit
 from fusion.kernels.step.context import StepContext
 from fusion.kernels.step.entity import MAX_OPEN_EVENTS
 from fusion.kernels.step.heap import EntitySlot, clear_timer, fill_slots, set_timer, store
 from fusion.kernels.step.packing import unpack
+from fusion.kernels.step.readings import Event, ReadingRow, list_readings
 from fusion.kernels.step.render import MAX_ROWS, ResultWriter
-from fusion.kernels.step.report import Event, digest_reading, read_masses, read_report, read_value
+from fusion.kernels.step.report import digest_reading, read_masses, read_report, read_value
 from fusion.limits import (
     APPLIED,
     BAD_MASS,
@@ -43,24 +53,26 @@ def run(
     sizes: bytes,
     keys: Array[Bits],
     numbers: Array[float],
+    source_lists: Array[Int32],
     names: bytes,
     causes: bytes,
     arrivals_us: Array[int],
+    readings: Array[ReadingRow],
     outcomes: Array[Byte],
-    source_slots: Array[int],
     resume: bool,
 ) -> tuple[bool, int, int, bool, bool]:
     """Work through the events until all are done, or until Python must look at it and resume it.
 
-    It fills `outcomes`, and `source_slots` for the reports that it applies. Returns: done, the
-    count and the bytes of the results, whether those fill the writer, which a resumption then
-    empties, and whether a source is new.
+    It fills `readings` and their `outcomes`. Returns: done, the count and the bytes of the results,
+    whether those fill the writer, which a resumption then empties, and whether a source is new.
     """
     step = box[0]
     cursor, writer = step.cursor, step.writer
     if not resume:
-        cursor.event = 0
-        cursor.names = fill_slots(step.heap, slots, start_of(sizes), start_of(names))
+        cursor.event = cursor.reading = cursor.done_readings = cursor.applied = 0
+        cursor.has_run_timers = False
+        event_names = fill_slots(step.heap, slots, start_of(sizes), start_of(names))
+        list_readings(readings, events, source_lists, event_names)
         cursor.cause = start_of(causes)
         cursor.has_rejected = cursor.has_rewound = step.sources.has_new = False
         cursor.effort = 0
@@ -72,12 +84,11 @@ def run(
             slots[index].last_row = NONE
 
     while _has_room(step) and cursor.event < len(events):
-        event = events[cursor.event]
+        event, reading = events[cursor.event], readings[cursor.reading]
         cursor.arrival_us = arrivals_us[cursor.event]
-        source_slots[cursor.event] = NONE
-        # 1. Check the event.
-        first = events[cursor.event - 1].end if cursor.event else 0
-        outcome = _check(step, event, keys, numbers, first)
+        cursor.source = reading.source
+        # 1. Check the reading.
+        outcome = _check(step, event, reading, keys, numbers)
         # 2. Open its entity.
         if outcome == APPLIED and not _open(step, slots, event.slot):
             outcome = DAMAGED
@@ -87,8 +98,9 @@ def run(
             if step.entity.time_us > cursor.clock_us + MAX_LEAD_US:
                 rewind(step, slot)
             # 3. Run one timer that is due, and come back: its result may have used up the room.
-            if run_timer(step, slot):
+            if not cursor.has_run_timers and run_timer(step, slot):
                 continue
+            cursor.has_run_timers = True
             # 4. Act.
             if event.kind == WAKE:
                 clear_timer(step.entity, slot, cursor.arrival_us)
@@ -102,12 +114,19 @@ def run(
                     cursor.needs_pages = True
                     break
                 if outcome == APPLIED:
-                    source_slots[cursor.event] = fuse(step, slot)
-        outcomes[cursor.event] = outcome
+                    reading.source_slot = note_reading(step, slot)
+        outcomes[cursor.reading] = outcome
         cursor.has_rejected |= outcome > REJECTED
-        cursor.event += 1
-        cursor.names = next_line(next_line(cursor.names))
-        cursor.cause = next_line(cursor.cause)
+        cursor.reading += 1
+        if reading.is_last:
+            # 5. All of the report's readings are stored, so judge.
+            if cursor.applied:
+                fuse(step, slots[event.slot])
+            cursor.applied = 0
+            cursor.has_run_timers = False
+            cursor.event += 1
+            cursor.done_readings = cursor.reading
+            cursor.cause = next_line(cursor.cause)
 
     cursor.effort = 0
     done = cursor.event == len(events) and _has_room(step)
@@ -140,26 +159,26 @@ def _take_effort(step: StepContext, slot: EntitySlot) -> int:
 
 @kernel
 def _check(
-    step: StepContext, event: Event, keys: Array[Bits], numbers: Array[float], first: int
+    step: StepContext, event: Event, reading: ReadingRow, keys: Array[Bits], numbers: Array[float]
 ) -> int:
-    """Returns why the event is rejected, or APPLIED. A report becomes the incoming one."""
-    if event.kind == SKIP:
+    """Returns why the reading is rejected, or APPLIED. A report's becomes the incoming report."""
+    if reading.kind == SKIP:
         return REJECTED
-    if event.kind not in (MASS, VALUE):
+    if reading.kind not in (MASS, VALUE):
         return APPLIED
     report, cursor = step.report, step.cursor
-    policy = step.settings.policies[event.policy]
-    end = int(event.end)
-    outcome = read_report(report, event, cursor.names, cursor.arrival_us, step.settings)
+    policy = step.settings.policies[reading.policy]
+    first, end = int(reading.first), int(reading.end)
+    outcome = read_report(report, event, reading, cursor.arrival_us, step.settings)
     can_stick = policy.stuck_after_us < NEVER
-    is_raw = event.kind == VALUE and first < end
+    is_raw = reading.kind == VALUE and first < end
     report.has_reading = can_stick or (is_raw and report.is_known_by_id)
     if report.has_reading:
         # A resend is compared by its sets anyway, and their bits change with the hypotheses' order.
         report.reading = digest_reading(keys, numbers, first, end, can_stick)
     if first == end:  # a withdrawal
         report.evidence.count = 0
-    elif event.kind == VALUE:
+    elif reading.kind == VALUE:
         read_value(report.evidence, policy.model, keys, numbers, first, end)
     elif not read_masses(report.evidence, step.judge.work, keys, numbers, first, end):
         return BAD_MASS
@@ -189,6 +208,7 @@ def _close(step: StepContext, slots: Array[EntitySlot]) -> None:
         return
     slot = slots[step.heap.open_slot]
     step.heap.open_slot = NONE
-    set_timer(step.settings, step.entity, slot, step.cursor.arrival_us)
+    if not step.cursor.applied:  # or else it is only being packed between two readings
+        set_timer(step.settings, step.entity, slot, step.cursor.arrival_us)
     if slot.changed:
         store(step.heap, step.entity, slot)

@@ -8,24 +8,14 @@ from fusion.kernels.rules.inputs import NOT_ALLOWED, add_given_input
 from fusion.kernels.rules.workspace import Workspace
 from fusion.kernels.runtime.jit import kernel
 from fusion.kernels.runtime.memory import digest_bytes, get_byte, get_word, line_size, mix, start_of
-from fusion.kernels.runtime.record import Address, Array, Bits, Int16, Int32, Record
+from fusion.kernels.runtime.record import Address, Array, Bits, Record
 from fusion.kernels.sensors import CompiledModel, Evidence, sense
 from fusion.kernels.step.policy import StepSettings
+from fusion.kernels.step.readings import Event, ReadingRow
 from fusion.limits import APPLIED, EXPIRED, FUTURE, to_microseconds
 
 _QUOTE = ord('"')
 _to_microseconds = kernel(to_microseconds)
-
-
-class Event(Record):
-    """One event of a batch, as `fusion.engine.intake.EVENT` packs it."""
-
-    kind: Int16
-    is_stamped: Int16  # its time is when a client sent it, and not the producer's own
-    slot: Int32  # its entity's
-    policy: Int32
-    end: Int32  # of its keys and numbers, which start where the last event's end
-    time: float  # as the producer gave it, or NaN
 
 
 class Receipts(Record):
@@ -40,7 +30,7 @@ class Receipts(Record):
 
 
 class IncomingReport(Record):
-    """A report that is checked, and not yet stored."""
+    """A report, or one reading of its `values`, that is checked and not yet stored."""
 
     name: Address  # of its source, as the inside of a JSON string
     name_size: int
@@ -57,24 +47,28 @@ class IncomingReport(Record):
 
 @kernel
 def read_report(
-    report: IncomingReport, event: Event, names: Address, arrival_us: int, settings: StepSettings
+    report: IncomingReport,
+    event: Event,
+    reading: ReadingRow,
+    arrival_us: int,
+    settings: StepSettings,
 ) -> int:
-    """Fill its source, id and time. `names` is two lines of JSON: the source, then the id.
+    """Fill its source, id and time.
 
     Returns FUTURE or EXPIRED if its time cannot be right, else APPLIED.
     """
-    report.name, report.name_size = names + 1, line_size(names) - 2
-    id_line = report.name + report.name_size + 2
+    report.name, report.name_size = reading.source + 1, line_size(reading.source) - 2
+    id_line = reading.id
     report.id = 0
     if get_byte(id_line)[0] == _QUOTE:
         report.id = digest_bytes(id_line + 1, line_size(id_line) - 2) | 1
-    report.policy = event.policy
+    report.policy = reading.policy
     report.has_time = not math.isnan(event.time)
     report.is_known_by_id = report.id != 0 and (event.is_stamped != 0 or not report.has_time)
     report.time_us = _to_microseconds(event.time) if report.has_time else arrival_us
     if report.time_us < 0 or report.time_us - arrival_us > settings.max_skew_us:
         return FUTURE
-    if arrival_us - report.time_us >= settings.policies[event.policy].ttl_us:
+    if arrival_us - report.time_us >= settings.policies[reading.policy].ttl_us:
         return EXPIRED
     return APPLIED
 

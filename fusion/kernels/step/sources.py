@@ -1,9 +1,9 @@
 """A frame's statistics of each source: a table of fixed size, looked up by a digest of the name."""
 
-from fusion.kernels.runtime.bits import singleton
+from fusion.kernels.runtime.bits import EMPTY, singleton
 from fusion.kernels.runtime.jit import kernel
 from fusion.kernels.runtime.memory import digest_bytes, view
-from fusion.kernels.runtime.record import Address, Array, Byte, Record, Span, array
+from fusion.kernels.runtime.record import Address, Array, Bits, Byte, Record, Span, array
 from fusion.kernels.sensors import Evidence
 from fusion.kernels.step.report import IncomingReport
 from fusion.kernels.verdict.records import Findings
@@ -96,13 +96,19 @@ def count_report(table: SourceTable, report: IncomingReport) -> int:
 
 
 @kernel
-def count_dissent(source: SourceRow, evidence: Evidence, findings: Findings) -> None:
-    """A report dissents when its heaviest set, the whole frame aside, excludes the decision."""
-    heaviest, claim = 0.0, evidence.whole
+def claim_of(evidence: Evidence) -> Bits:
+    """A report's heaviest set, the whole frame aside. EMPTY if it has no other."""
+    heaviest, claim = 0.0, EMPTY
     for row in range(evidence.count):
         if evidence.masses[row] > heaviest and evidence.sets[row] != evidence.whole:
             heaviest, claim = evidence.masses[row], evidence.sets[row]
-    if heaviest and findings.decision != NONE and findings.sources > 1:
+    return claim
+
+
+@kernel
+def count_dissent(source: SourceRow, claim: Bits, findings: Findings) -> None:
+    """A report dissents when its claim excludes the decision."""
+    if claim and findings.decision != NONE and findings.sources > 1:
         dissents = not claim & singleton(findings.decision)
         source.judged += 1
         source.dissent += (dissents - source.dissent) / min(source.judged, RECENT_REPORTS)
