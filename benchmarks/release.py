@@ -36,7 +36,7 @@ EVERY_RULE = {
 }
 
 
-def _config(folder: Path, url: str, frames: dict) -> Path:
+def write_config(folder: Path, url: str, frames: dict) -> Path:
     path = folder / "dsfusion.toml"
     path.write_text(tomli_w.dumps({"redis": {"url": url}, "frames": frames}), encoding="utf-8")
     return path
@@ -63,7 +63,7 @@ def same_bytes(url: str, earlier: Path, revision: str, scale: float) -> Row:
     for seed in range(SEEDS):
         for frames in (FRAMES, EVERY_RULE):
             entries = traffic(seed, int(REPORTS * scale), frames, plain_ids=True)
-            config = _config(earlier, url, frames)
+            config = write_config(earlier, url, frames)
             ours, theirs = (
                 _outputs(url, tree, config, entries) for tree in (releases.ROOT, earlier)
             )
@@ -76,7 +76,7 @@ def same_bytes(url: str, earlier: Path, revision: str, scale: float) -> Row:
     return Row(what, "entries", equal, revision, total, "at least 1x")
 
 
-def _rate(url: str, tree: Path, config: Path, entries: list[bytes]) -> float:
+def drain_rate(url: str, tree: Path, config: Path, entries: list[bytes]) -> float:
     """Reports a second, from the first result to the last."""
     load(url, entries)
     releases.drain(tree, config)
@@ -92,9 +92,9 @@ def speed(url: str, earlier: Path, revision: str, scale: float) -> Row:
     shape = Shape(int(300_000 * scale))
     entries = shape.entries()
     frames = shape.config(url).model_dump(exclude_unset=True)["frames"]
-    config = _config(earlier, url, frames)
+    config = write_config(earlier, url, frames)
     rounds = [
-        [_rate(url, tree, config, entries) for tree in (releases.ROOT, earlier)]
+        [drain_rate(url, tree, config, entries) for tree in (releases.ROOT, earlier)]
         for _ in range(ROUNDS)
     ]
     ours, theirs = map(statistics.median, zip(*rounds, strict=True))

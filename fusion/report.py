@@ -3,13 +3,22 @@
 import re
 from contextlib import suppress
 from datetime import datetime
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 from msgspec import UNSET
 
 from fusion.errors import InputError, show
-from fusion.limits import LAST_TIME_US, MAX_NAME_BYTES, to_microseconds
+from fusion.limits import LAST_TIME_US, MAX_NAME_BYTES, MAX_READINGS, to_microseconds
+
+_BY_SOURCE = msgspec.Meta(
+    description="Readings by source, in place of `source` and `value`. They give one result.",
+    extra_json_schema={
+        "type": ["object", "null"],
+        "minProperties": 1,
+        "maxProperties": MAX_READINGS,
+    },
+)
 
 
 class Report(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
@@ -32,7 +41,7 @@ class Report(msgspec.Struct, kw_only=True, omit_defaults=True, gc=False):
     """Masses by set. `{}` withdraws the source's evidence."""
     value: Any = UNSET
     """In place of `mass`: a raw reading for the source's model. None withdraws."""
-    values: Any = None
+    values: Annotated[Any, _BY_SOURCE] = None
     """In place of `source` and `value`: a dict of readings by source. None withdraws one."""
     stamped: Any = None
     """True if `time` is only when a client sent it, so that a resend of its `id` has another."""

@@ -12,11 +12,22 @@ from msgspec import UNSET, Raw
 from fusion.engine.events import EVENT, Events
 from fusion.engine.source_lists import source_lists
 from fusion.errors import InputError, ReadingError, add_reading_error, show
-from fusion.limits import MASS, MAX_READINGS, MAX_REPORT_SETS, SKIP, VALUE, VALUES, completion
+from fusion.limits import (
+    LAST_TIME_US,
+    MASS,
+    MAX_READINGS,
+    MAX_REPORT_SETS,
+    SKIP,
+    VALUE,
+    VALUES,
+    completion,
+)
 from fusion.memo import Memo
 from fusion.report import Report, check_name, parse_time
 from fusion.settings import FrameSettings
 from fusion.settings.readings import Reader
+
+_LAST_TIME = LAST_TIME_US // 1000
 
 
 class Intake:
@@ -66,6 +77,8 @@ class Intake:
                     time = _as_number(parse_time(time))
                 if has_values:
                     kind, policy = VALUES, 0
+                    if time < 0 or time > _LAST_TIME:  # the step would say so of each reading
+                        parse_time(time)
                     source_list = self._source_lists(tuple(report.values))
                     source_list.read(report.values, events)
                     source = source_list.names

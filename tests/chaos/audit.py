@@ -198,10 +198,11 @@ class Audit:
         polls = (report.entity for report in reports if report.frame == "poll")
         self.forwarded += sum(shard_of(entity, shards) != shard for entity in polls)
         for name, part in output.batch.parts.items():
-            outcomes = output.steps[name].outcomes.tolist()
-            for index, outcome in zip(part.indexes, outcomes, strict=True):
-                report_id = reports[index].id
-                if outcome == APPLIED and report_id is not None:
+            step = output.steps[name]
+            assert len(step.events) == len(part.indexes)
+            for event in set(step.readings["event"][step.outcomes == APPLIED].tolist()):
+                report_id = reports[part.indexes[event]].id
+                if report_id is not None:
                     assert report_id not in self._applied, f"the resend of {report_id} was counted"
                     self._applied.add(report_id)
 

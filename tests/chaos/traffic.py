@@ -106,7 +106,10 @@ class Traffic:
 
     def _sensed(self, frame, entity):
         last_sent = self._last_sent[frame, entity]
-        fields = oracle_traffic.source_and_evidence(self._rng, FRAMES[frame], last_sent)
+        evidence = oracle_traffic.source_and_evidence
+        if self._rng.random() < 0.2:
+            evidence = oracle_traffic.several_readings
+        fields = evidence(self._rng, FRAMES[frame], last_sent)
         return {"frame": frame, "entity": entity} | fields
 
     def _track(self, entity):

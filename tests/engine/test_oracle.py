@@ -143,7 +143,7 @@ def test_each_kind_of_model_gets_readings_withdrawals_and_bad_values(origin):
     seen = defaultdict(set)
     for _, _, data in entries:
         report = json.loads(data)
-        model = settings_of(str(report["source"]), table).model
+        model = settings_of(str(report.get("source")), table).model
         if model and report.get("value") is not None:
             # With no other field, only the value can be at fault.
             bare = {"entity": "e", "source": report["source"], "value": report["value"]}

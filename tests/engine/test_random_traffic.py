@@ -10,9 +10,10 @@ from fusion.settings import FrameSettings
 from fusion.tracker import Tracker
 from tests.oracle.compare import assert_same
 from tests.oracle.masses import Rejected
-from tests.oracle.reports import read_time_us
+from tests.oracle.reports import read_all, read_time_us
 from tests.oracle.stream import fold
 from tests.oracle.traffic import FRAMES, traffic
+from tests.oracle.verdict import precisely
 from workers.config import parse_config
 from workers.pipeline.replay import replay
 from workers.wire import decode
@@ -49,6 +50,7 @@ def test_replay_equals_the_oracle(seed):
     assert sorted(rejected) == sorted(expected.rejected)
 
 
+@pytest.mark.filterwarnings("ignore:values")
 @pytest.mark.parametrize(
     ("frame", "count", "push_size"),
     [("vehicle", 500, 1), ("vehicle", 500, 50), ("lane", 1500, 7), ("photo", 1500, 7)],
@@ -60,7 +62,8 @@ def test_the_tracker_equals_the_oracle(frame, count, push_size):
     expected = fold(frames, lines, until_us)
 
     tracker = Tracker(FrameSettings(**frames[frame]), name=frame)
-    reports = [decode(data) for number, _, data in lines if number not in expected.rejected]
+    with precisely():
+        reports = [decode(data) for _, at_us, data in lines if read_all(data, at_us, frames)[0]]
     results = []
     for first in range(0, len(reports), push_size):
         results += tracker.push(reports[first : first + push_size])

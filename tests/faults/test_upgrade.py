@@ -73,6 +73,16 @@ def test_state_and_unread_input_are_taken_over(old, write_config, redis, keys):
     assert_as_expected(redis, keys, fold(frames, entries, until_us=time.time() * 1e6))
 
 
+def test_an_old_worker_keeps_a_report_with_values_for_a_redrive(old, write_config, redis, keys):
+    labels = {"*": {"model": "label"}}
+    path = write_config({"f": {"hypotheses": ["car", "bus"], "ttl": "1h", "sources": labels}})
+    send(redis, keys.namespace, {"entity": "t", "values": {"front": "car", "rear": "car"}})
+    releases.drain(old, path)
+    assert cli("rejected", "-c", path, "--redrive", "--reason", "bad_source").exit_code == 0
+    drain(path)
+    assert [result["sources"] for result in read_stream(redis, keys.results)] == [2]
+
+
 def test_a_rolling_upgrade_loses_nothing(old, write_config, redis):
     path = write_config(TIMELESS, shards=2)
     config = load_config(path)

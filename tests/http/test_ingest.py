@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.http.helpers import report
-from tests.support import drain, read_stream, wait_for, write_config
+from tests.support import VEHICLE, drain, read_stream, wait_for, write_config
 from workers.http import ingest
 from workers.local.server import run_server
 from workers.storage.connection import connect
@@ -37,6 +37,18 @@ def test_any_form_is_taken_under_any_content_type(api, redis, keys):
             assert answer.json() == {"accepted": len(entities), "refused": []}
     stored = "".join(one["entity"] for one in read_stream(redis, keys.evidence))
     assert stored == "".join(bodies.values()) * 4
+
+
+def test_an_unusable_reading_is_answered_and_the_others_count(serve, config_file, redis, keys):
+    path = config_file(VEHICLE + '[frames.vehicle.sources."*"]\nmodel = "label"\n')
+    api = serve(path)
+    answer = post(api, '{"entity": "t", "values": {"a": "car", "b": 1e999, "c": "car"}}')
+    assert (answer.status_code, answer.json()["accepted"]) == (207, 1)
+    [refusal] = answer.json()["refused"]
+    assert (refusal["reason"], refusal["sources"]) == ("unmapped_value", ["b"])
+    assert post(api, '{"entity": "t", "values": {"b": "boat"}}').status_code == 422
+    drain(path)
+    assert [result["sources"] for result in read_stream(redis, keys.results)] == [2]
 
 
 @pytest.mark.parametrize("form", [json.dumps, lambda reports: lines(*reports)])

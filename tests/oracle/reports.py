@@ -16,6 +16,10 @@ SAME_MASS = Decimal("1e-12")
 """Masses that are this close are the same evidence."""
 
 
+class Untimely(Rejected):
+    """A reading whose only fault is its time."""
+
+
 @dataclass(frozen=True)
 class SourceSettings:
     """A source's table in the config, with the defaults filled in."""
@@ -129,29 +133,49 @@ def read_evidence(report, model, names):
     return Counter(pairs), mass
 
 
+def frame_name_of(report, frames):
+    name = report.get("frame")
+    if name is None and len(frames) == 1:
+        [name] = frames
+    require(isinstance(name, str) and name in frames)
+    return name
+
+
 def read_all(data, arrival_us, frames):
-    """An entry's bytes as a `Report` for each reading, or None for one that is rejected."""
-    readings = []
-    for single in split(data):
+    """An entry's bytes as (a `Report` for each usable reading, the rejects of the others).
+
+    A reject is how many readings it holds. Those that fail only for their time share one.
+    """
+    reports, rejects = [], Counter()
+    for index, single in enumerate(split(data, frames)):
         try:
-            readings.append(read(single, arrival_us, frames))
+            reports.append(read(single, arrival_us, frames))
+        except Untimely:
+            rejects["time"] += 1
         except Rejected:
-            readings.append(None)
-    return readings
+            rejects[index] += 1
+    return reports, list(rejects.values())
 
 
-def split(data):
-    """A report with `values` as one entry for each of them. Any other stays as it is."""
+def split(data, frames):
+    """A report with `values` as an entry for each of them, unless it is wrong as a whole."""
+    text = data.decode(errors="surrogateescape")
     try:
-        report = json.loads(data)
+        report = json.loads(text, parse_float=read_number)
         values = report["values"]
         require(isinstance(values, dict) and values)
+        json.dumps(values, ensure_ascii=False, default=str).encode()
         require(all(report.get(field) is None for field in ("source", "value", "mass")))
         read_name(report.get("entity"))
+        read_name("none" if report.get("id") is None else report["id"])
+        frame_name_of(report, frames)
+        read_time_us(0 if report.get("time") is None else report["time"])
     except (ValueError, RecursionError, TypeError, KeyError, Rejected):
         return [data]
-    singles = ({"values": None, "source": name, "value": value} for name, value in values.items())
-    return [json.dumps(report | single).encode() for single in singles]
+    shared = json.loads(text)
+    singles = [{"source": name, "value": value} for name, value in shared.pop("values").items()]
+    texts = (json.dumps(shared | single, ensure_ascii=False) for single in singles)
+    return [text.encode(errors="surrogateescape") for text in texts]
 
 
 def read(data, arrival_us, frames):
@@ -170,16 +194,12 @@ def read(data, arrival_us, frames):
     except (ValueError, RecursionError):
         raise Rejected from None
 
-    name = report.get("frame")
-    if name is None and len(frames) == 1:
-        [name] = frames
-    require(isinstance(name, str) and name in frames)
+    name = frame_name_of(report, frames)
     frame = frames[name]
     settings = settings_of(source, frame)
-    require(time_us - arrival_us <= microseconds(frame.get("max_skew", 60)))
-    require(arrival_us - time_us < settings.ttl_us)
-
     reading, mass = read_evidence(report, settings.model, frame["hypotheses"])
+    if not -settings.ttl_us < time_us - arrival_us <= microseconds(frame.get("max_skew", 60)):
+        raise Untimely
     stamped = report.get("stamped") is True
     is_value = report.get("mass") is None
     fields = name, entity, source, settings, report_id, time_us, timed, stamped, is_value

@@ -246,7 +246,7 @@ class Expected:
     results: dict = field(default_factory=dict)
     changes: dict = field(default_factory=dict)
     rejected: list = field(default_factory=list)
-    """The cause of each rejected entry, or of each rejected reading of its `values`."""
+    """The causes of the rejected entries. A report with `values` can cause several."""
     outcomes: Counter = field(default_factory=Counter)
     stored: set = field(default_factory=set)
     """Each (frame, entity) that still has state at the end."""
@@ -262,10 +262,9 @@ def fold(frames, entries, until_us=inf, shard_of=lambda entity: 0):
     expected = Expected()
     with precisely():
         for cause, arrival_us, data in entries:
-            readings = read_all(data, arrival_us, frames)
-            reports = list(filter(None, readings))
-            expected.rejected += [cause] * readings.count(None)
-            expected.outcomes.update(["rejected"] * readings.count(None))
+            reports, rejects = read_all(data, arrival_us, frames)
+            expected.rejected += [cause] * len(rejects)
+            expected.outcomes.update(["rejected"] * sum(rejects))
             if not reports:
                 continue
             report = reports[0]

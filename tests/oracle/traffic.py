@@ -1,6 +1,7 @@
 """Seeded random traffic: late, resent, withdrawn, malformed, expiring and decaying.
 
-It has masses and raw values, and its frames use each setting that keeps state.
+It has masses and raw values, alone or several in a report, and its frames use each setting that
+keeps state.
 
 Times fall on a coarse grid, so that arrivals, expiries and decay checks often share an instant.
 """
@@ -195,11 +196,13 @@ def spell_time(rng, time_us):
     return rng.choice([time_us / 1e6, time_us / 1e6, time_us / 1000, moment.isoformat()])
 
 
+def has_models(frame):
+    return any("model" in table for table in frame.get("sources", {}).values())
+
+
 def random_source(rng, frame):
     """A frame with sensor models gets reports from the sources that it names, and one more."""
-    tables = frame.get("sources", {})
-    has_models = any("model" in table for table in tables.values())
-    return rng.choice([*tables, "walk-in"] if has_models else SOURCES)
+    return rng.choice([*frame["sources"], "walk-in"] if has_models(frame) else SOURCES)
 
 
 def random_evidence(rng, frame, source):
@@ -231,11 +234,23 @@ def source_and_evidence(rng, frame, last_sent):
     return {"source": source} | last_sent[source]
 
 
+def several_readings(rng, frame, last_sent):
+    """A report's `values`, from some of a frame's sources. Any may be unusable."""
+    values = {}
+    for _ in range(rng.randint(1, 6)):
+        single = source_and_evidence(rng, frame, last_sent)
+        if "value" in single:
+            values[str(single["source"])] = single["value"]
+    return {"values": values}
+
+
 def random_report(rng, frames, entities, arrival_us, last_sent, plain_ids):
     frame = rng.choice([*frames, next(iter(frames))])
     entity = rng.choice(entities)
     report = {"frame": frame, "entity": entity}
-    report |= source_and_evidence(rng, frames[frame], last_sent[frame, entity])
+    is_several = not plain_ids and has_models(frames[frame]) and rng.random() < 0.3
+    evidence = several_readings if is_several else source_and_evidence
+    report |= evidence(rng, frames[frame], last_sent[frame, entity])
     if rng.random() < 0.7:
         late_ms = rng.choice([0, 0, 0, 250, 500, 1000, 3000, 5000, 12_000, -500, -2000])
         late_us = late_ms * 1000 + rng.choice([0, 0, 0, rng.randrange(1000)])
@@ -256,7 +271,8 @@ def random_report(rng, frames, entities, arrival_us, last_sent, plain_ids):
 def traffic(seed, count, frames=FRAMES, entity_count=4, plain_ids=False):
     """Stream entries, with ids that fix their arrival times.
 
-    With `plain_ids`, a report's id is unique and comes with a time. All releases treat those alike.
+    With `plain_ids`, a report has one source, and its id is unique and comes with a time. All
+    releases treat those alike.
     """
     rng = random.Random(seed)
     entities = [f"e{number}" for number in range(entity_count)] * 8 + ODD_ENTITIES

@@ -67,9 +67,8 @@ def labelled(path, target="state", **options):
 @pytest.mark.parametrize("text", SAVED.values(), ids=SAVED)
 def test_a_wide_table_however_saved(save, text):
     assert reports(save(text), ignore=("state",), as_entity="room") == [
-        {"entity": "room", "time": TIMES[0], "source": "co2", "value": "1412.5"},
-        {"entity": "room", "time": TIMES[0], "source": "door", "value": "open"},
-        {"entity": "room", "time": TIMES[1], "source": "door", "value": "shut"},
+        {"entity": "room", "time": TIMES[0], "values": {"co2": "1412.5", "door": "open"}},
+        {"entity": "room", "time": TIMES[1], "values": {"door": "shut"}},
     ]
     samples = labelled(save(text))
     assert (samples.sources, samples.hypotheses) == (["co2", "door"], ["busy", "idle"])
@@ -79,12 +78,43 @@ def test_a_wide_table_however_saved(save, text):
 
 def test_without_a_header_columns_are_numbered_and_each_row_is_an_entity(save):
     path = save("1,5;?;a\n2,5;7;b\n")
-    assert [(r["entity"], r["source"], r["value"]) for r in reports(path, ignore=("-1",))] == [
-        ("1", "1", "1.5"),
-        ("2", "1", "2.5"),
-        ("2", "2", "7"),
+    assert [(r["entity"], r["values"]) for r in reports(path, ignore=("-1",))] == [
+        ("1", {"1": "1.5"}),
+        ("2", {"1": "2.5", "2": "7"}),
     ]
     assert labelled(path, "-1").labels.tolist() == [0, 1]
+
+
+LEVELS = {
+    "f": FrameSettings(
+        hypotheses=["high", "low"],
+        ttl=1,
+        sources={"*": {"model": {"kind": "sigmoid", "threshold": 0, "scale": 1, "above": "high"}}},
+    )
+}
+
+
+@pytest.mark.parametrize(
+    ("text", "first"), [("a,b\n1.412,2\n", 1.412), ("a;b\n1.412;2,0\n", 1412)], ids=".,"
+)
+def test_a_cell_is_a_number_where_its_model_reads_one_and_an_empty_row_is_no_report(
+    save, text, first
+):
+    rest = "NaN|inf\n?|NA\nunavailable|-1e3\n".replace("|", text[1])
+    assert [report["values"] for report in reports(save(text + rest), LEVELS)] == [
+        {"a": first, "b": 2},
+        {"b": "inf"},
+        {"a": "unavailable", "b": -1000},
+    ]
+
+
+@pytest.mark.parametrize(("limit", "most"), [("MAX_READINGS", 3), ("_MAX_ROW_BYTES", 50)])
+def test_a_row_past_the_limits_of_one_report_loses_no_reading(save, monkeypatch, limit, most):
+    monkeypatch.setattr(f"workers.inputs.tables.reports.{limit}", most)
+    assert [report["values"] for report in reports(save("a,b,c,d\n1,2,3,4\n"))] == [
+        {"a": "1", "b": "2"},
+        {"c": "3", "d": "4"},
+    ]
 
 
 def test_a_header_of_numbers_is_known_by_its_target(save):
@@ -97,7 +127,7 @@ def test_columns_meet_their_sources_in_any_case_and_others_are_noted(save):
     }
     notes = []
     lines = list(read_reports(save("Front Cam,truth\ncar,bus\n"), frames, note=notes.append))
-    assert lines == [(2, b'{"entity":"1","source":"front_cam","value":"car"}')]
+    assert lines == [(2, b'{"entity":"1","values":{"front_cam":"car"}}')]
     assert '["truth"]' in notes[0]
 
 
@@ -157,7 +187,7 @@ def test_what_a_config_declares_is_no_gap(save):
     model = {"kind": "states", "states": {"NA": "NA", "-": "EU", "1": "EU"}}
     settings = FrameSettings(hypotheses=["NA", "EU"], ttl=1, sources={"s": {"model": model}})
     wide = save("s,state\nNA,NA\n-,EU\n?,EU\n1,EU\n")
-    assert [report["value"] for report in reports(wide, {"f": settings})] == ["NA", "-", "1"]
+    assert [report["values"]["s"] for report in reports(wide, {"f": settings})] == ["NA", "-", "1"]
     _, samples = read_labelled(wide, "state", TableOptions(), lambda note: None, settings)
     assert (samples.states, samples.labels.tolist()) == ({"s": ["NA", "-", "1"]}, [0, 1, 1, 1])
     long = save("source,value\ns,NA\ns,?\nother,NA\n")

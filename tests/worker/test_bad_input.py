@@ -108,7 +108,7 @@ def random_json(rng, depth=0):
 
 def scramble(rng, data):
     """A valid report with any JSON at all in one field."""
-    field = rng.choice(["frame", "entity", "source", "time", "id", "mass", "value", "other"])
+    field = rng.choice(["frame", "entity", "source", "time", "id", "mass", "value", "values", "x"])
     return json.dumps(report(frame="vehicle") | {field: random_json(rng)}).encode()
 
 

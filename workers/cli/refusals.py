@@ -16,6 +16,8 @@ class Refusals:
 
     def __init__(self) -> None:
         self.count = 0
+        self._readings = 0
+        """How many of those name a reading of a report's `values`."""
         self._reasons = Counter[str]()
         self._is_brief = sys.stderr.isatty()
         self._lock = threading.Lock()
@@ -24,6 +26,7 @@ class Refusals:
         """`line` is 0 for a report that came from no file."""
         with self._lock:
             self.count += 1
+            self._readings += detail.startswith("values[")
             self._reasons[reason] += 1
             if not self._is_brief or self.count <= MOST_ON_A_TERMINAL:
                 output.warn(f"{f'line {line}: ' if line else ''}{reason}: {detail}")
@@ -34,6 +37,11 @@ class Refusals:
                 self.add(line, "bad_row", data.decode())
             else:
                 yield line, data
+
+    def counted(self) -> str:
+        """Such as "2 reports and 1 reading"."""
+        counts = {"report": self.count - self._readings, "reading": self._readings}
+        return " and ".join(output.counted(count, noun) for noun, count in counts.items() if count)
 
     def summarise(self) -> None:
         """After a long list, the count of each reason."""

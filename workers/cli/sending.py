@@ -27,8 +27,8 @@ LINGER_SECONDS = 0.1
 """The longest that a report waits for others to share its batch."""
 
 
-def send_lines(client: Client, lines: Iterable[Line], file: str | None) -> tuple[int, int]:
-    """Publish, and print the reason for each refusal. Returns the counts (accepted, refused)."""
+def send_lines(client: Client, lines: Iterable[Line], file: str | None) -> tuple[int, Refusals]:
+    """Publish, and print the reason for each refusal. Also gives how many were accepted."""
     with _progress_bar() as bar, ThreadPoolExecutor(1) as pool:
         total = None
         if file and not bar.disable and Path(file).is_file():
@@ -45,7 +45,7 @@ def send_lines(client: Client, lines: Iterable[Line], file: str | None) -> tuple
             sender.finished.set()
             sender.flush()  # what was read before a bad row, or before a Ctrl-C, still goes out
     sender.refusals.summarise()
-    return sender.accepted, sender.refusals.count
+    return sender.accepted, sender.refusals
 
 
 class _Sender:

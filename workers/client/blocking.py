@@ -26,11 +26,14 @@ class Client(BaseClient[Sockets]):
     _pool_class = Sockets
 
     def publish(self, report: ReportLike | None = None, /, **fields: Any) -> str:
-        """Send one report, given whole or as fields, and return its id. Raises `InputError`."""
+        """Send one report, given whole or as fields, and return its id. Raises `InputError`.
+
+        If only some of its `values` are unusable, it is sent, and a warning is logged for each.
+        """
         return self._sockets.run(publish_one(self._core, report_or_fields(report, fields)))
 
     def publish_many(self, reports: Iterable[ReportLike]) -> Receipt:
-        """Send the good reports in order. The receipt lists the others."""
+        """Send the good reports in order. The receipt lists the others, and unusable readings."""
         return self._sockets.run(publish_many(self._core, reports))
 
     def get(self, entity: str | int, frame: str | None = None) -> Result | None:

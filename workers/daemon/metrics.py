@@ -22,7 +22,7 @@ from workers.shard.tally import Tally, lag_seconds
 from workers.wire import REASONS
 
 FAMILIES = {
-    "reports": ("counter", "Entries processed."),
+    "reports": ("counter", "Entries processed; of one with `values`, each reading."),
     "rejected": ("counter", "Entries sent to the rejected stream."),
     "forwarded": ("counter", "Reports passed on to their own shard."),
     "lost": ("counter", "Entries that something else removed before they were read."),

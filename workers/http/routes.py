@@ -29,7 +29,11 @@ async def publish(backend: Backend, request: Request, _: schemas.Query) -> Respo
     return await backend.ingest.post(request)
 
 
-_RECEIPTS = {202: "All were stored.", 207: "Some were refused.", 422: "All were refused."}
+_RECEIPTS = {
+    202: "All were stored.",
+    207: "Some reports, or some readings of their `values`, were refused.",
+    422: "All were refused.",
+}
 _EVENTS = {200: "Each event's data is a result. `gap` and `unavailable` events hold a Problem."}
 _STREAM = "text/event-stream"
 _ENTITY = "/v1/entities/{entity:path}"

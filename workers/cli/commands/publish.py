@@ -24,6 +24,8 @@ from workers.cli.table_options import table_options
 from workers.inputs.files import read_reports
 from workers.inputs.tables.options import TableOptions
 
+_FLAGS = "--entity, --source and either --mass or --value; or --entity and --values"
+
 
 @click.command()
 @click.argument("file", required=False)
@@ -33,6 +35,13 @@ from workers.inputs.tables.options import TableOptions
     metavar="MASSES",
     multiple=True,
     help="One report's masses: 'car=0.5,truck|bus=0.3', or JSON. '{}' withdraws.",
+)
+@click.option(
+    "--values",
+    "readings",
+    metavar="READINGS",
+    multiple=True,
+    help="One report's readings by source: 'pir=true,lux=3', or JSON.",
 )
 @click.option("--id", "report_id", metavar="ID", help="One report's id, to recognise a resend.")
 @click.option("--now", is_flag=True, help="Send an old file's reports in time order, as of now.")
@@ -44,6 +53,7 @@ from workers.inputs.tables.options import TableOptions
 def command(
     file: str | None,
     masses: tuple[str, ...],
+    readings: tuple[str, ...],
     report_id: str | None,
     now: bool,
     frame: str | None,
@@ -59,44 +69,68 @@ def command(
     \b
       dsfusion publish --entity track-7 --source radar --mass 'car=0.5,truck|bus=0.3'
       dsfusion publish --entity track-7 --source camera --value car
+      dsfusion publish --entity hall --values pir=true,lux=3
       tail -f reports.jsonl | dsfusion publish
     """
-    from_flags = bool(masses or report_id or (file is None and (table.source or table.value)))
+    has_source = file is None and (table.source or table.value)
+    from_flags = bool(masses or readings or report_id or has_source)
     if from_flags and file is not None:
         raise click.UsageError("give a FILE, or one report as flags, not both")
     if file is None and not from_flags and sys.stdin.isatty():
-        raise click.UsageError("give a FILE, or --entity, --source and --mass or --value")
+        raise click.UsageError(f"give a FILE, or {_FLAGS}")
     client = open_client(config_path, redis_url)
     frames = client.frames()
 
     lines: Iterable[Line]
     if from_flags:
-        lines = [(0, msgspec.json.encode(_from_flags(masses, report_id, frame, table)))]
+        lines = [(0, msgspec.json.encode(_from_flags(masses, readings, report_id, frame, table)))]
     else:
         lines = read_reports(file or "-", frames, frame=frame, table=table, note=output.warn)
-    accepted, refused = send_lines(client, as_of_now(lines) if now else lines, file)
+    accepted, refusals = send_lines(client, as_of_now(lines) if now else lines, file)
 
     if as_json:
-        output.print_json({"published": accepted, "refused": refused})
+        output.print_json({"published": accepted, "refused": refusals.count})
     else:
         summary = f"published {output.counted(accepted, 'report')}"
-        click.echo(summary + (f", refused {refused:,}" if refused else ""))
-    raise click.exceptions.Exit(Exit.REJECTED if refused else Exit.OK)
+        click.echo(summary + (f", refused {refusals.counted()}" if refusals.count else ""))
+    raise click.exceptions.Exit(Exit.REJECTED if refusals.count else Exit.OK)
 
 
 def _from_flags(
-    masses: tuple[str, ...], report_id: str | None, frame: str | None, flags: TableOptions
+    masses: tuple[str, ...],
+    readings: tuple[str, ...],
+    report_id: str | None,
+    frame: str | None,
+    flags: TableOptions,
 ) -> dict[str, Any]:
-    if flags.entity is None or flags.source is None or bool(masses) == (flags.value is not None):
+    evidences = bool(masses) + bool(readings) + (flags.value is not None)
+    if flags.entity is None or evidences != 1 or (flags.source is None) != bool(readings):
         raise click.UsageError(
-            "a report needs --entity, --source and either --mass or --value "
-            "(to name the columns of standard input, give - as the FILE)"
+            f"a report needs {_FLAGS} (to name the columns of standard input, give - as the FILE)"
         )
     report: dict[str, Any] = {"entity": flags.entity, "source": flags.source}
     report |= {"frame": frame, "id": report_id, "time": flags.time and as_value(flags.time)}
+    if readings:
+        pairs = (pair for text in readings for pair in _parse_readings(text).items())
+        return report | {"values": dict(pairs)}
     if flags.value is not None:
         return report | {"value": as_value(flags.value)}
     return report | {"mass": _parse_masses(",".join(masses))}
+
+
+def _parse_readings(text: str) -> dict[str, object]:
+    if isinstance(values := as_value(text), dict):
+        return values
+    readings = {}
+    for pair in text.split(","):
+        source, is_pair, value = pair.partition("=")
+        if not is_pair:
+            raise InputError(
+                f"--values: {show(pair)} is not a source and its reading, such as lux=3; "
+                "for a reading with a comma, give JSON"
+            )
+        readings[source.strip()] = as_value(value)
+    return readings
 
 
 def _parse_masses(text: str) -> object:

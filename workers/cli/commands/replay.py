@@ -70,7 +70,7 @@ def command(
             refusals.add(int(reject.id), reject.reason, reject.detail)
     if refusals.count:
         refusals.summarise()
-        output.warn(f"rejected {output.counted(refusals.count, 'report')}")
+        output.warn(f"rejected {refusals.counted()}")
         raise click.exceptions.Exit(Exit.REJECTED)
 
 

@@ -1,27 +1,33 @@
-"""Reports from a table. In a long table each row is a report; in a wide one, each cell."""
+"""Reports from a table. Each row is one report, which in a wide table has `values`."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import partial
+from operator import call
 from typing import Any
 
 import msgspec
 
 from fusion.errors import InputError, show
+from fusion.limits import MAX_READINGS
 from fusion.memo import Memo
 from fusion.settings import FrameSettings
-from fusion.settings.readings import WITHDRAWAL
+from fusion.settings.readings import WITHDRAWAL, read_number
 from workers.inputs.tables.cells import is_missing, plain_number
 from workers.inputs.tables.layout import fold_name
 from workers.inputs.tables.opening import BadRow
 from workers.inputs.tables.table import Table
+from workers.wire import MAX_ENTRY_BYTES, encode
 
 Fields = dict[str, Any]
-Evidence = Callable[[list[str]], list[Fields]]
-"""From a row's cells to the source and the evidence of each of its reports."""
+Evidence = Callable[[list[str]], Fields]
+"""From a row's cells to its report's `values`, or its source and evidence. Empty if it has none."""
 Values = Callable[[str, str, str], str | None]
 """From a frame's name, a source and a cell to a `value`, or None if it is missing."""
 
 ONLY_ENTITY = "default"
 """The entity of a time series that names none."""
+_MAX_ROW_BYTES = MAX_ENTRY_BYTES - 128
+"""This leaves room for the time and the id that a client adds."""
 
 
 def table_reports(
@@ -46,7 +52,7 @@ def table_reports(
                 f"{table.name}: the config names none of {show(list(sources.values()), 200)}, and "
                 "each is read as a source; if a row is one report, give --source and --value"
             )
-        evidence = _wide_evidence(sources, _values(table, lambda _: settings))
+        evidence = _wide_evidence(table, settings, sources)
     else:
         texts |= {"frame": table.find("frame"), "id": table.find("id")}
         taken = {*times, source, entity, texts["frame"]} | table.ignored()
@@ -67,8 +73,20 @@ def table_reports(
         time = " ".join([cells[index] for index in times]).strip()
         if not is_missing(time):
             shared["time"] = time if seconds_of[time] is None else seconds_of[time]
-        for fields in evidence(cells):
-            yield line, msgspec.json.encode(shared | fields)
+        if fields := evidence(cells):
+            for data in _encode_row(shared | fields):
+                yield line, data
+
+
+def _encode_row(report: Fields) -> list[bytes]:
+    """A row as one report. If it is too wide for the limits of one, it is halved until it fits."""
+    data = encode(report)
+    count = len(report.get("values", ()))
+    if count < 2 or (count <= MAX_READINGS and len(data) <= _MAX_ROW_BYTES):
+        return [data]
+    readings = list(report["values"].items())
+    halves = readings[: count // 2], readings[count // 2 :]
+    return [data for half in halves for data in _encode_row(report | {"values": dict(half)})]
 
 
 def _may_be_long(settings: FrameSettings | None, columns: Collection[str]) -> bool:
@@ -145,12 +163,42 @@ def source_columns(
     return sources
 
 
-def _wide_evidence(sources: Mapping[int, str], values: Values) -> Evidence:
-    return lambda cells: [
-        {"source": name, "value": value}
-        for index, name in sources.items()
-        if (value := values("", name, cells[index])) is not None
-    ]
+def _wide_evidence(
+    table: Table, settings: FrameSettings | None, sources: Mapping[int, str]
+) -> Evidence:
+    """A cell is sent as a number if its model reads numbers, which the engine takes fastest."""
+    values = _values(table, lambda _: settings)
+    indexes, names = list(sources), list(sources.values())
+    readers: list[Callable[[str], object]] = []
+    for name in names:
+        as_text = partial(values, "", name)
+        model = settings and settings.policies[settings.policy_of(name)].model
+        if settings and model and model.reader(settings.frame) is read_number:
+            readers.append(_number_reader(as_text, table.decimal))
+        else:
+            readers.append(as_text)
+
+    def evidence(cells: list[str]) -> Fields:
+        readings = list(map(call, readers, map(cells.__getitem__, indexes)))
+        given = dict(zip(names, readings, strict=True))
+        if None in readings:
+            given = {name: value for name, value in given.items() if value is not None}
+        return given and {"values": given}
+
+    return evidence
+
+
+def _number_reader(as_text: Callable[[str], str | None], decimal: str) -> Callable[[str], object]:
+    """Reads a cell as a finite number. Any other stays text, for its model to judge."""
+
+    def read(cell: str) -> object:
+        try:
+            number = float(cell if decimal == "." else as_text(cell) or "")
+        except ValueError:
+            return as_text(cell)
+        return number if number - number == 0 else as_text(cell)
+
+    return read
 
 
 def _long_evidence(
@@ -188,7 +236,7 @@ def _long_evidence(
         return {"value": reading}
 
     used = {value, mass, confidence, *sets}
-    return lambda cells: [{"source": cells[source]} | evidence(cells)], used
+    return lambda cells: {"source": cells[source]} | evidence(cells), used
 
 
 def _is_set(settings: FrameSettings | None, name: str) -> bool:
