@@ -31,8 +31,6 @@ REASONS = (
 encode = msgspec.json.Encoder().encode
 decode_result = msgspec.json.Decoder(Result).decode
 _decode = msgspec.json.Decoder(Report).decode
-_decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
-_SHARED_FIELDS = ("frame", "entity", "time", "id", "stamped")
 
 _A_NAME = "text, or a whole number"
 _EXPECTED = {
@@ -55,6 +53,20 @@ class Reject(NamedTuple):
     detail: str
     id: bytes
     data: bytes
+
+
+class _Verbatim(msgspec.Struct, kw_only=True, omit_defaults=True):
+    """The fields of a report with `values`, each as it was sent."""
+
+    frame: msgspec.Raw = msgspec.Raw()
+    entity: msgspec.Raw
+    time: msgspec.Raw = msgspec.Raw()
+    id: msgspec.Raw = msgspec.Raw()
+    stamped: msgspec.Raw = msgspec.Raw()
+    values: dict[str, msgspec.Raw]
+
+
+_decode_verbatim = msgspec.json.Decoder(_Verbatim).decode
 
 
 def decode(data: bytes) -> Report:
@@ -99,12 +111,11 @@ def only_readings(data: bytes, groups: Sequence[Sequence[str]]) -> Iterator[byte
 
     Sending that again cannot count the report's other readings twice.
     """
-    fields = _decode_fields(data)
-    values = _decode_fields(fields["values"])
-    shared = {name: fields[name] for name in _SHARED_FIELDS if name in fields}
+    report = _decode_verbatim(data)
+    values = report.values
     for sources in groups:
-        own = {source: values[source] for source in sources}
-        yield data if len(own) == len(values) else encode(shared | {"values": own})
+        report.values = {source: values[source] for source in sources}
+        yield data if len(sources) == len(values) else encode(report)
 
 
 def _check_size_and_depth(data: bytes) -> None:

@@ -125,7 +125,7 @@ def test_beside_a_source_a_field_values_that_is_no_object_is_ignored():
 def test_a_reject_holds_only_its_own_reading():
     shared = b'{"entity":"hall","time":97,"id":7,"values":{%b}}'
     bad = [b'"lux1":1e999', b'"":1', b'"pir":[{}]', b'"quick":1']
-    output = apply(shared % b",".join([*bad, b'"lux2":9']))
+    output = apply((shared % b",".join([*bad, b'"lux2":9']))[:-1] + b',"ignored\xff":1}')
     assert [reject.data for reject in output.rejects] == [shared % reading for reading in bad]
     reasons = [reject.reason for reject in output.rejects]
     assert reasons == ["bad_value", "bad_source", "bad_value", "expired"]

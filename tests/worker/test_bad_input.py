@@ -139,9 +139,10 @@ def test_the_client_side_check_agrees_with_the_worker(configure, redis, keys):
     checker = wire.Checker(config.frames)
     for entry in entries:
         try:
-            checker.check(wire.decode(entry.data))
+            for error in checker.check(wire.decode(entry.data))[:1]:
+                raise error
         except InputError as error:
             refused[entry.id] = error.reason
     load(redis, keys, entries)
     drain(config)
-    assert {reject["id"]: reject["reason"] for reject in rejects(redis, keys)} == refused
+    assert {reject["id"]: reject["reason"] for reject in rejects(redis, keys)[::-1]} == refused
