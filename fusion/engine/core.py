@@ -127,12 +127,12 @@ class Engine:
         source_lists = np.frombuffer(b"".join(events.source_lists), np.int32)
         readings = np.empty(len(table) + len(source_lists) // 2, ReadingRow.dtype)
         outcomes = np.zeros(len(readings), np.uint8)
-        # struct makes an array from a list several times faster than numpy does.
+        keys, numbers = events.evidence()
         arguments = (
             slots,
             struct.pack(f"{len(before)}q", *map(len, before)),
-            np.frombuffer(struct.pack(f"{len(events.keys)}Q", *events.keys), np.uint64),
-            np.frombuffer(struct.pack(f"{len(events.keys)}d", *events.numbers)),
+            np.frombuffer(keys, np.uint64),
+            np.frombuffer(numbers),
             source_lists,
             _encode_lines([*entities, *events.names]) + LINE_PADDING,
             causes + LINE_PADDING,

@@ -43,6 +43,11 @@ class Events:
         packed = [EVENT.pack(kind, False, slot, 0, 0, math.nan) for slot in range(len(slots))]
         return cls(slots, packed, [None, source] * len(slots))
 
+    def evidence(self) -> tuple[bytes, bytes]:
+        """`keys` and `numbers` as arrays, which struct makes several times faster than numpy."""
+        count = len(self.keys)
+        return struct.pack(f"{count}Q", *self.keys), struct.pack(f"{count}d", *self.numbers)
+
     def sources(self) -> Sequence[object]:
         """The source of each reading. An event without `values` is one reading."""
         names = self.names[1::2]

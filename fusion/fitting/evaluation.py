@@ -2,38 +2,41 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from contextlib import suppress
+from typing import Literal, NamedTuple
 
 import msgspec
 import numpy as np
 
-from fusion.errors import InputError
+from fusion.errors import NoInformation
 from fusion.fitting.faults import faults_of, with_fault
-from fusion.fitting.samples import Samples
-from fusion.fitting.simulation import ABSTAINED, Outcomes, concatenate, simulate, without_refusals
+from fusion.fitting.folds import Folds, period
+from fusion.fitting.samples import UNLABELLED, Array, Samples
+from fusion.fitting.scoring import (
+    CalibrationBin,
+    ChangeCounts,
+    DecisionCounts,
+    ProbabilityCounts,
+    count_changes,
+)
+from fusion.fitting.simulation import Outcomes, simulate, without_refusals
 from fusion.settings import FrameSettings
 
-CALIBRATION_BINS = 10
-_FAULT_REPORTS = 4_000_000
-"""The faults of one split share this many reports, so on a long table they use its last rows."""
+FAULT_CELLS = 40_000_000
+"""The faults of one split share this many cells, so on a very long table they use a part of it."""
 _MIN_FAULT_ROWS = 100
+_LUCK = (0.01, 0.15)
+"""The least and the most by which a score may beat a guess and still be taken for luck."""
 
 
 class Split(NamedTuple):
     """Settings, and the rows to test them on."""
 
-    settings: FrameSettings
+    settings: FrameSettings | None
+    """None if the training rows had no information. Their commonest class is then named."""
     train: Samples
     """The rows that were fitted, or else the test rows. A stuck source takes its reading here."""
     test: Samples
-
-
-class CalibrationBin(msgspec.Struct, frozen=True):
-    """The rows whose highest probability is in one tenth of 0 to 1, and how often it was right."""
-
-    rows: int
-    probability: float
-    accuracy: float
 
 
 class FaultScore(msgspec.Struct, frozen=True):
@@ -43,6 +46,7 @@ class FaultScore(msgspec.Struct, frozen=True):
     fault: str
     rows: int
     accuracy: float
+    balanced_accuracy: float
     abstentions: float
     flagged: float
 
@@ -52,107 +56,153 @@ class Evaluation(msgspec.Struct, frozen=True, kw_only=True):
 
     hypotheses: list[str]
     rows: int
+    unit: Literal["rows", "seconds"]
+    """What the shares and `confusion` count."""
+    balanced_accuracy: float
+    """The mean recall of the hypotheses that were ever true."""
+    recall: dict[str, float | None]
+    """How much of each truth was decided so. None if it was never true."""
+    precision: dict[str, float | None]
+    """How much of each decision was right. None if it was never made."""
     accuracy: float
     abstentions: float
     flagged: float
     """The share of rows that were contested or in conflict."""
     majority: float
     """The accuracy of always naming the commonest hypothesis."""
+    beats_majority: bool
+    """Whether either accuracy is above that of doing so, by more than luck would explain."""
+    changes: int | None
+    """Of the decision, to or from none too. None if the rows have no times."""
+    true_changes: int | None
     confusion: list[list[int]]
     """A row for each truth: how often each hypothesis was decided, then how often none was."""
     brier: float
     calibration_error: float
     calibration: list[CalibrationBin]
     faults: list[FaultScore]
-    """The worst first."""
+    """The lowest accuracy first."""
     refusals: list[str]
     """A message for each source whose model refused readings. They were treated as missing."""
+    uninformed_splits: int
+    """How many had nothing to fit."""
+    untrained: list[str]
+    """The hypotheses that some split tested, but had no rows to fit."""
+
+    @property
+    def chance(self) -> float:
+        """The balanced accuracy of always naming one hypothesis."""
+        return 1 / sum(recall is not None for recall in self.recall.values())
+
+    def least_balanced(self, count: int) -> list[FaultScore]:
+        """The faults with the lowest balanced accuracy."""
+        return sorted(self.faults, key=lambda score: score.balanced_accuracy)[:count]
 
 
-def folds(samples: Samples, count: int, fit: Callable[[Samples], FrameSettings]) -> Iterator[Split]:
-    """Fit on some rows and test on others: on later ones, if the rows have times.
-
-    A shuffled time series would test on the neighbours of fitted rows, and so score too high.
-    """
-    rows = np.arange(len(samples))
-    if len(rows) < 2 * (count + 1):
-        raise InputError(f"--folds: {len(rows)} rows are too few for {count}; give fewer")
-    if samples.times is None:
-        shuffled = np.random.default_rng(0).permutation(rows)
-        by_label = shuffled[np.argsort(samples.labels[shuffled], kind="stable")]
-        tests = [np.sort(by_label[fold::count]) for fold in range(count)]
-    else:
-        tests = np.array_split(rows, count + 1)[1:]
-    for test in tests:
-        train = samples.take(np.delete(rows, test) if samples.times is None else rows[: test[0]])
-        yield Split(fit(train), train, samples.take(test))
+def fitted_splits(
+    samples: Samples, folds: Folds, fit: Callable[[Samples], FrameSettings]
+) -> Iterator[Split]:
+    for rows in folds.tests:
+        train, test = folds.train_and_test(samples, rows)
+        settings = None
+        if np.count_nonzero(train.counts()) > 1:
+            with suppress(NoInformation):
+                settings = fit(train)
+        yield Split(settings, train, test)
 
 
 def evaluate(splits: Iterable[Split], faults: bool = True) -> Evaluation:
     """Score all the splits together. With `faults`, also break each source in turn."""
-    hypotheses: list[str] = []
+    splits = list(splits)
+    first = splits[0].test
+    names = list(first.hypotheses)
+    healthy, probabilities = DecisionCounts(len(names)), ProbabilityCounts()
+    broken = defaultdict[tuple[str, str], DecisionCounts](lambda: DecisionCounts(len(names)))
+    changes: list[ChangeCounts] = []
     refusals: list[str] = []
-    healthy: list[Outcomes] = []
-    broken: dict[tuple[str, str], list[Outcomes]] = defaultdict(list)
-    for settings, train, raw in splits:
-        test, refused = without_refusals(settings, raw)
-        if refused:
-            train, _ = without_refusals(settings, train)
-        hypotheses = list(settings.frame)
+    for given in splits:
+        split, refused = _as_accepted(given)
         refusals += refused
-        healthy.append(simulate(settings, test))
-        if not faults:
-            continue
-        cases = [fault for index in range(len(test.sources)) for fault in faults_of(train, index)]
-        rows = max(_FAULT_REPORTS // (len(test.sources) * len(cases) + 1), _MIN_FAULT_ROWS)
-        for fault in cases:
-            outcomes = simulate(settings, with_fault(test.take(slice(-rows, None)), fault))
-            broken[test.sources[fault.source_index], fault.kind].append(outcomes)
+        outcomes = _outcomes(split, split.test, probabilities=True)
+        healthy.add(split.test, outcomes)
+        probabilities.add(split.test, outcomes)
+        changes.append(count_changes(split.test, outcomes))
+        if faults:
+            for key, test in _broken_tests(split):
+                broken[key].add(test, _outcomes(split, test, probabilities=False))
     scores = [
-        FaultScore(source, kind, *_shares(concatenate(parts)))
-        for (source, kind), parts in broken.items()
+        FaultScore(*key, c.rows, c.accuracy, c.balanced_accuracy, c.abstentions, c.flagged)
+        for key, c in broken.items()
     ]
-    scores.sort(key=lambda score: (score.accuracy, score.source))
-    return _summary(hypotheses, concatenate(healthy), scores, refusals)
-
-
-def _shares(outcomes: Outcomes) -> tuple[int, float, float, float]:
-    """The number of rows, and the shares of them that were right, undecided and flagged."""
-    right = outcomes.decisions == outcomes.labels
-    undecided = outcomes.decisions == ABSTAINED
-    return len(right), float(right.mean()), float(undecided.mean()), float(outcomes.flagged.mean())
-
-
-def _summary(
-    hypotheses: list[str], outcomes: Outcomes, faults: list[FaultScore], refusals: list[str]
-) -> Evaluation:
-    rows, accuracy, abstentions, flagged = _shares(outcomes)
-    confusion = np.zeros((len(hypotheses), len(hypotheses) + 1), np.int64)
-    np.add.at(confusion, (outcomes.labels, outcomes.decisions), 1)  # ABSTAINED (-1): last column
-    errors = outcomes.probabilities - np.eye(len(hypotheses))[outcomes.labels]
-    bins = _calibration(outcomes)
+    untrained = np.any([(s.test.counts() > 0) & (s.train.counts() == 0) for s in splits], axis=0)
     return Evaluation(
-        hypotheses=hypotheses,
-        rows=rows,
-        accuracy=accuracy,
-        abstentions=abstentions,
-        flagged=flagged,
-        majority=float(confusion.sum(axis=1).max() / rows),
-        confusion=confusion.tolist(),
-        brier=float((errors**2).sum() / rows),
-        calibration_error=sum(b.rows * abs(b.probability - b.accuracy) for b in bins) / rows,
-        calibration=bins,
-        faults=faults,
+        hypotheses=names,
+        rows=healthy.rows,
+        unit="rows" if first.weights is None else "seconds",
+        balanced_accuracy=healthy.balanced_accuracy,
+        recall=dict(zip(names, healthy.recall, strict=True)),
+        precision=dict(zip(names, healthy.precision, strict=True)),
+        accuracy=healthy.accuracy,
+        abstentions=healthy.abstentions,
+        flagged=healthy.flagged,
+        majority=healthy.majority,
+        beats_majority=_beats_majority(healthy, np.sum([c.episodes for c in changes], axis=0)),
+        changes=None if first.times is None else sum(c.decided for c in changes),
+        true_changes=None if first.times is None else sum(c.true for c in changes),
+        confusion=np.rint(healthy.confusion).astype(np.int64).tolist(),
+        brier=probabilities.brier,
+        calibration_error=probabilities.error,
+        calibration=probabilities.bins,
+        faults=sorted(scores, key=lambda score: (score.accuracy, score.source)),
         refusals=refusals,
+        uninformed_splits=sum(split.settings is None for split in splits),
+        untrained=[names[index] for index in np.flatnonzero(untrained)],
     )
 
 
-def _calibration(outcomes: Outcomes) -> list[CalibrationBin]:
-    highest = outcomes.probabilities.max(axis=1)
-    right = outcomes.probabilities.argmax(axis=1) == outcomes.labels
-    bin_of_row = (highest * CALIBRATION_BINS).astype(int).clip(max=CALIBRATION_BINS - 1)
-    masks = (bin_of_row == index for index in np.unique(bin_of_row))
-    return [
-        CalibrationBin(int(m.sum()), float(highest[m].mean()), float(right[m].mean()))
-        for m in masks
+def _as_accepted(split: Split) -> tuple[Split, list[str]]:
+    """The split without the sources that have no model, and the readings that are refused."""
+    settings, train, test = split
+    if settings is None:
+        return split, []
+    sources = [source for source in test.sources if settings.model_of(source)]
+    test, refusals = without_refusals(settings, test.only(sources))
+    train = train.only(sources)
+    if refusals:
+        train, _ = without_refusals(settings, train)
+    return Split(settings, train, test), refusals
+
+
+def _outcomes(split: Split, test: Samples, probabilities: bool) -> Outcomes:
+    if split.settings is not None:
+        return simulate(split.settings, test, probabilities)
+    labelled = split.train.take(split.train.labels != UNLABELLED)
+    totals = np.bincount(labelled.labels, labelled.weights, len(test.hypotheses))
+    never = np.zeros(len(test), bool)
+    shares = np.tile(totals / totals.sum(), (len(test), 1))
+    return Outcomes(np.full(len(test), totals.argmax()), never, never, shares)
+
+
+def _broken_tests(split: Split) -> Iterator[tuple[tuple[str, str], Samples]]:
+    """The test rows with each fault of each source, by their names."""
+    test = split.test
+    faults = [
+        fault for index in range(len(test.sources)) for fault in faults_of(split.train, index)
     ]
+    most_rows = max(FAULT_CELLS // (len(test.sources) * len(faults)), _MIN_FAULT_ROWS)
+    if test.times is None:
+        test = test.subsample(most_rows)
+    elif len(test) > most_rows:
+        end = np.flatnonzero(test.labels != UNLABELLED)[-1] + 1
+        test = period(test, max(end - most_rows, 0), end)
+    for fault in faults:
+        yield (test.sources[fault.source_index], fault.kind), with_fault(test, fault)
+
+
+def _beats_majority(counts: DecisionCounts, episodes: Array) -> bool:
+    """Luck is twice the standard error of the balanced accuracy of a guess."""
+    episodes = episodes[episodes > 0]
+    chance = 1 / len(episodes)
+    error = chance * np.sqrt((chance * (1 - chance) / episodes).sum())
+    lead = max(counts.balanced_accuracy - chance, counts.accuracy - counts.majority)
+    return bool(lead > np.clip(2 * error, *_LUCK))

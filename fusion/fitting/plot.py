@@ -20,7 +20,7 @@ _BLUE, _GREY, _RED = "#2a6fb0", "#777777", "#c4432b"
 
 
 def plot(evaluation: Evaluation) -> Figure:
-    """The confusion matrix, the calibration, and the accuracy under the worst faults."""
+    """The confusion matrix, the calibration, and the balanced accuracy under the worst faults."""
     with matplotlib.rc_context({"text.parse_math": False}):  # names are the user's own text
         panels = [_confusion, _calibration]
         if evaluation.faults:
@@ -29,6 +29,7 @@ def plot(evaluation: Evaluation) -> Figure:
         for draw, axes in zip(panels, figure.subplots(1, len(panels)), strict=True):
             draw(axes, evaluation)
         figure.suptitle(
+            f"Balanced accuracy {evaluation.balanced_accuracy:.1%}; "
             f"{evaluation.accuracy:.1%} right and {evaluation.abstentions:.1%} undecided, "
             f"of {evaluation.rows:,} rows"
         )
@@ -47,7 +48,7 @@ def _confusion(axes: Any, evaluation: Evaluation) -> None:
     rotation = {"rotation": 45, "ha": "right"} if sum(map(len, names)) > 24 else {}
     axes.set_xticks(range(len(names) + 1), [*names, "(none)"], **rotation)
     axes.set_yticks(range(len(names)), names)
-    axes.set(title="Confusion", xlabel="decision", ylabel="truth")
+    axes.set(title=f"Confusion, in {evaluation.unit}", xlabel="decision", ylabel="truth")
 
 
 def _calibration(axes: Any, evaluation: Evaluation) -> None:
@@ -63,16 +64,17 @@ def _calibration(axes: Any, evaluation: Evaluation) -> None:
 
 
 def _faults(axes: Any, evaluation: Evaluation) -> None:
-    worst = evaluation.faults[:_WORST_SHOWN][::-1]
+    worst = evaluation.least_balanced(_WORST_SHOWN)[::-1]
+    chance = evaluation.chance
     bars = axes.barh(
         range(len(worst)),
-        [100 * score.accuracy for score in worst],
-        tick_label=[f"{score.source[:20]} {score.fault[:24]}" for score in worst],
-        color=[_RED if score.accuracy < evaluation.majority else _BLUE for score in worst],
+        [100 * score.balanced_accuracy for score in worst],
+        tick_label=[f"{score.source[-24:]} {score.fault[:24]}" for score in worst],
+        color=[_RED if score.balanced_accuracy <= chance else _BLUE for score in worst],
     )
     axes.bar_label(bars, fmt="%.1f", label_type="center", color="white", fontsize="small")
-    axes.axvline(100 * evaluation.accuracy, color="black", linewidth=1, label="no fault")
-    axes.axvline(100 * evaluation.majority, color="black", linestyle=":", label="commonest truth")
-    axes.set(title="With one source broken", xlabel="accuracy, %", xlim=(0, 100))
+    axes.axvline(100 * evaluation.balanced_accuracy, color="black", linewidth=1, label="no fault")
+    axes.axvline(100 * chance, color="black", linestyle=":", label="commonest class")
+    axes.set(title="With one source broken", xlabel="balanced accuracy, %", xlim=(0, 100))
     axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.14), ncols=2, frameon=False)
     axes.spines[["top", "right"]].set_visible(False)

@@ -1,105 +1,118 @@
-"""Simulate the service on labelled rows: send them as reports through its own engine."""
+"""Simulate the service on labelled rows: send each as one report through its own engine."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
+import msgspec
 import numpy as np
 
+from fusion.engine.core import Engine
+from fusion.engine.memory_store import MemoryStore
 from fusion.errors import InputError, show
+from fusion.fitting.row_events import RowEncoder, distinct_readings
 from fusion.fitting.samples import Array, Samples
-from fusion.report import Report
+from fusion.limits import CONFLICT, CONTESTED, NONE
 from fusion.settings import FrameSettings
-from fusion.tracker import Tracker
 
-ABSTAINED = -1
-_BATCH_REPORTS = 20_000
+ABSTAINED = NONE
+_BATCH_CELLS = 50_000
+_MAX_BATCH_ROWS = 4000
 
 
 class Outcomes(NamedTuple):
-    """For each row: its label, and the result after its last report."""
+    """For each row, its entity's result as of then."""
 
-    labels: Array
     decisions: Array
     """Indexes of the hypotheses, or ABSTAINED."""
-    probabilities: Array
-    """(rows, hypotheses)"""
     flagged: Array
     """Whether the status was `contested` or `conflict`."""
+    changes: Array
+    """How often the decision has changed since the entity's last row, by timers too."""
+    probabilities: Array
+    """(rows, hypotheses). They are all equal unless they were asked for."""
 
 
-def concatenate(parts: Sequence[Outcomes]) -> Outcomes:
-    return Outcomes(*map(np.concatenate, zip(*parts, strict=True)))
+class _ProbabilityField(msgspec.Struct, gc=False):
+    """The one field of a result that its `ResultRow` lacks."""
+
+    probability: dict[str, float]
+
+
+_decode_lines = msgspec.json.Decoder(_ProbabilityField).decode_lines
 
 
 def without_refusals(settings: FrameSettings, samples: Samples) -> tuple[Samples, list[str]]:
     """Remove the readings that the models refuse. Also return a message for each such source."""
-    readings = samples.readings.copy()
-    refusals = []
-    for source, column in zip(samples.sources, readings.T, strict=True):
-        model = settings.policies[settings.policy_of(source)].model
-        if model is None:
-            raise InputError(f"source {show(source)} has no model; give it one, or leave it out")
-        read = model.reader(settings.frame)
-        states = samples.states.get(source)
-        errors: dict[float, InputError] = {}
-        for reading in np.unique(column[~np.isnan(column)]).tolist():
-            try:
-                read(states[int(reading)] if states else reading)
-            except InputError as error:
-                errors[reading] = error
+    readings = samples.readings
+    refusals: list[str] = []
+    for index, source in enumerate(samples.sources):
+        if settings.takes_numbers(source) and source not in samples.states:
+            continue
+        read = distinct_readings(settings, samples, index).items()
+        errors = {cell: error for cell, error in read if isinstance(error, InputError)}
         if errors:
-            refused = np.isin(column, list(errors))
-            column[refused] = np.nan
+            refused = np.isin(readings[:, index], list(errors))
+            readings = readings if refusals else readings.copy()
+            readings[refused, index] = np.nan
             first = next(iter(errors.values()))
             refusals.append(f"{show(source)}: {refused.sum():,} refused, such as {first}")
     return replace(samples, readings=readings), refusals
 
 
-def simulate(settings: FrameSettings, samples: Samples) -> Outcomes:
-    """Fuse the rows in order. A row with no reading counts as an abstention.
+def simulate(settings: FrameSettings, samples: Samples, probabilities: bool = True) -> Outcomes:
+    """Fuse the rows in order. A row with no reading looks up its entity's result.
 
-    The samples must have the frame's hypotheses, in the frame's order.
+    The samples must have the frame's hypotheses, in the frame's order. Without `probabilities` the
+    engine writes no JSON for most results, which is faster.
     """
-    tracker = Tracker(settings.model_copy(update={"results": "every", "publish_mass": False}))
-    index_of = {name: index for index, name in enumerate(settings.frame)}
-    decisions = np.full(len(samples), ABSTAINED)
-    flagged = np.zeros(len(samples), bool)
-    probabilities = np.full((len(samples), len(index_of)), 1 / len(index_of))
-    batch_rows = _BATCH_REPORTS // len(samples.sources) + 1
-    sent = 0
+    output = {"results": "every" if probabilities else "off", "publish_mass": False}
+    engine = Engine("default", settings.model_copy(update=output))
+    memory = MemoryStore(engine)
+    encoder = RowEncoder(settings, samples)
+    size = len(settings.frame)
+    shares = np.full((len(samples), size), 1 / size)
+    batch_rows = min(_BATCH_CELLS // len(samples.sources) + 1, _MAX_BATCH_ROWS)
+    parts = []
     for start in range(0, len(samples), batch_rows):
-        reports, row_ends = _reports(samples.take(slice(start, start + batch_rows)), start)
-        for result in tracker.push(reports):
-            # A result's cause is the number of its report, counted over all pushes.
-            row = row_ends.get(int(result.cause) - sent) if result.cause else None
-            if row is not None:
-                decisions[row] = index_of.get(result.decision or "", ABSTAINED)
-                probabilities[row] = list(result.probability.values())
-                flagged[row] = result.status in ("contested", "conflict")
-        sent += len(reports)
-    return Outcomes(samples.labels, decisions, probabilities, flagged)
+        events, arrivals_us = encoder.events(slice(start, start + batch_rows))
+        step = engine.step(events, memory.states, arrivals_us, b"null\n" * len(arrivals_us))
+        if samples.times is not None:  # or else each row is a new entity
+            memory.keep(step)
+        results = step.results.rows
+        rows = results["event"].astype(np.intp) + start
+        parts.append((rows, results["decision"].copy(), results["status"].copy()))
+        if probabilities:
+            tables = (result.probability.values() for result in _decode_lines(step.results.text))
+            shares[rows] = np.fromiter(chain.from_iterable(tables), float).reshape(-1, size)
+    return _by_row(samples, parts, shares)
 
 
-def _reports(samples: Samples, first_row: int) -> tuple[list[Report], dict[int, int]]:
-    """The rows as reports, and a map from the number (from 1) of a row's last report to the row."""
-    rows = range(first_row, first_row + len(samples))
-    if samples.times is None:  # independent rows: each is an entity of its own
-        times = [0.0] * len(rows)
-        entities = list(rows)
-    else:
-        times = samples.times.tolist()
-        entities = [0] * len(rows) if samples.entities is None else samples.entities.tolist()
-    columns = [(source, samples.states.get(source)) for source in samples.sources]
-    reports: list[Report] = []
-    row_ends: dict[int, int] = {}
-    for row, time, entity, readings in zip(
-        rows, times, entities, samples.readings.tolist(), strict=True
-    ):
-        for (source, states), reading in zip(columns, readings, strict=True):
-            if not math.isnan(reading):
-                value = states[int(reading)] if states else reading
-                reports.append(Report(entity=entity, source=source, time=time, id=row, value=value))
-        row_ends.setdefault(len(reports), row)
-    return reports, row_ends
+def _by_row(samples: Samples, parts: Sequence[tuple[Array, ...]], shares: Array) -> Outcomes:
+    """The results of timers come before that of their row, so the last one is the row's own."""
+    rows, decisions, statuses = map(np.concatenate, zip(*parts, strict=True))
+    decided = np.full(len(samples), ABSTAINED)
+    decided[rows] = decisions
+    flagged = np.zeros(len(samples), bool)
+    flagged[rows] = (statuses == CONTESTED) | (statuses == CONFLICT)
+    before = previous_rows(entity_numbers(samples)[rows])
+    has_changed = (before >= 0) & (decisions != decisions[before])
+    changes = np.bincount(rows[has_changed], minlength=len(samples))
+    return Outcomes(decided, flagged, changes, shares)
+
+
+def entity_numbers(samples: Samples) -> Array:
+    """The entity that each row is sent as. Rows without times are independent, so each is one."""
+    if samples.times is None:
+        return np.arange(len(samples))
+    return np.zeros(len(samples), np.intp) if samples.entities is None else samples.entities
+
+
+def previous_rows(entities: Array) -> Array:
+    """The index of the last row before each that has the same entity, or -1."""
+    order = np.argsort(entities, kind="stable")
+    previous = np.full(len(entities), -1)
+    follows = entities[order[1:]] == entities[order[:-1]]
+    previous[order[1:][follows]] = order[:-1][follows]
+    return previous

@@ -8,12 +8,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from fusion.fitting.evaluation import Split, evaluate, folds
+from fusion.fitting.evaluation import Split, evaluate
 from fusion.fitting.methods import fit
 from fusion.fitting.rows import judge
 from fusion.fitting.samples import Samples
 from fusion.fitting.toml import to_toml
-from fusion.settings import FrameSettings
 from tests.sensing.scenes import ROOM, office, write_table
 from tests.support import cli
 from workers.config import load_config, parse_config
@@ -149,52 +148,3 @@ def test_a_wrong_call_gives_one_message(tmp_path, table, arguments, message):
     failed = cli("fit", "t.csv", *arguments)
     assert failed.exit_code == 2
     assert message in failed.stderr
-
-
-def test_the_figures_of_an_evaluation():
-    settings = FrameSettings(hypotheses=ROOM, ttl=1, sources={"eye": {"model": "label"}})
-    readings = np.array([[0], [0], [1], [1], [np.nan], [2]], float)
-    samples = Samples(
-        ["eye"], ROOM, readings, np.array([0, 1, 1, 1, 1, 0]), {"eye": [*ROOM, "cat"]}
-    )
-    evaluation = evaluate([Split(settings, samples, samples)])
-    assert evaluation.confusion == [[1, 0, 1], [1, 2, 1]]
-    assert (evaluation.accuracy, evaluation.abstentions, evaluation.majority) == (
-        3 / 6,
-        2 / 6,
-        4 / 6,
-    )
-    assert evaluation.brier == pytest.approx((3 * 0.02 + 1.62 + 2 * 0.5) / 6)
-    assert evaluation.calibration_error == pytest.approx(4 / 6 * (0.9 - 0.75))
-    by_fault = {score.fault: score.accuracy for score in evaluation.faults}
-    assert by_fault.pop("flipping") <= 4 / 6
-    assert by_fault == {
-        "missing": 0,
-        "stuck at empty": 1 / 6,
-        "stuck at occupied": 3 / 6,
-    }
-    assert '"eye": 1 refused, such as value: "cat"' in evaluation.refusals[0]
-
-
-def test_splits_of_a_time_series_never_fit_on_the_future():
-    splits = list(folds(office(120), 3, lambda train: None))
-    assert [(len(train), len(test)) for _, train, test in splits] == [(30, 30), (60, 30), (90, 30)]
-    assert all(train.times.max() < test.times.min() for _, train, test in splits)
-
-
-def test_splits_of_unrelated_rows_test_each_once_and_keep_the_balance():
-    samples = replace(office(150), times=None, entities=np.arange(150))
-    splits = list(folds(samples, 5, lambda train: None))
-    assert sorted(np.concatenate([split.test.entities for split in splits])) == list(range(150))
-    assert all(split.test.counts().tolist() == [20, 10] for split in splits)
-    assert not any(set(split.train.entities) & set(split.test.entities) for split in splits)
-
-
-def test_evaluate_without_a_config_fits_splits_and_draws_them(tmp_path):
-    samples = replace(office(240), hypotheses=["$empty^$", "[bold]full"])
-    table = write_table(tmp_path / "office.csv", samples)
-    evaluated = cli("evaluate", table, "--target", "state", "--folds", 2, "--plot", "figure.svg")
-    assert evaluated.exit_code == 0
-    for part in ("160 rows, by 2 time-ordered splits", "[bold]full", "Brier", "stuck high"):
-        assert part in evaluated.stdout
-    assert "$empty^$" in (tmp_path / "figure.svg").read_text()

@@ -1,14 +1,14 @@
 """`dsfusion evaluate`."""
 
-from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
-from rich.console import RenderableType
-from rich.text import Text
 
+from fusion.errors import show
 from workers.cli import output
+from workers.cli.evaluation_view import describe
 from workers.cli.fit_options import (
     accurate_option,
     files_argument,
@@ -21,11 +21,14 @@ from workers.inputs.tables.options import TableOptions
 from workers.wire import frame_of
 
 if TYPE_CHECKING:
-    from fusion.fitting.evaluation import Evaluation
     from fusion.fitting.methods import Method
 
 _FOLDS = 5
-_WORST_SHOWN = 15
+_SPLITS = {
+    "shuffled": "shuffled splits",
+    "by entity": "splits that keep each entity whole",
+    "time-ordered": "time-ordered splits",
+}
 
 
 @click.command()
@@ -63,10 +66,10 @@ def command(
     as_json: bool,
     table: TableOptions,
 ) -> None:
-    """Score a config on TABLE (CSV; - for standard input), through the service's own engine.
+    """Score a config on labelled tables or logs of events, through the service's own engine.
 
     With no config, or with --folds, --method or --accurate, it scores what `fit` would make:
-    each split is tested on rows that were not fitted, which are later ones if rows have times.
+    each split is tested on entities that were not fitted, or else on later or other rows.
     """
     refits = fold_count or method or accurate
     if refits and config_path:
@@ -76,7 +79,8 @@ def command(
     config = None if refits else find_config(config_path)
     settings = config.frames[frame_of(frame, config.frames)] if config else None
 
-    from fusion.fitting.evaluation import Split, evaluate, folds
+    from fusion.fitting.evaluation import Split, evaluate, fitted_splits
+    from fusion.fitting.folds import make_folds
     from fusion.fitting.methods import fit
     from workers.inputs.tables.labelled import read_labelled
 
@@ -88,9 +92,10 @@ def command(
         splits = iter([Split(settings, samples, samples)])
         how = "the config"
     else:
-        count = fold_count or _FOLDS
-        splits = folds(samples, count, lambda known: fit(known, method or "gaussian", accurate))
-        how = f"{count} {'shuffled' if samples.times is None else 'time-ordered'} splits"
+        folds = make_folds(samples, fold_count or _FOLDS)
+        fitter = partial(fit, method=method) if method else partial(fit)
+        splits = fitted_splits(samples, folds, partial(fitter, accurate=accurate))
+        how = f"{len(folds.tests)} {_SPLITS[folds.kind]}"
     with output.loading():
         evaluation = evaluate(splits, faults)
     if picture:
@@ -98,51 +103,15 @@ def command(
     if as_json:
         output.print_json(evaluation)
     else:
-        output.display(*_describe(evaluation, how))
+        output.display(*describe(evaluation, how))
+    if count := evaluation.uninformed_splits:
+        output.warn(f"{output.counted(count, 'split')} had nothing to fit, and named one class")
+    if evaluation.untrained and not settings:
+        output.warn(
+            f"a split tested {show(evaluation.untrained, 200)} with no such rows to fit; "
+            "for a fair score, record each class more than once"
+        )
     for refusal in evaluation.refusals:
         output.warn(refusal)
     if evaluation.refusals:
         raise click.exceptions.Exit(Exit.REJECTED)
-
-
-def _describe(evaluation: "Evaluation", how: str) -> Iterator[RenderableType]:
-    yield Text.assemble(
-        (f"accuracy {evaluation.accuracy:.1%}", "bold"),
-        f" on {output.counted(evaluation.rows, 'row')}, by {how}; "
-        f"the commonest truth alone scores {evaluation.majority:.1%}",
-    )
-    yield (
-        f"abstentions {evaluation.abstentions:.1%}, "
-        f"contested or in conflict {evaluation.flagged:.1%}"
-    )
-    names = list(map(output.plain, evaluation.hypotheses))
-    yield Text("\nconfusion matrix", "bold")
-    yield output.table(
-        ["truth \\ decision", *(f">{name}" for name in names), ">(none)"],
-        ([name, *counts] for name, counts in zip(names, evaluation.confusion, strict=True)),
-    )
-    yield Text.assemble(
-        ("\ncalibration", "bold"),
-        f": error {evaluation.calibration_error:.3f}, Brier score {evaluation.brier:.3f}",
-    )
-    yield output.table(
-        [">probability", ">right", ">rows"],
-        ([f"{b.probability:.1%}", f"{b.accuracy:.1%}", b.rows] for b in evaluation.calibration),
-    )
-    if worst := evaluation.faults[:_WORST_SHOWN]:
-        yield Text.assemble(
-            ("\nwith one source broken", "bold"),
-            f": the worst {len(worst)} of {len(evaluation.faults)} faults",
-        )
-        yield output.table(
-            ["source", "fault", ">accuracy", ">abstentions", ">contested", ">rows"],
-            (
-                [
-                    s.source,
-                    s.fault,
-                    *(f"{x:.1%}" for x in (s.accuracy, s.abstentions, s.flagged)),
-                    s.rows,
-                ]
-                for s in worst
-            ),
-        )

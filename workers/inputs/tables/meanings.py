@@ -40,7 +40,8 @@ def read_source(
 ) -> DecodedSource:
     """`origin` names a row's file and line, for the error that a word among numbers is."""
     word_rows = np.flatnonzero(codes >= WORD_UNIT)
-    if not len(word_rows):
+    needs_states = bool(settings and not settings.takes_numbers(source))
+    if not len(word_rows) and not needs_states:
         return DecodedSource(codes, [], word_rows)
     distinct, word_of_row = np.unique(codes[word_rows], return_inverse=True)
     words = list(map(vocabulary.word_of, distinct.tolist()))
@@ -49,14 +50,13 @@ def read_source(
         gaps = {word for word in gaps if not is_model_state(settings, source, word)}
     elif "+" in words:
         gaps.discard("-")
-    withdraws = np.array([word in gaps and not is_missing(word) for word in words])
+    withdraws = np.array([word in gaps and not is_missing(word) for word in words], bool)
     withdrawals = word_rows[withdraws[word_of_row]]
 
     readings = codes.copy()
     readings[word_rows] = np.array([_number(word) for word in words])[word_of_row]
-    is_stray = np.array([word not in gaps and math.isnan(_number(word)) for word in words])
+    is_stray = np.array([word not in gaps and math.isnan(_number(word)) for word in words], bool)
     strays = word_rows[is_stray[word_of_row]]
-    needs_states = bool(settings and not settings.takes_numbers(source))
     if not needs_states and not len(strays):
         return DecodedSource(readings, [], withdrawals)
     first_stray = vocabulary.word_of(codes[strays[0]]) if len(strays) else ""

@@ -1,0 +1,137 @@
+"""Decisions counted against the truth. A row counts by its weight, and not if it is unlabelled."""
+
+from typing import NamedTuple
+
+import msgspec
+import numpy as np
+
+from fusion.fitting.samples import UNLABELLED, Array, Samples
+from fusion.fitting.simulation import Outcomes, entity_numbers, previous_rows
+
+CALIBRATION_BINS = 10
+
+
+class CalibrationBin(msgspec.Struct, frozen=True):
+    """The rows whose highest probability is in one tenth of 0 to 1, and how often it was right."""
+
+    rows: int
+    probability: float
+    accuracy: float
+
+
+class DecisionCounts:
+    """The decisions of any number of tests, added up."""
+
+    def __init__(self, size: int) -> None:
+        self.rows = 0
+        self.confusion = np.zeros((size, size + 1))
+        """A row for each truth: the weight of each decision, then of none."""
+        self._flagged = 0.0
+
+    def add(self, samples: Samples, outcomes: Outcomes) -> None:
+        scored, weights = _scored(samples)
+        size = len(self.confusion)
+        cells = samples.labels[scored] * (size + 1) + outcomes.decisions[scored] % (size + 1)
+        self.confusion += np.bincount(cells, weights, self.confusion.size).reshape(size, -1)
+        self.rows += len(weights)
+        self._flagged += weights[outcomes.flagged[scored]].sum()
+
+    def _share(self, weight: float) -> float:
+        return float(weight / self.confusion.sum())
+
+    @property
+    def accuracy(self) -> float:
+        return self._share(self.confusion.trace())
+
+    @property
+    def abstentions(self) -> float:
+        return self._share(self.confusion[:, -1].sum())
+
+    @property
+    def flagged(self) -> float:
+        return self._share(self._flagged)
+
+    @property
+    def majority(self) -> float:
+        return self._share(self.confusion.sum(axis=1).max())
+
+    @property
+    def recall(self) -> list[float | None]:
+        return self._right_among(self.confusion.sum(axis=1))
+
+    @property
+    def precision(self) -> list[float | None]:
+        return self._right_among(self.confusion.sum(axis=0)[:-1])
+
+    @property
+    def balanced_accuracy(self) -> float:
+        return float(np.mean([recall for recall in self.recall if recall is not None]))
+
+    def _right_among(self, totals: Array) -> list[float | None]:
+        pairs = zip(self.confusion.diagonal().tolist(), totals.tolist(), strict=True)
+        return [right / total if total else None for right, total in pairs]
+
+
+class ProbabilityCounts:
+    """How well the probabilities of any number of tests matched what was true."""
+
+    def __init__(self) -> None:
+        self._sums = np.zeros((4, CALIBRATION_BINS))
+        """For each bin: its rows, its weight, and the weighted probabilities and right answers."""
+        self._squared_errors = 0.0
+
+    def add(self, samples: Samples, outcomes: Outcomes) -> None:
+        scored, weights = _scored(samples)
+        labels, probabilities = samples.labels[scored], outcomes.probabilities[scored]
+        highest = probabilities.max(axis=1)
+        right = probabilities.argmax(axis=1) == labels
+        bins = (highest * CALIBRATION_BINS).astype(int).clip(max=CALIBRATION_BINS - 1)
+        addends = None, weights, weights * highest, weights * right
+        self._sums += [np.bincount(bins, addend, CALIBRATION_BINS) for addend in addends]
+        probabilities[np.arange(len(labels)), labels] -= 1
+        self._squared_errors += weights @ (probabilities**2).sum(axis=1)
+
+    @property
+    def brier(self) -> float:
+        return float(self._squared_errors / self._sums[1].sum())
+
+    @property
+    def error(self) -> float:
+        _, weights, probabilities, right = self._sums
+        return float(np.abs(probabilities - right).sum() / weights.sum())
+
+    @property
+    def bins(self) -> list[CalibrationBin]:
+        return [
+            CalibrationBin(int(rows), probability / weight, right / weight)
+            for rows, weight, probability, right in self._sums.T.tolist()
+            if weight
+        ]
+
+
+class ChangeCounts(NamedTuple):
+    """Between an entity's labelled rows: how often its decision changed, and its truth."""
+
+    decided: int
+    true: int
+    episodes: Array
+    """For each hypothesis, how many independent stretches of rows it was true in."""
+
+
+def count_changes(samples: Samples, outcomes: Outcomes) -> ChangeCounts:
+    labels = samples.labels
+    previous = previous_rows(entity_numbers(samples))
+    follows = (previous >= 0) & (labels != UNLABELLED) & (labels[previous] != UNLABELLED)
+    true = np.count_nonzero(follows & (labels != labels[previous]))
+    if samples.times is None and samples.entities is not None:
+        previous = previous_rows(samples.entities)
+    starts = ((previous < 0) | (labels != labels[previous])) & (labels != UNLABELLED)
+    episodes = np.bincount(labels[starts], minlength=len(samples.hypotheses))
+    return ChangeCounts(int(outcomes.changes[follows].sum()), int(true), episodes)
+
+
+def _scored(samples: Samples) -> tuple[Array, Array]:
+    """Which rows count, and their weights."""
+    scored = samples.labels != UNLABELLED
+    weights = np.ones(len(samples)) if samples.weights is None else samples.weights
+    return scored, weights[scored]
