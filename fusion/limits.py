@@ -20,6 +20,9 @@ MAX_POLICIES = MAX_NAMED_SOURCES + 1
 """A policy is the settings of one entry of `sources`, or the defaults."""
 MAX_PARAMETERS = 1 << 22
 """Numbers in all of a frame's sensor models."""
+MAX_JOINT_SOURCES = 64
+FEATURES = ("reading", "mean", "change", "rise")
+"""What a `scores` model knows of a source. All but the first need a window."""
 
 # A report.
 MAX_NAME_BYTES = 256
@@ -100,6 +103,9 @@ PLAUSIBILITY = CRITERIA.index("plausibility")
 INTERVAL_DOMINANCE = CRITERIA.index("interval_dominance")
 COST = CRITERIA.index("cost")
 
+Transform = Literal["pignistic", "plausibility"]
+"""How fused masses become probabilities."""
+
 ResultsMode = Literal["every", "latest", "off"]
 RESULTS_MODES: tuple[ResultsMode, ...] = get_args(ResultsMode)
 LATEST = RESULTS_MODES.index("latest")
@@ -113,13 +119,15 @@ HealthMode = Literal["exclude", "report", "off"]
 """What is done about an unhealthy source."""
 HEALTH_MODES: tuple[HealthMode, ...] = get_args(HealthMode)
 
-LeftOut = Literal["expired", "withdrawn", "vacuous", "stuck"]
+LeftOut = Literal["expired", "withdrawn", "vacuous", "stuck", "out_of_range", "outlier"]
 """Why a stored report gives no input."""
 LEFT_OUT_REASONS: tuple[LeftOut, ...] = get_args(LeftOut)
 TOO_OLD = LEFT_OUT_REASONS.index("expired")
 WITHDRAWN = LEFT_OUT_REASONS.index("withdrawn")
 VACUOUS = LEFT_OUT_REASONS.index("vacuous")
 STUCK = LEFT_OUT_REASONS.index("stuck")
+OUTSIDE_RANGE = LEFT_OUT_REASONS.index("out_of_range")
+OUTLIER = LEFT_OUT_REASONS.index("outlier")
 
 TO_RESULTS, TO_CHANGES = 1, 2
 """The bits of a result's route, which says what streams it goes to."""

@@ -98,6 +98,8 @@ class Part(msgspec.Struct, frozen=True, kw_only=True):
     time: float
     """The report's own, in Unix seconds."""
     age_seconds: float
+    value: Any = None
+    """The raw reading: a number, a state, or a label with its confidence. Else None."""
     mass: dict[str, float]
     """As reported; empty for a withdrawal."""
     reliability: float

@@ -168,7 +168,11 @@ _MODEL_TABLES = {
     "mean": "mean = { car = 4.4, truck = 10 }",
     "labels": 'labels = { sedan = "car" }',
 }
-_DECISION_TABLES = {"prior": "prior = { car = 0.7 }", "costs": "costs = { car = { truck = 5 } }"}
+_DECISION_TABLES = {
+    "miss_cost": "{ fault = 10 }",
+    "prior": "prior = { car = 0.7 }",
+    "costs": "costs = { car = { truck = 5 } }",
+}
 
 
 def _describe(fault: Any) -> str:
@@ -198,7 +202,7 @@ def _table_example(path: list[str]) -> str:
     shape = ".".join("*" if index in (1, 3) else step for index, step in enumerate(path))
     if shape.startswith("frames.*.sources.*.model.") and path[5] in _MODEL_TABLES:
         return f"one such as {_MODEL_TABLES[path[5]]}"
-    if path[2:4] in (["decision", "prior"], ["decision", "costs"]):
+    if path[2:4] in (["decision", "prior"], ["decision", "costs"], ["decision", "miss_cost"]):
         return f"one such as {_DECISION_TABLES[path[3]]}"
     if shape == "frames.*":  # often a frame's own setting, written below [frames]
         return "each frame's settings below a heading [frames.NAME]"

@@ -32,11 +32,12 @@ def configure_judge(judge: Judge, settings: FrameSettings) -> Address:
     )
     decision = settings.decision
     judge.decision.fill(
-        dict(decision)
+        decision.model_dump(exclude={"probability", "miss_cost"})
         | {
             "criterion": CRITERIA.index(decision.criterion),
+            "follows_plausibility": decision.transform == "plausibility",
             "prior": [0.0] if decision.prior is None else decision.prior_on(frame),
-            "costs": [[]] if decision.costs is None else decision.costs_on(frame),
+            "costs": decision.costs_on(frame) if decision.criterion == "cost" else [[]],
         }
     )
     return address(judge_inputs)

@@ -10,13 +10,16 @@ from fusion.belief.judging import configure_judge
 from fusion.engine.state import layout_tag
 from fusion.frame import Frame
 from fusion.kernels import sensors
+from fusion.kernels.joint import JointModel
 from fusion.kernels.runtime.jit import address, record_arguments
 from fusion.kernels.runtime.record import Record
 from fusion.kernels.step.context import StepContext
 from fusion.kernels.step.policy import KEEP_ALL, SourcePolicy
-from fusion.limits import HEALTH_MODES, NEVER, RESULTS_MODES
+from fusion.kernels.step.restating import restate_open_entity
+from fusion.limits import HEALTH_MODES, NEVER, NONE, RESULTS_MODES
 from fusion.settings import FrameSettings
 from fusion.settings.models import SensorModel
+from fusion.settings.readings import state_code
 
 
 class CompiledModels:
@@ -24,12 +27,13 @@ class CompiledModels:
 
     def __init__(self, frame: Frame) -> None:
         self._frame = frame
-        self._parameters: list[Record] = []
+        self._records: list[Record] = []
 
-    def add(self, model: SensorModel | None) -> tuple[int, int, float]:
-        """The model as a `CompiledModel`."""
+    def add(self, model: SensorModel | None) -> Any:
+        """The model as a `CompiledModel`, for a field of another record."""
+        compiled = sensors.CompiledModel(np.zeros(1, sensors.CompiledModel.dtype))
         if model is None:
-            return 0, 0, 0.0
+            return compiled.box[0]
         kernel = getattr(sensors, model.kernel, None)
         if kernel is None:
             raise TypeError(
@@ -38,8 +42,27 @@ class CompiledModels:
         _, record = record_arguments(kernel)
         parameters = record(np.zeros(1, record.dtype))
         parameters.fill(model.parameters(self._frame))
-        self._parameters.append(parameters)
-        return address(kernel), parameters.address(), model.certainty
+        compiled.fill(
+            {
+                "kernel": address(kernel),
+                "parameters": parameters.address(),
+                "certainty": model.certainty,
+                "window_us": _microseconds(model.window_seconds),
+                "holds": model.holds_readings,
+                "state_codes": list(map(state_code, model.state_names())),
+            }
+        )
+        self._records += parameters, compiled
+        return compiled.box[0]
+
+
+def configure_joint(model: JointModel, settings: FrameSettings) -> dict[str, int]:
+    """Fill the frame's joint model, if it has one, and return the index of each of its sources."""
+    if not settings.joint:
+        return {}
+    model.size = len(settings.frame)
+    model.parameters.fill(settings.joint.parameters(settings.frame))
+    return {name: index for index, name in enumerate(settings.joint.sources)}
 
 
 def configure_step(context: StepContext, settings: FrameSettings) -> CompiledModels:
@@ -52,8 +75,12 @@ def configure_step(context: StepContext, settings: FrameSettings) -> CompiledMod
     context.settings.dedupe_window_us = _microseconds(settings.dedupe_window)
     digests = (hashlib.sha256(name.casefold().encode()).digest()[:8] for name in frame)
     context.settings.assign("hypothesis_digests", np.frombuffer(b"".join(digests), np.int64))
-    evidence = context.report.evidence
-    evidence.size, evidence.whole = len(frame), frame.whole
+    for evidence in (context.report.evidence, context.restating.evidence):
+        evidence.size, evidence.whole = len(frame), frame.whole
+    joint = configure_joint(context.restating.joint, settings)
+    holds = any(source.model and source.model.holds_readings for source in settings.policies)
+    if (joint or holds) and not settings.learn:  # which reads each report as it first was
+        context.settings.restate = address(restate_open_entity)
     context.entity.layout.fill(
         {
             "tag": layout_tag(settings),
@@ -65,6 +92,7 @@ def configure_step(context: StepContext, settings: FrameSettings) -> CompiledMod
 
     models = CompiledModels(frame)
     groups: dict[str | None, int] = {None: 0}
+    names = [*settings.sources, ""]
     for index, source in enumerate(settings.policies):
         # A setting that is not a plain number or a duration is converted here.
         values = dict(source) | {
@@ -72,6 +100,8 @@ def configure_step(context: StepContext, settings: FrameSettings) -> CompiledMod
             "keep": KEEP_ALL if source.keep == "all" else source.keep,
             "group": groups.setdefault(source.group, len(groups)),
             "health": HEALTH_MODES.index(settings.health_of(source)),
+            "range": settings.range_of(source),
+            "joint": joint.get(names[index], NONE),
             "model": models.add(source.model),
         }
         policy = SourcePolicy(context.settings.policies[index : index + 1])

@@ -10,10 +10,13 @@ from numpy.typing import NDArray
 from fusion.engine.core import Engine
 from fusion.engine.inspection import StateEditor
 from fusion.frame import Frame
-from fusion.kernels.step.entity import Entity
+from fusion.kernels.step.entity import HAS_VALUE, IS_STATE, Entity
 from fusion.kernels.step.inspection import weigh_stored
+from fusion.kernels.step.restating import restate_state
 from fusion.limits import LEFT_OUT_REASONS, NONE
 from fusion.result import Explanation, Part
+from fusion.settings.models import Label, SensorModel
+from fusion.settings.readings import state_code
 
 MAX_SETS_FUSED = 1 << 22
 """Leaving a source out fuses all the others again. This bounds that work, in focal sets..."""
@@ -29,6 +32,8 @@ def explain(engine: Engine, entity: str, state: bytes, now_us: int) -> Explanati
     table = editor.open(state, frame)
     assert table is not None  # `result` has read it
     time_us = max(now_us, editor.entity.time_us)
+    if engine.context.settings.restate:
+        restate_state(engine.context.box, editor.entity.box, time_us)
     boxes = engine.context.settings.box, editor.entity.box
     weighed = [weigh_stored(*boxes, index, time_us) for index in range(len(table))]
     sources = editor.sources(table)
@@ -41,17 +46,19 @@ def explain(engine: Engine, entity: str, state: bytes, now_us: int) -> Explanati
     without = {name: engine.result(entity, state, now_us, name) for name in {*stand_ins.values()}}
 
     parts = []
-    rows = table[["time_us", "first", "count"]].tolist()
-    for source, (weight, reason), (sent_us, first, count) in zip(
+    rows = table[["time_us", "first", "count", "flags", "value"]].tolist()
+    for source, (weight, reason), (sent_us, first, count, flags, number) in zip(
         sources, weighed, rows, strict=True
     ):
         other = without[stand_ins[source]]
+        mass = _masses(frame, editor.entity, first, first + count)
         parts.append(
             Part(
                 source=source,
                 time=sent_us / 1e6,
                 age_seconds=round(max(0.0, result.time - sent_us / 1e6), 6),
-                mass=_masses(frame, editor.entity, first, first + count),
+                value=raw_reading(engine.settings.model_of(source), flags, number, mass),
+                mass=mass,
                 reliability=weight,
                 left_out=None if reason == NONE else LEFT_OUT_REASONS[reason],
                 effect={
@@ -63,6 +70,19 @@ def explain(engine: Engine, entity: str, state: bytes, now_us: int) -> Explanati
             )
         )
     return Explanation(result=result, parts=parts)
+
+
+def raw_reading(
+    model: SensorModel | None, flags: int, number: float, mass: dict[str, float]
+) -> Any:
+    """A stored report's value as its source sent it, as far as the present model can tell."""
+    if model is None or not flags & HAS_VALUE:
+        return None
+    if flags & IS_STATE:
+        return next((name for name in model.state_names() if state_code(name) == number), None)
+    if isinstance(model, Label):
+        return {"label": next(iter(mass)), "confidence": number}
+    return number if model.reads_numbers else None
 
 
 def _masses(frame: Frame, entity: Entity, first: int, end: int) -> dict[str, float]:

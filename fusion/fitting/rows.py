@@ -5,13 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from fusion.belief.judging import configure_judge
-from fusion.engine.configuration import CompiledModels
+from fusion.engine.configuration import CompiledModels, configure_joint
 from fusion.fitting.samples import Array
-from fusion.kernels.rows import SourceColumn, judge_rows
-from fusion.kernels.sensors import Evidence
-from fusion.kernels.verdict.records import Judge
+from fusion.kernels.rows import RowContext, SourceColumn, judge_rows
+from fusion.limits import NONE
 from fusion.settings import FrameSettings
-from fusion.settings.models import States
 
 
 class Verdicts(NamedTuple):
@@ -24,26 +22,29 @@ class Verdicts(NamedTuple):
 
 
 def judge(settings: FrameSettings, readings: Array) -> Verdicts:
-    """`readings` has a column for each of the settings' sources: numbers, or states' indexes."""
+    """`readings` has a column for each of the settings' sources: numbers, or states' indexes.
+
+    With a third axis, it has each source's FEATURES.
+    """
     frame = settings.frame
-    record = Judge()
-    evidence = Evidence()
-    evidence.size, evidence.whole = len(frame), frame.whole
+    context = RowContext()
+    context.judge_inputs = configure_judge(context.judge, settings)
+    context.evidence.size, context.evidence.whole = len(frame), frame.whole
+    joint = configure_joint(context.joint, settings)
     models = CompiledModels(frame)
     columns = np.zeros(len(settings.sources), SourceColumn.dtype)
-    for index, source in enumerate(settings.sources.values()):
+    for index, (name, source) in enumerate(settings.sources.items()):
         if source.model:
-            has_states = isinstance(source.model, States)
-            columns[index] = models.add(source.model), source.reliability, has_states
+            SourceColumn(columns[index : index + 1]).fill(
+                {
+                    "model": models.add(source.model),
+                    "reliability": source.reliability,
+                    "range": settings.range_of(source),
+                    "joint": joint.get(name, NONE),
+                }
+            )
     bounds = np.empty((3, len(readings), len(frame)))
     disagreement = np.empty(len(readings))
-    judge_rows(
-        evidence.box,
-        record.box,
-        configure_judge(record, settings),
-        columns,
-        np.require(readings, np.float64, ["C", "W", "A"]),
-        bounds,
-        disagreement,
-    )
+    features = np.require(np.atleast_3d(readings), np.float64, ["C", "W", "A"])
+    judge_rows(context.box, columns, features, bounds, disagreement)
     return Verdicts(bounds[0], bounds[1], bounds[2], disagreement)

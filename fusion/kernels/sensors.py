@@ -13,9 +13,11 @@ from fusion.kernels.runtime.bits import singleton
 from fusion.kernels.runtime.jit import call_with, kernel
 from fusion.kernels.runtime.memory import view
 from fusion.kernels.runtime.record import Address, Array, Bits, Record, Span, array
-from fusion.limits import MAX_HYPOTHESES, MAX_REPORT_SETS, TOLERANCE
+from fusion.limits import FEATURES, MAX_HYPOTHESES, MAX_REPORT_SETS, TOLERANCE
 
 _FARTHEST_DEVIATIONS = 1e6
+_LEAST_SCORE = -50.0
+"""Below the best. So no score, however low, rules a hypothesis out."""
 
 
 class Evidence(Record):
@@ -26,6 +28,7 @@ class Evidence(Record):
     # A reading is a `number`, the index of a `state`, or labels as `sets` with their confidences.
     number: float
     state: int
+    features: Array[float] = array(len(FEATURES))  # NaN for each that is not known
     count: int  # of rows; 0 for a withdrawal
     sets: Array[Bits] = array(MAX_REPORT_SETS + 1)
     masses: Array[float] = array(MAX_REPORT_SETS + 1)
@@ -37,12 +40,35 @@ class CompiledModel(Record):
     kernel: Address  # 0 if the source has no model
     parameters: Address
     certainty: float
+    window_us: int  # 0 if it has none
+    holds: bool
+    state_codes: Span[float]  # by index, if its readings are states
+
+
+@kernel
+def set_number(evidence: Evidence, number: float) -> None:
+    """Make the reading a number, or the index of a state, with nothing known of earlier ones."""
+    evidence.number = evidence.features[0] = number
+    for feature in range(1, len(FEATURES)):
+        evidence.features[feature] = math.nan
+
+
+@kernel
+def say_nothing(evidence: Evidence) -> None:
+    evidence.count = 0
+    _add(evidence, evidence.whole, 1.0)
 
 
 @kernel
 def sense(evidence: Evidence, model: CompiledModel) -> None:
-    """Replace a reading by distinct sets whose masses sum to 1, committing at most `certainty`."""
+    """Replace a reading by a mass function."""
     call_with(model.kernel, evidence, model.parameters)
+    finish(evidence, model.certainty)
+
+
+@kernel
+def finish(evidence: Evidence, certainty: float) -> None:
+    """Make weighted sets distinct, with masses that sum to 1 and commit at most `certainty`."""
     committed = unknown = 0.0
     for row in range(evidence.count):
         if evidence.sets[row] == evidence.whole:
@@ -52,8 +78,8 @@ def sense(evidence: Evidence, model: CompiledModel) -> None:
     total = committed + unknown
     if committed == 0:
         scale, unknown = 0.0, 1.0
-    elif unknown < (1 - model.certainty) * total:
-        scale, unknown = model.certainty, 1 - model.certainty
+    elif unknown < (1 - certainty) * total:
+        scale, unknown = certainty, 1 - certainty
     else:
         scale, unknown = committed / total, unknown / total
     count = evidence.count
@@ -129,6 +155,61 @@ def gaussian(evidence: Evidence, model: GaussianParameters) -> None:
     _split_likelihoods(evidence)
 
 
+class ScoresParameters(Record):
+    """For each of the FEATURES, some knots, and at each knot a score for each hypothesis."""
+
+    starts: Array[int] = array(len(FEATURES) + 1)  # of each feature's knots, and then their end
+    knots: Span[float]
+    scores: Span[float]  # [knot, hypothesis]
+
+
+def scores(evidence: Evidence, model: ScoresParameters) -> None:
+    """Add up the features' scores, which run straight between knots and level beyond them."""
+    knots, table, size = view(model.knots), view(model.scores), evidence.size
+    for hypothesis in range(size):
+        evidence.masses[hypothesis] = 0.0
+    for feature in range(len(FEATURES)):
+        first, last = model.starts[feature], model.starts[feature + 1] - 1
+        number = evidence.features[feature]
+        if last < first or math.isnan(number):
+            continue
+        low = max(first, _first_above(knots, first, last + 1, number) - 1)
+        high = min(low + 1, last)
+        share = 0.0
+        if low < high and number > knots[low]:
+            share = (number - knots[low]) / (knots[high] - knots[low])
+        for hypothesis in range(size):
+            below, above = table[low * size + hypothesis], table[high * size + hypothesis]
+            evidence.masses[hypothesis] += below + share * (above - below)
+    use_scores(evidence)
+
+
+@kernel
+def use_scores(evidence: Evidence) -> None:
+    """`masses` holds a score for each hypothesis. Make plausibilities in proportion to exp(score)."""
+    best = -math.inf
+    for hypothesis in range(evidence.size):
+        best = max(best, evidence.masses[hypothesis])
+    for hypothesis in range(evidence.size):
+        evidence.sets[hypothesis] = singleton(hypothesis)
+        score = max(evidence.masses[hypothesis] - best, _LEAST_SCORE)
+        evidence.masses[hypothesis] = math.exp(score)
+    evidence.count = evidence.size
+    _split_likelihoods(evidence)
+
+
+@kernel
+def _first_above(rising: Array[float], low: int, high: int, number: float) -> int:
+    """The first index from `low` whose entry is above a number, or else `high`."""
+    while low < high:
+        middle = (low + high) // 2
+        if number >= rising[middle]:
+            low = middle + 1
+        else:
+            high = middle
+    return low
+
+
 class TableParameters(Record):
     """A row of sets and numbers for each state, or for each bin between edges."""
 
@@ -151,14 +232,7 @@ def likelihood_table(evidence: Evidence, model: TableParameters) -> None:
 def _copy_row(evidence: Evidence, model: TableParameters) -> None:
     """Copy the row of the reading's state, or of the bin that holds its number."""
     edges = view(model.edges)
-    low, high = 0, len(edges)
-    while low < high:
-        middle = (low + high) // 2
-        if evidence.number >= edges[middle]:
-            low = middle + 1
-        else:
-            high = middle
-    row = low if len(edges) else evidence.state
+    row = _first_above(edges, 0, len(edges), evidence.number) if len(edges) else evidence.state
     first, end = view(model.starts)[row], view(model.starts)[row + 1]
     evidence.count = end - first
     for index in range(evidence.count):

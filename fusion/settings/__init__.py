@@ -4,18 +4,19 @@ Nothing in this package loads numpy or the compiler, so producers can check repo
 """
 
 import fnmatch
+import math
 from functools import cached_property
 from typing import Self
 
 from pydantic import Field, model_validator
 
-from fusion.errors import InputError
+from fusion.errors import InputError, show
 from fusion.frame import Frame
 from fusion.limits import MAX_NAMED_SOURCES, MAX_PARAMETERS, HealthMode, NormalRule, ResultsMode
 from fusion.settings.decisions import ConflictSettings, DecisionSettings
 from fusion.settings.duration import Duration
+from fusion.settings.joint import JointSettings
 from fusion.settings.models import Model
-from fusion.settings.readings import read_number
 from fusion.settings.sources import SourceSettings
 from fusion.settings.strict import Strict
 
@@ -35,19 +36,27 @@ class FrameSettings(Strict):
     conflict: ConflictSettings = ConflictSettings()
     decision: DecisionSettings = DecisionSettings()
     sources: dict[str, SourceSettings] = Field(default={}, max_length=MAX_NAMED_SOURCES)
+    joint: JointSettings | None = None
 
     @model_validator(mode="after")
     def _fits_the_frame(self) -> Self:
         frame = self.frame
         if self.decision.prior is not None:
             self.decision.prior_on(frame)
-        if self.decision.costs is not None:
+        if self.decision.criterion == "cost":
             self.decision.costs_on(frame)
         numbers = 0
         for name, source in self.sources.items():
             if source.model:
                 source.model.check(frame, f"sources.{name}.model")
                 numbers += source.model.size(frame)
+            if source.range and not (source.model and source.model.reads_numbers):
+                raise InputError(
+                    f"sources.{name}.range: {show(source.range)} is for a source whose model reads "
+                    "numbers; give it such a model, or remove the range"
+                )
+        if self.joint:
+            self.joint.check(frame, self.sources)
         if numbers > MAX_PARAMETERS:
             raise InputError(
                 f"sources: the models hold {numbers:,} numbers; "
@@ -74,6 +83,12 @@ class FrameSettings(Strict):
         """A source's own `ttl` in seconds, or else the frame's."""
         return source.ttl or self.ttl
 
+    def range_of(self, source: SourceSettings) -> tuple[float, float]:
+        """A source's own `range`, or else what its model finds plausible."""
+        if source.range:
+            return source.range[0], source.range[1]
+        return source.model.plausible(self.frame) if source.model else (-math.inf, math.inf)
+
     def health_of(self, source: SourceSettings) -> HealthMode:
         """A source's own `health`, or else the frame's."""
         return source.health or self.health
@@ -92,7 +107,7 @@ class FrameSettings(Strict):
     def takes_numbers(self, source: str) -> bool:
         """Whether a source has a model, and its readings are numbers."""
         model = self.model_of(source)
-        return model is not None and model.reader(self.frame) is read_number
+        return model is not None and model.reads_numbers
 
     @cached_property
     def _indexes(self) -> dict[str, int]:

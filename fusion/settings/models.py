@@ -5,6 +5,7 @@ A model checks a report's `value` with its `reader`. The arithmetic is done by t
 `SensorModel` in this file that has a `kind` can be used in a config.
 """
 
+import math
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise
@@ -14,14 +15,18 @@ from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 
 from fusion.errors import InputError, show, suggest
 from fusion.frame import Frame
-from fusion.limits import MAX_REPORT_SETS, TOLERANCE
+from fusion.limits import FEATURES, MAX_REPORT_SETS, TOLERANCE
 from fusion.settings import readings
+from fusion.settings.duration import Duration
 from fusion.settings.readings import Reader
 from fusion.settings.strict import Share, Strict
 
 MAX_STATES = 4096
 USUAL_CONFIDENCE = 0.8
 """The mass of a set that is named without one."""
+_FAR_DEVIATIONS = 10
+_FAR_SPANS = 3
+"""A `gaussian` says nothing of a reading so many deviations, and spans of its means, past them."""
 UNION_TAGS = ("(a table)", "(a number)")
 """pydantic puts these in an error's path, though no config has them."""
 
@@ -53,6 +58,8 @@ class SensorModel(Strict):
 
     kernel: ClassVar[str]
     """The name of its function in `fusion/kernels/sensors.py`."""
+    reads_labels: ClassVar[bool] = False
+    """Whether a reading is sets with their confidences, and not a number or a state."""
     certainty: Share = 0.99
     """The most mass that one reading commits: the whole frame keeps at least the rest."""
 
@@ -66,7 +73,30 @@ class SensorModel(Strict):
 
     def reader(self, frame: Frame) -> Reader:
         """A function from a report's `value` to a reading. It raises `InputError`."""
-        return readings.read_number
+        states = self.state_names()
+        return readings.state_reader(states) if states else readings.read_number
+
+    def state_names(self) -> list[str]:
+        """The states that a reading can be, if it is one."""
+        return []
+
+    @property
+    def reads_numbers(self) -> bool:
+        return not (self.reads_labels or self.state_names())
+
+    @property
+    def window_seconds(self) -> float:
+        """Over how long its features are averaged; 0 if it looks at one reading alone."""
+        return 0.0
+
+    @property
+    def holds_readings(self) -> bool:
+        """Whether those features take a reading to last until the next."""
+        return False
+
+    def plausible(self, frame: Frame) -> tuple[float, float]:
+        """The `range` of a source that is given none."""
+        return -math.inf, math.inf
 
     @abstractmethod
     def parameters(self, frame: Frame) -> Parameters:
@@ -119,8 +149,8 @@ class States(TableModel):
     kind: Literal["states"]
     states: dict[str, Masses] = Field(min_length=1, max_length=MAX_STATES)
 
-    def reader(self, frame: Frame) -> Reader:
-        return readings.state_reader(_distinct("states", list(self.states)))
+    def state_names(self) -> list[str]:
+        return _distinct("states", list(self.states))
 
     def _rows(self, frame: Frame) -> Rows:
         return [_focal(frame, f"states.{name}", masses) for name, masses in self.states.items()]
@@ -155,21 +185,19 @@ class Confusion(TableModel):
     kind: Literal["confusion"]
     matrix: dict[str, dict[str, Annotated[float, Field(ge=0, le=1e300, strict=True)]]]
 
-    def reader(self, frame: Frame) -> Reader:
-        return readings.state_reader(_distinct("matrix", self._states()))
-
-    def _states(self) -> list[str]:
-        return list(dict.fromkeys(state for row in self.matrix.values() for state in row))
+    def state_names(self) -> list[str]:
+        states = dict.fromkeys(state for row in self.matrix.values() for state in row)
+        return _distinct("matrix", list(states))
 
     def _rows(self, frame: Frame) -> Rows:
-        counts = _per_hypothesis(frame, "matrix", self.matrix)
+        counts = per_hypothesis(frame, "matrix", self.matrix)
         totals = [sum(row.values()) for row in counts]
         if not all(totals):
             name = frame.hypotheses[totals.index(0)]
             raise InputError(f"matrix: {show(name)} has no counts; give it one above 0")
         return [
             {1 << h: row.get(state, 0) / totals[h] for h, row in enumerate(counts)}
-            for state in self._states()
+            for state in self.state_names()
         ]
 
 
@@ -219,21 +247,103 @@ class Gaussian(SensorModel):
     def _curves(self, frame: Frame) -> list[tuple[float, float]]:
         spread = self.deviation
         deviations = spread if isinstance(spread, dict) else dict.fromkeys(frame, spread)
-        means = _per_hypothesis(frame, "mean", self.mean)
-        return list(zip(means, _per_hypothesis(frame, "deviation", deviations), strict=True))
+        means = per_hypothesis(frame, "mean", self.mean)
+        return list(zip(means, per_hypothesis(frame, "deviation", deviations), strict=True))
 
     def parameters(self, frame: Frame) -> Parameters:
         means, deviations = zip(*self._curves(frame), strict=True)
         return {"means": means, "deviations": deviations}
 
+    def plausible(self, frame: Frame) -> tuple[float, float]:
+        curves = self._curves(frame)
+        margin = _FAR_SPANS * (max(curves)[0] - min(curves)[0])
+        return (
+            min(mean - _FAR_DEVIATIONS * deviation for mean, deviation in curves) - margin,
+            max(mean + _FAR_DEVIATIONS * deviation for mean, deviation in curves) + margin,
+        )
+
     def _discriminates(self, frame: Frame) -> bool:
         return len(set(self._curves(frame))) > 1
+
+
+class Shape(Strict):
+    """Each hypothesis's score `at` some values of a feature. Between those it runs straight."""
+
+    at: list[Number] = Field(min_length=1, max_length=MAX_STATES)
+    scores: dict[str, list[Annotated[float, Field(ge=-1e6, le=1e6, strict=True)]]]
+
+    def rows(self, frame: Frame, field: str) -> list[tuple[float, ...]]:
+        """The hypotheses' scores at each of those values."""
+        if any(not 0 < high - low < math.inf for low, high in pairwise(self.at)):
+            raise InputError(f"{field}.at: {show(self.at)} do not rise; give each once, in order")
+        for name, scores in self.scores.items():
+            if len(scores) != len(self.at):
+                raise InputError(
+                    f"{field}.scores: {show(name)} has {len(scores)}; "
+                    f"give {len(self.at)}, one for each number of `at`"
+                )
+        return list(zip(*per_hypothesis(frame, f"{field}.scores", self.scores), strict=True))
+
+
+class Scores(SensorModel):
+    """Each feature of the readings adds to each hypothesis's score: the log of its plausibility."""
+
+    kernel = "scores"
+    kind: Literal["scores"]
+    certainty: Share = 1.0
+    states: list[str] = Field(default=[], max_length=MAX_STATES)
+    """If the readings are states: the first counts as the number 0, the next as 1."""
+    window: Duration | None = None
+    holds: bool = False
+    """Whether a reading lasts until the next, as that of a device that sends only on change."""
+    reading: Shape | None = None
+    mean: Shape | None = None
+    """Of the readings over the window."""
+    change: Shape | None = None
+    """The sum of the sizes of their changes over the window."""
+    rise: Shape | None = None
+    """The reading less its mean over twelve windows."""
+
+    def state_names(self) -> list[str]:
+        return _distinct("states", self.states)
+
+    @property
+    def window_seconds(self) -> float:
+        return self.window or 0.0
+
+    @property
+    def holds_readings(self) -> bool:
+        return self.holds
+
+    def _shapes(self) -> dict[str, Shape]:
+        return {name: shape for name in FEATURES if (shape := getattr(self, name))}
+
+    def parameters(self, frame: Frame) -> Parameters:
+        shapes = self._shapes()
+        needs_window = self.holds or self.window or self.mean or self.change or self.rise
+        if needs_window and not 0 < self.window_seconds < math.inf:
+            raise InputError(
+                'window: mean, change, rise and holds need one; give one such as "10m"'
+            )
+        counts = (len(shapes[name].at) if name in shapes else 0 for name in FEATURES)
+        rows = [row for name, shape in shapes.items() for row in shape.rows(frame, name)]
+        return {
+            "starts": list(accumulate(counts, initial=0)),
+            "knots": [knot for shape in shapes.values() for knot in shape.at],
+            "scores": [score for row in rows for score in row],
+        }
+
+    def _discriminates(self, frame: Frame) -> bool:
+        tables = (shape.rows(frame, name) for name, shape in self._shapes().items())
+        leads = ([[score - row[0] for score in row] for row in rows] for rows in tables)
+        return any(any(map(_varies, zip(*rows, strict=True))) for rows in leads)
 
 
 class Label(SensorModel):
     """The reading names a hypothesis, or one of `labels`, which gets its confidence as mass."""
 
     kernel = "as_given"
+    reads_labels = True
     kind: Literal["label"]
     confidence: Share = USUAL_CONFIDENCE
     """For a reading that gives none."""
@@ -252,6 +362,7 @@ class Probabilities(SensorModel):
     """The reading is a classifier's probability for each hypothesis."""
 
     kernel = "as_given"
+    reads_labels = True
     kind: Literal["probabilities"]
 
     def reader(self, frame: Frame) -> Reader:
@@ -309,7 +420,7 @@ def _distinct(field: str, states: list[str]) -> list[str]:
     return states
 
 
-def _per_hypothesis(frame: Frame, field: str, table: Mapping[str, T]) -> list[T]:
+def per_hypothesis(frame: Frame, field: str, table: Mapping[str, T]) -> list[T]:
     """A table's entries in the frame's order. A key that is a set serves each of its members."""
     sets = [(frame.bits(key, field), entry) for key, entry in table.items()]
     entries = [[entry for bits, entry in sets if bits >> h & 1] for h in range(len(frame))]

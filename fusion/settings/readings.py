@@ -7,6 +7,7 @@ and labels are their bitmasks and confidences. Nothing here loads numpy or the c
 import math
 import re
 import unicodedata
+import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -34,6 +35,11 @@ def spell(text: str) -> str:
     """The one spelling of a state, whatever its letter case or spacing; "1.0" is "1"."""
     text = unicodedata.normalize("NFKC", text).strip().casefold()
     return text.partition(".")[0] if re.fullmatch(r"-?\d+\.0*", text) else text
+
+
+def state_code(state: str) -> float:
+    """What an entity stores for a state. Unlike its index, it is the same under any config."""
+    return float(zlib.crc32(spell(state).encode()))
 
 
 def read_number(value: Any) -> Reading:

@@ -1,7 +1,8 @@
 """What a config says about a source."""
 
 import math
-from typing import Literal, Self
+import sys
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -22,6 +23,8 @@ class SourceSettings(Strict):
     group: str | None = Field(default=None, min_length=1)
     health: HealthMode | None = None
     stuck_after: Duration = math.inf
+    range: list[Annotated[float, Field(strict=True, allow_inf_nan=True)]] | None = None
+    """The least and the most that a real reading can be. Any other is no evidence."""
     model: Model | None = None
 
     @field_validator("keep", mode="before")
@@ -31,9 +34,22 @@ class SourceSettings(Strict):
             return keep
         raise InputError(f'{show(keep)} is not a count; give 1 to {MAX_KEEP}, or "all"')
 
+    @field_validator("range")
+    @classmethod
+    def _range_rises(cls, bounds: list[float] | None) -> list[float] | None:
+        if bounds is None:
+            return None
+        if len(bounds) != 2 or not bounds[0] <= bounds[1]:
+            raise InputError(
+                f"{show(bounds)} is not a range; give [least, most], such as [-40, 60]"
+            )
+        return [min(max(bound, -sys.float_info.max), sys.float_info.max) for bound in bounds]
+
     @model_validator(mode="after")
     def _keep_all_has_no_age_for_each_report(self) -> Self:
         for name in ("half_life", "stuck_after"):
             if self.keep == "all" and getattr(self, name) != math.inf:
                 raise InputError(f'keep = "all" takes no {name}; remove it, or keep a number')
+        if self.keep == "all" and self.model and self.model.window_seconds:
+            raise InputError('keep = "all" takes no model with a window; keep a number')
         return self

@@ -1,6 +1,6 @@
 """What a report, a timer or a lookup does to the open entity, and the result that it gives."""
 
-from fusion.kernels.runtime.jit import kernel
+from fusion.kernels.runtime.jit import call, kernel
 from fusion.kernels.runtime.memory import NEWLINE, get_byte, line_size, put_byte
 from fusion.kernels.runtime.record import Address
 from fusion.kernels.step.context import StepContext
@@ -50,7 +50,7 @@ def run_timer(step: StepContext, slot: EntitySlot) -> bool:
     time_us = max(due_us, entity.time_us)
     is_expiry = expiry_us <= check_us
     if not is_expiry or expire(step.settings, entity, time_us):
-        evaluate(step.settings, entity, step.judge, time_us, NONE)
+        _evaluate(step, time_us, NONE)
         changed = _adopt_findings(entity, step.judge, time_us)
         if is_expiry or changed:
             _publish(step, slot, time_us, 0, changed)
@@ -80,7 +80,7 @@ def fuse(step: StepContext, slot: EntitySlot) -> None:
     time_us = max(step.cursor.arrival_us, entity.time_us)
     if step.settings.learn:
         update_likelihoods(step.sources, entity)
-    evaluate(step.settings, entity, step.judge, time_us, NONE)
+    _evaluate(step, time_us, NONE)
     for index in range(step.cursor.applied):
         applied = step.applied[index]
         count_dissent(step.sources.rows[applied.source], applied.claim, findings)
@@ -98,7 +98,7 @@ def rejudge(step: StepContext, slot: EntitySlot) -> None:
         return
     last_time_us, last_measure = entity.time_us, entity.measure
     time_us = max(step.cursor.arrival_us, last_time_us)
-    evaluate(step.settings, entity, step.judge, time_us, NONE)
+    _evaluate(step, time_us, NONE)
     if _adopt_findings(entity, step.judge, time_us):
         slot.changed = True
         _publish(step, slot, time_us, 0, True)
@@ -118,8 +118,16 @@ def answer(step: StepContext, slot: EntitySlot) -> None:
         first, end = find_source(entity, source + 1, line_size(source) - 2)
         if first < end:
             without = entity.stored[first].name_at
-    evaluate(step.settings, entity, step.judge, time_us, without)
+    _evaluate(step, time_us, without)
     _write_result(step, slot, time_us, 0, TO_RESULTS)
+
+
+@kernel
+def _evaluate(step: StepContext, time_us: int, without: int) -> None:
+    if step.settings.restate:
+        step.restating.time_us, step.restating.without = time_us, without
+        call(step.settings.restate, step)
+    evaluate(step.settings, step.entity, step.judge, time_us, without)
 
 
 @kernel

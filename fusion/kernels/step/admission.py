@@ -4,13 +4,14 @@ from fusion.kernels.rules.inputs import add_focal_set, begin_input, discount
 from fusion.kernels.rules.terms import list_inputs
 from fusion.kernels.rules.workspace import DONE
 from fusion.kernels.runtime.jit import call, kernel
-from fusion.kernels.sensors import add_evidence_input
+from fusion.kernels.sensors import add_evidence_input, sense
 from fusion.kernels.step.context import StepContext
 from fusion.kernels.step.entity import (
     ACCUMULATED,
     APPROXIMATE,
     HAS_ID,
     HAS_READING,
+    HAS_WINDOW,
     PAGE_RECEIPTS,
     StoredReport,
     add_name,
@@ -21,7 +22,7 @@ from fusion.kernels.step.entity import (
 )
 from fusion.kernels.step.evaluation import add_stored_input
 from fusion.kernels.step.heap import EntitySlot
-from fusion.kernels.step.policy import KEEP_ALL
+from fusion.kernels.step.policy import KEEP_ALL, SourcePolicy, is_in_range
 from fusion.kernels.step.resends import (
     NOT_LOADED,
     add_receipts,
@@ -31,6 +32,7 @@ from fusion.kernels.step.resends import (
     may_be_resend,
     resend_window_us,
 )
+from fusion.kernels.windows import advance_window, read_window, start_window
 from fusion.limits import (
     APPLIED,
     DAMAGED,
@@ -81,9 +83,15 @@ def _keep_newest(step: StepContext, first: int, end: int) -> int:
         gone_first, gone_end = copy, copy + 1
     else:  # it displaces the oldest report, if there are enough
         gone_first, gone_end = oldest, oldest + max(0, end - oldest + 1 - keep)
-    if not _has_room(step, gone_first, gone_end, evidence.count):
+    has_window = policy.model.window_us > 0 and report.value_flags != 0
+    most_sets = evidence.size if has_window else evidence.count
+    if not _has_room(step, gone_first, gone_end, most_sets):
         return ENTITY_FULL
     stored = _insert(step, first, end, position)
+    stored.flags |= report.value_flags
+    stored.value = report.value
+    if has_window:
+        _sense_in_window(step, policy, stored, entity.stored[max(first, position - 1)])
     for row in range(evidence.count):
         add_set(entity, evidence.sets[row], evidence.masses[row], 0)
     stored.count = evidence.count
@@ -92,6 +100,30 @@ def _keep_newest(step: StepContext, first: int, end: int) -> int:
         stored.id = report.id
     splice(entity, gone_first, gone_end, 0)
     return APPLIED
+
+
+@kernel
+def _sense_in_window(
+    step: StepContext, policy: SourcePolicy, stored: StoredReport, before: StoredReport
+) -> None:
+    """Carry on the window of the source's report before this one, and find the evidence.
+
+    `before` is `stored` itself if there is none. A reading out of range repeats the last.
+    """
+    evidence, model = step.report.evidence, policy.model
+    is_usable = is_in_range(policy, evidence.number)
+    if before.flags & HAS_WINDOW:
+        elapsed = (stored.time_us - before.time_us) / model.window_us
+        reading = evidence.number if is_usable else before.window.last
+        advance_window(stored.window, before.window, elapsed, reading, model.holds)
+    elif is_usable:
+        start_window(stored.window, evidence.number)
+    else:
+        return
+    stored.flags |= HAS_WINDOW
+    if is_usable:
+        read_window(stored.window, evidence.features)
+        sense(evidence, model)
 
 
 @kernel

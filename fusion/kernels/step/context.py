@@ -1,6 +1,8 @@
 """All the records that the step works in. Each part is declared beside the kernels that own it."""
 
+from fusion.kernels.joint import JointModel
 from fusion.kernels.runtime.record import Address, Array, Record, array
+from fusion.kernels.sensors import Evidence
 from fusion.kernels.step.entity import Entity
 from fusion.kernels.step.heap import StateHeap
 from fusion.kernels.step.policy import StepSettings
@@ -9,6 +11,7 @@ from fusion.kernels.step.render import ResultWriter
 from fusion.kernels.step.report import IncomingReport
 from fusion.kernels.step.sources import SourceTable
 from fusion.kernels.verdict.records import Judge
+from fusion.kernels.windows import Window
 from fusion.limits import MAX_READINGS
 
 
@@ -30,6 +33,16 @@ class BatchCursor(Record):
     needs_pages: bool  # of the open entity's receipts
 
 
+class Restating(Record):
+    """The arguments and the working memory of `restating.py`."""
+
+    time_us: int
+    without: int  # the `name_at` of a source to leave out, or NONE
+    joint: JointModel
+    window: Window
+    evidence: Evidence
+
+
 class StepContext(Record):
     """One frame's engine, as the kernels see it."""
 
@@ -40,5 +53,6 @@ class StepContext(Record):
     report: IncomingReport
     applied: Array[AppliedReading] = array(MAX_READINGS)
     entity: Entity
+    restating: Restating
     judge: Judge
     writer: ResultWriter

@@ -3,6 +3,7 @@
 from fusion.kernels.runtime.jit import kernel
 from fusion.kernels.runtime.memory import put_bytes, same_bytes, start_of
 from fusion.kernels.runtime.record import Address, Array, Bits, Byte, Record, array
+from fusion.kernels.windows import Window
 from fusion.limits import MAX_NAME_BYTES, MAX_RECEIPTS, MAX_STORED, MAX_STORED_SETS, NONE, UNKNOWN
 
 MAX_NAME_SIZE = 6 * MAX_NAME_BYTES
@@ -21,6 +22,10 @@ APPROXIMATE = 2  # that total has passed its bound on focal sets
 HAS_ID = 4
 HAS_READING = 8
 LEARNED = 16  # after its focal sets, `masses` holds a likelihood for each hypothesis
+HAS_VALUE = 32
+IS_STATE = 64  # that value is the code of a state's name
+HAS_WINDOW = 128
+IS_OUTLIER = 1 << 14  # to the frame's joint model
 
 
 class StoredReport(Record):
@@ -35,6 +40,8 @@ class StoredReport(Record):
     id: int  # a digest of the producer's id
     reading: int  # a digest of the reading
     unchanged_since_us: int  # when its source first sent that reading
+    value: float  # the raw reading: a number, a state's code, or a label's confidence
+    window: Window  # as of this report
     first: int  # its focal sets, in `Entity.sets`
     count: int
 

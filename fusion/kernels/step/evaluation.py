@@ -5,7 +5,14 @@ import numpy as np
 from fusion.kernels.rules.inputs import discount
 from fusion.kernels.rules.workspace import Workspace
 from fusion.kernels.runtime.jit import call, kernel
-from fusion.kernels.step.entity import APPROXIMATE, LEARNED, Entity, StoredReport, drop_receipts
+from fusion.kernels.step.entity import (
+    APPROXIMATE,
+    HAS_WINDOW,
+    LEARNED,
+    Entity,
+    StoredReport,
+    drop_receipts,
+)
 from fusion.kernels.step.learning import add_learned_input
 from fusion.kernels.step.policy import StepSettings, weigh
 from fusion.kernels.verdict.records import Judge
@@ -15,6 +22,8 @@ CHECKS_PER_HALF_LIFE = 8
 """How often decay is checked for a change of decision or status."""
 FADED_HALF_LIVES = 40
 """By then a report has 1e-12 of its weight left, and its decay can change nothing more."""
+SETTLED_WINDOWS = 256
+"""By then a held reading's window features have stopped moving."""
 
 
 @kernel
@@ -35,6 +44,12 @@ def next_times(settings: StepSettings, entity: Entity) -> tuple[int, int]:
         decays = policy.half_life_us < NEVER and stored.count > 0
         if decays and entity.time_us - stored.time_us < FADED_HALF_LIVES * policy.half_life_us:
             check_us = min(check_us, entity.time_us + policy.half_life_us // CHECKS_PER_HALF_LIFE)
+        if policy.model.holds and stored.flags & HAS_WINDOW:
+            # Its features move ever more slowly, so the checks come further apart.
+            held_us, window_us = entity.time_us - stored.time_us, policy.model.window_us
+            if held_us < SETTLED_WINDOWS * window_us:
+                wait_us = max(window_us, held_us) // CHECKS_PER_HALF_LIFE
+                check_us = min(check_us, entity.time_us + wait_us)
     if entity.receipt_count:
         newest_us = entity.receipt_times_us[entity.receipt_count - 1]
         expiry_us = min(expiry_us, newest_us + settings.dedupe_window_us)

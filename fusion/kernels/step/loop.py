@@ -179,7 +179,7 @@ def _check(
     if first == end:  # a withdrawal
         report.evidence.count = 0
     elif reading.kind == VALUE:
-        read_value(report.evidence, policy.model, keys, numbers, first, end)
+        read_value(report, policy, keys, numbers, first, end)
     elif not read_masses(report.evidence, step.judge.work, keys, numbers, first, end):
         return BAD_MASS
     return outcome

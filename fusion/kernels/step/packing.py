@@ -9,6 +9,8 @@
       time      zigzag varint: how long before the head's time
       id        i64, if HAS_ID
       reading   i64, and a varint for how long it has not changed, if HAS_READING
+      value     f64, if HAS_VALUE
+      window    the five f64 of `Window`, if HAS_WINDOW
       sets      varint count, then for each: varint bitmask (0 is the whole frame), f64 mass,
                 and a zigzag varint exponent if ACCUMULATED
       learned   f64 for each hypothesis, if LEARNED
@@ -46,6 +48,8 @@ from fusion.kernels.step.entity import (
     ACCUMULATED,
     HAS_ID,
     HAS_READING,
+    HAS_VALUE,
+    HAS_WINDOW,
     LEARNED,
     MAX_NAME_SIZE,
     MAX_UNKNOWN_BYTES,
@@ -58,6 +62,7 @@ from fusion.kernels.step.entity import (
     clear,
     name_of,
 )
+from fusion.kernels.windows import Window
 from fusion.limits import MAX_RECEIPTS, MAX_STORED, MAX_STORED_SETS, NONE, STATE_FORMAT, STATUSES
 
 RECEIPTS = 1
@@ -69,7 +74,10 @@ _SECTION_HEAD_BYTES = 5
 _CHECKSUM_BYTES = 4
 _PAGED_BYTES = PagedReceipts.dtype.itemsize
 MAX_STATE_BYTES = (
-    MAX_STORED * (MAX_NAME_SIZE + 80) + MAX_STORED_SETS * 28 + MAX_RECEIPTS * 17 + MAX_UNKNOWN_BYTES
+    MAX_STORED * (MAX_NAME_SIZE + 128)
+    + MAX_STORED_SETS * 28
+    + MAX_RECEIPTS * 17
+    + MAX_UNKNOWN_BYTES
 )
 
 
@@ -206,6 +214,10 @@ def _pack_report(entity: Entity, index: int, at: Address) -> Address:
     if stored.flags & HAS_READING:
         at = put_word(at, stored.reading)
         at = put_varint(at, stored.time_us - stored.unchanged_since_us)
+    if stored.flags & HAS_VALUE:
+        at = put_float(at, stored.value)
+    if stored.flags & HAS_WINDOW:
+        at = _pack_window(stored.window, at)
     at = put_varint(at, stored.count)
     end = stored.first + stored.count
     for row in range(np.uint64(stored.first), np.uint64(end)):
@@ -241,6 +253,10 @@ def _unpack_report(entity: Entity, at: Address, end: Address) -> Address:
         stored.reading, at = get_word(at)
         unchanged_us, at = get_varint(at)
         stored.unchanged_since_us = stored.time_us - unchanged_us
+    if stored.flags & HAS_VALUE:
+        stored.value, at = get_float(at)
+    if stored.flags & HAS_WINDOW:
+        at = _unpack_window(stored.window, at)
     stored.first = entity.sets_used
     stored.count, at = get_varint(at)
     free_rows = MAX_STORED_SETS - entity.sets_used
@@ -248,6 +264,23 @@ def _unpack_report(entity: Entity, at: Address, end: Address) -> Address:
         return end + 1
     entity.count += 1
     return _unpack_sets(entity, stored, at)
+
+
+@kernel
+def _pack_window(window: Window, at: Address) -> Address:
+    for number in (window.age, window.last, window.mean, window.baseline, window.travel):
+        at = put_float(at, number)
+    return at
+
+
+@kernel
+def _unpack_window(window: Window, at: Address) -> Address:
+    window.age, at = get_float(at)
+    window.last, at = get_float(at)
+    window.mean, at = get_float(at)
+    window.baseline, at = get_float(at)
+    window.travel, at = get_float(at)
+    return at
 
 
 @kernel

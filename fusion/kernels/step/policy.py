@@ -5,12 +5,22 @@ import math
 from fusion.kernels.runtime.jit import kernel
 from fusion.kernels.runtime.record import Address, Array, Record, array
 from fusion.kernels.sensors import CompiledModel
-from fusion.kernels.step.entity import ACCUMULATED, HAS_READING, Entity, StoredReport
+from fusion.kernels.step.entity import (
+    ACCUMULATED,
+    HAS_READING,
+    HAS_VALUE,
+    IS_OUTLIER,
+    IS_STATE,
+    Entity,
+    StoredReport,
+)
 from fusion.limits import (
     MAX_HYPOTHESES,
     MAX_POLICIES,
     NEVER,
     NONE,
+    OUTLIER,
+    OUTSIDE_RANGE,
     STUCK,
     TOO_OLD,
     VACUOUS,
@@ -33,18 +43,26 @@ class SourcePolicy(Record):
     health: int  # an index of HEALTH_MODES
     stuck_after_us: int
     model: CompiledModel
+    range: Array[float] = array(2)
+    joint: int  # its index among the sources of the frame's joint model, or NONE
 
 
 class StepSettings(Record):
     """What the step needs of `FrameSettings`. The judge holds the rest."""
 
     judge_inputs: Address
+    restate: Address  # 0 if no source needs it
     results: int  # an index of RESULTS_MODES
     learn: bool
     max_skew_us: int
     dedupe_window_us: int
     hypothesis_digests: Array[int] = array(MAX_HYPOTHESES)  # of their names
     policies: Array[SourcePolicy] = array(MAX_POLICIES)
+
+
+@kernel
+def is_in_range(policy: SourcePolicy, number: float) -> bool:
+    return policy.range[0] <= number <= policy.range[1]
 
 
 @kernel
@@ -64,6 +82,10 @@ def weigh(
     unchanged_us = stored.time_us - stored.unchanged_since_us
     if stored.flags & HAS_READING and unchanged_us >= policy.stuck_after_us:
         return 0.0, STUCK
+    if stored.flags & (HAS_VALUE | IS_STATE) == HAS_VALUE and not is_in_range(policy, stored.value):
+        return 0.0, OUTSIDE_RANGE
+    if stored.flags & IS_OUTLIER and policy.joint != NONE:
+        return 0.0, OUTLIER
     # A total was discounted by its source's reliability report by report.
     weight = 1.0 if stored.flags & ACCUMULATED else policy.reliability
     if policy.half_life_us < NEVER and age_us:

@@ -7,12 +7,21 @@ import numpy as np
 from fusion.kernels.rules.inputs import NOT_ALLOWED, add_given_input
 from fusion.kernels.rules.workspace import Workspace
 from fusion.kernels.runtime.jit import kernel
-from fusion.kernels.runtime.memory import digest_bytes, get_byte, get_word, line_size, mix, start_of
+from fusion.kernels.runtime.memory import (
+    digest_bytes,
+    get_byte,
+    get_word,
+    line_size,
+    mix,
+    start_of,
+    view,
+)
 from fusion.kernels.runtime.record import Address, Array, Bits, Record
-from fusion.kernels.sensors import CompiledModel, Evidence, sense
-from fusion.kernels.step.policy import StepSettings
+from fusion.kernels.sensors import Evidence, say_nothing, sense, set_number
+from fusion.kernels.step.entity import HAS_VALUE, IS_STATE
+from fusion.kernels.step.policy import SourcePolicy, StepSettings, is_in_range
 from fusion.kernels.step.readings import Event, ReadingRow
-from fusion.limits import APPLIED, EXPIRED, FUTURE, to_microseconds
+from fusion.limits import APPLIED, EXPIRED, FUTURE, NONE, to_microseconds
 
 _QUOTE = ord('"')
 _to_microseconds = kernel(to_microseconds)
@@ -41,6 +50,9 @@ class IncomingReport(Record):
     is_known_by_id: bool  # it has an id, and no time of its own that a resend would repeat
     has_reading: bool
     reading: int  # a digest of the numbers as they were sent
+    value_flags: int  # HAS_VALUE and IS_STATE, for its stored report
+    value: float
+    is_contextual: bool  # its evidence depends on what the entity holds, besides its value
     receipts: Receipts
     evidence: Evidence
 
@@ -63,6 +75,8 @@ def read_report(
     if get_byte(id_line)[0] == _QUOTE:
         report.id = digest_bytes(id_line + 1, line_size(id_line) - 2) | 1
     report.policy = reading.policy
+    report.value_flags = 0
+    report.is_contextual = False
     report.has_time = not math.isnan(event.time)
     report.is_known_by_id = report.id != 0 and (event.is_stamped != 0 or not report.has_time)
     report.time_us = _to_microseconds(event.time) if report.has_time else arrival_us
@@ -94,16 +108,28 @@ def read_masses(
 
 @kernel
 def read_value(
-    evidence: Evidence,
-    model: CompiledModel,
+    report: IncomingReport,
+    policy: SourcePolicy,
     keys: Array[Bits],
     numbers: Array[float],
     first: int,
     end: int,
 ) -> None:
-    """Fill the evidence from the rows of a reading."""
-    evidence.number = numbers[first]
+    """Fill the value and the evidence from the rows of a reading."""
+    evidence, model = report.evidence, policy.model
     evidence.state = keys[first]
+    if model.state_codes.size:
+        set_number(evidence, float(evidence.state))
+        report.value_flags = HAS_VALUE | IS_STATE
+        report.value = view(model.state_codes)[evidence.state]
+    else:
+        set_number(evidence, numbers[first])
+        report.value_flags = HAS_VALUE
+        report.value = evidence.number
+    report.is_contextual = model.window_us > 0 or policy.joint != NONE
+    if model.window_us or not is_in_range(policy, evidence.number):
+        say_nothing(evidence)
+        return
     evidence.count = end - first
     for row in range(evidence.count):
         evidence.sets[row], evidence.masses[row] = keys[first + row], numbers[first + row]

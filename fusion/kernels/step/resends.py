@@ -17,7 +17,14 @@ from fusion.kernels.runtime.jit import kernel
 from fusion.kernels.runtime.memory import digest_bytes, get_word, mix
 from fusion.kernels.runtime.record import Address, Bits
 from fusion.kernels.sensors import Evidence
-from fusion.kernels.step.entity import HAS_ID, HAS_READING, Entity, StoredReport, drop_receipts
+from fusion.kernels.step.entity import (
+    HAS_ID,
+    HAS_READING,
+    HAS_VALUE,
+    Entity,
+    StoredReport,
+    drop_receipts,
+)
 from fusion.kernels.step.policy import SourcePolicy, StepSettings
 from fusion.kernels.step.report import IncomingReport, Receipts
 from fusion.limits import NEVER, NONE
@@ -63,6 +70,8 @@ def resend_window_us(settings: StepSettings, policy: SourcePolicy) -> int:
 
 @kernel
 def _says_same(report: IncomingReport, entity: Entity, stored: StoredReport) -> bool:
+    if report.is_contextual:
+        return stored.flags & HAS_VALUE != 0 and stored.value == report.value
     digest = 0
     for row in range(stored.first, stored.first + stored.count):
         digest += _digest_set(entity.sets[row], entity.masses[row])

@@ -42,6 +42,22 @@ def apply_prior(judge: Judge) -> None:
 
 
 @kernel
+def follow_plausibility(judge: Judge) -> None:
+    """Make probabilities proportional to plausibilities, as Bayes's rule has them.
+
+    That is Cobb and Shenoy's transform (2006). It is the pignistic one after each mass has been
+    multiplied by the size of its set, so doing that keeps each probability in its interval.
+    """
+    fused = judge.work.fused
+    total = 0.0
+    for hypothesis in range(judge.work.size):
+        total += judge.findings.plausibility[hypothesis]
+    for row in range(fused.count):
+        fused.masses[row] *= cardinality(fused.sets[row]) / total
+    summarize(judge.work, judge.findings)
+
+
+@kernel
 def decide(judge: Judge) -> None:
     """Fill `decision` and `candidates`."""
     policy, findings = judge.decision, judge.findings

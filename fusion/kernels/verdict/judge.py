@@ -4,7 +4,7 @@ from fusion.kernels.rules.terms import emit, list_inputs
 from fusion.kernels.rules.workspace import DONE, TOO_COMPLEX
 from fusion.kernels.runtime.jit import call, kernel
 from fusion.kernels.runtime.record import Array
-from fusion.kernels.verdict.decision import apply_prior, decide
+from fusion.kernels.verdict.decision import apply_prior, decide, follow_plausibility
 from fusion.kernels.verdict.disagreement import (
     disagreement,
     find_contours,
@@ -30,6 +30,8 @@ def judge_inputs(judge: Judge) -> int:
         _say_nothing(judge)
     elif _fuse(judge):
         apply_prior(judge)
+        if judge.decision.follows_plausibility:
+            follow_plausibility(judge)
         decide(judge)
         if findings.status != OK:
             _find_suspect(judge)
@@ -85,7 +87,9 @@ def _find_status(judge: Judge, is_defined: bool) -> None:
     winners = leaders(findings.plausibility, work.size, True)
     findings.disagreement = disagreement(judge, winners, favourites)
     measure = conflict_measure(judge)
-    if measure > judge.conflict.limit + TOLERANCE or vetoed(judge, winners):
+    if measure > judge.conflict.limit + TOLERANCE or (
+        judge.conflict.veto and vetoed(judge, winners)
+    ):
         findings.status = CONFLICT
     else:
         findings.status = CONTESTED if measure > judge.conflict.warn + TOLERANCE else OK
@@ -121,5 +125,8 @@ def _say_nothing(judge: Judge) -> None:
     work.fused.count = 0
     emit(work, work.whole, 1.0, 0)
     summarize(work, findings)
+    if judge.decision.follows_plausibility and judge.decision.prior[0]:
+        for hypothesis in range(work.size):
+            findings.probability[hypothesis] = judge.decision.prior[hypothesis]
     findings.decision = NONE
     findings.candidates = work.whole

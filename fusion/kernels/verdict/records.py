@@ -19,6 +19,7 @@ class ConflictPolicy(Record):
     measure: int  # an index of MEASURES
     warn: float
     limit: float
+    veto: bool
     fallback: Array[RuleAttempt] = array(4)  # the frame's own rule if it has no fallback
 
 
@@ -29,6 +30,7 @@ class DecisionPolicy(Record):
     margin: float
     min_belief: float
     hysteresis: float
+    follows_plausibility: bool  # probability = "plausibility"
     prior: Array[float] = array(MAX_HYPOTHESES)  # zeros if there is none
     costs: Array[float] = array(MAX_HYPOTHESES, MAX_HYPOTHESES)  # [decided, true]
 

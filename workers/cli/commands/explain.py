@@ -17,6 +17,8 @@ LEFT_OUT = {
     "withdrawn": "withdrawn",
     "vacuous": "says nothing, or its reliability is 0",
     "stuck": "its reading is stuck",
+    "out_of_range": "its reading is out of range",
+    "outlier": "its reading does not fit the others'",
 }
 
 
@@ -37,14 +39,25 @@ def command(
         output.print_json(explanation)
         return
     result = explanation.result
-    headings = ["source", "report", ">age", ">reliability", "effect", "without it"]
+    headings = ["source", "reading", "report", ">age", ">reliability", "effect", "without it"]
     parts = output.table(headings, (_row(part, result) for part in explanation.parts))
     output.display(*output.describe(result), "", parts)
 
 
+def _reading(value: object) -> object:
+    if isinstance(value, dict):
+        return f"{value['label']} {value['confidence']:g}"
+    return f"{value:.10g}" if isinstance(value, float) else value
+
+
 def _row(part: Part, result: Result) -> list[object]:
     source = Text(output.plain(part.source), "yellow" if part.source == result.suspect else "")
-    report = [source, output.masses(part.mass) or None, output.duration(part.age_seconds)]
+    report = [
+        source,
+        _reading(part.value),
+        output.masses(part.mass) or None,
+        output.duration(part.age_seconds),
+    ]
     if part.left_out:
         return [*report, None, Text(f"left out: {LEFT_OUT[part.left_out]}", "dim"), None]
     leader = result.decision or max(result.probability, key=result.probability.__getitem__)
