@@ -169,7 +169,7 @@ _MODEL_TABLES = {
     "labels": 'labels = { sedan = "car" }',
 }
 _DECISION_TABLES = {
-    "miss_cost": "{ fault = 10 }",
+    "miss_cost": "miss_cost = { truck = 5 }",
     "prior": "prior = { car = 0.7 }",
     "costs": "costs = { car = { truck = 5 } }",
 }

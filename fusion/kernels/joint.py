@@ -91,7 +91,7 @@ def _fill_matrix(model: JointModel) -> int:
 def _condition_on(model: JointModel, pivot: int, count: int) -> None:
     """Score one source given those before it, and take one step of Gauss-Jordan inversion.
 
-    After the last step the matrix has the inverse correlations, and their product with the distances.
+    After the last, the matrix has the inverse correlations, and their product with the distances.
     """
     matrix = model.matrix
     precision = 1 / matrix[pivot, pivot]

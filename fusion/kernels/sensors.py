@@ -186,7 +186,7 @@ def scores(evidence: Evidence, model: ScoresParameters) -> None:
 
 @kernel
 def use_scores(evidence: Evidence) -> None:
-    """`masses` holds a score for each hypothesis. Make plausibilities in proportion to exp(score)."""
+    """From each hypothesis's score, in `masses`, to plausibilities in proportion to exp(score)."""
     best = -math.inf
     for hypothesis in range(evidence.size):
         best = max(best, evidence.masses[hypothesis])

@@ -38,8 +38,8 @@ class JointSettings(Strict):
                     "model of numbers and keep = 1; restore it, or fit again"
                 )
         means = per_hypothesis(frame, "joint.mean", self.mean)
-        lists = [*means, self.deviation, self.correlation, *self.correlation]
-        if any(len(numbers) != len(self.sources) for numbers in lists):
+        lengths = {len(self.correlation), *map(len, [*means, self.deviation, *self.correlation])}
+        if lengths != {len(self.sources)}:
             raise InputError(
                 f"joint: each list needs {len(self.sources)} entries, one for each of its "
                 "sources; restore them, or fit again"

@@ -53,7 +53,13 @@ def test_replay_equals_the_oracle(seed):
 @pytest.mark.filterwarnings("ignore:values")
 @pytest.mark.parametrize(
     ("frame", "count", "push_size"),
-    [("vehicle", 500, 1), ("vehicle", 500, 50), ("lane", 1500, 7), ("photo", 1500, 7)],
+    [
+        ("vehicle", 500, 1),
+        ("vehicle", 500, 50),
+        ("lane", 1500, 7),
+        ("photo", 1500, 7),
+        ("pump", 1500, 7),
+    ],
 )
 def test_the_tracker_equals_the_oracle(frame, count, push_size):
     frames = {frame: FRAMES[frame]}

@@ -9,7 +9,7 @@ from decimal import ROUND_HALF_UP, Decimal
 from fnmatch import fnmatchcase
 
 from tests.oracle.masses import Rejected, complete, read_set, require
-from tests.oracle.sensors import sense
+from tests.oracle.sensors import plausible, sense
 from tests.oracle.verdict import exact
 
 SAME_MASS = Decimal("1e-12")
@@ -31,6 +31,12 @@ class SourceSettings:
     group: str | None
     model: dict | str | None
     stuck_after_us: Decimal
+    range: tuple | None
+    window_us: Decimal
+    is_joint: bool
+
+    def is_in_range(self, number):
+        return not self.range or exact(self.range[0]) <= number <= exact(self.range[1])
 
 
 @dataclass(frozen=True)
@@ -58,7 +64,13 @@ class Report:
         """Whether it has an id, and no time that a resend would repeat."""
         return self.id is not None and (self.stamped or not self.timed)
 
+    @property
+    def has_value(self):
+        return self.is_value and bool(self.mass)
+
     def has_masses_of(self, other):
+        if self.has_value and (self.settings.window_us or self.settings.is_joint):
+            return other.has_value and self.reading == other.reading
         return self.mass.keys() == other.mass.keys() and all(
             abs(self.mass[focal] - other.mass[focal]) < SAME_MASS for focal in self.mass
         )
@@ -88,14 +100,18 @@ def settings_of(source, frame):
     tables = frame.get("sources", {})
     matches = [table for glob, table in tables.items() if fnmatchcase(source, glob)]
     table = tables.get(source, matches[0] if matches else {})
+    model = table.get("model")
     return SourceSettings(
         reliability=exact(table.get("reliability", 1)),
         half_life_us=microseconds(table.get("half_life", "never")),
         ttl_us=microseconds(table.get("ttl", frame["ttl"])),
         keep=table.get("keep", 1),
         group=table.get("group"),
-        model=table.get("model"),
+        model=model,
         stuck_after_us=microseconds(table.get("stuck_after", "never")),
+        range=table.get("range") or plausible(model),
+        window_us=microseconds(model.get("window", 0) if isinstance(model, dict) else 0),
+        is_joint=source in frame.get("joint", {}).get("sources", ()),
     )
 
 
@@ -202,5 +218,7 @@ def read(data, arrival_us, frames):
         raise Untimely
     stamped = report.get("stamped") is True
     is_value = report.get("mass") is None
+    if is_value and mass and not settings.is_in_range(reading):
+        mass = {frozenset(frame["hypotheses"]): Decimal(1)}
     fields = name, entity, source, settings, report_id, time_us, timed, stamped, is_value
     return Report(*fields, reading, mass)

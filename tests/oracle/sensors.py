@@ -10,6 +10,7 @@ import re
 from collections import Counter
 from decimal import Decimal
 from fractions import Fraction
+from itertools import pairwise
 
 from tests.oracle.masses import Rejected, complete, read_set, require
 from tests.oracle.verdict import discount, exact, from_likelihoods
@@ -125,6 +126,40 @@ def gaussian(value, model, names):
     return number, from_likelihoods({name: exp(logarithms[name] - largest) for name in names})
 
 
+def from_scores(scores):
+    best = max(scores.values())
+    return from_likelihoods(
+        {name: max(score - best, exact(-50)).exp() for name, score in scores.items()}
+    )
+
+
+def score_at(knots, scores, number):
+    points = list(zip(map(exact, knots), map(exact, scores), strict=True))
+    for (low, below), (high, above) in pairwise(points):
+        if low <= number < high:
+            return below + (above - below) * (number - low) / (high - low)
+    return points[0 if number < points[0][0] else -1][1]
+
+
+def from_features(features, model, names):
+    """The mass function of a `scores` model."""
+    total = dict.fromkeys(names, Decimal(0))
+    for feature in features.keys() & model.keys():
+        for name, scores in by_hypothesis(model[feature]["scores"], names).items():
+            total[name] += score_at(model[feature]["at"], scores, features[feature])
+    return from_scores(total)
+
+
+def scores(value, model, names):
+    """With a window, the stream finds the mass again, from the source's earlier readings too."""
+    if "states" in model:
+        state = find(value, model["states"])
+        number = None if state is None else Decimal(model["states"].index(state))
+    else:
+        number = None if spell(value) in WITHDRAWALS else as_number(value)
+    return None if number is None else (number, from_features({"reading": number}, model, names))
+
+
 def label(value, model, names):
     labels = {name: name for name in names} | model.get("labels", {})
     confidence = None
@@ -161,8 +196,20 @@ def probabilities(value, model, names):
 
 KINDS = {
     kind.__name__: kind
-    for kind in (states, bins, confusion, sigmoid, gaussian, label, probabilities)
+    for kind in (states, bins, confusion, sigmoid, gaussian, scores, label, probabilities)
 }
+
+
+def plausible(model):
+    """The range of a source that is given none, or None."""
+    if not isinstance(model, dict) or model["kind"] != "gaussian":
+        return None
+    means, given = model["mean"], model["deviation"]
+    margin = 3 * (max(means.values()) - min(means.values()))
+    reach = {key: 10 * (given[key] if isinstance(given, dict) else given) + margin for key in means}
+    return min(means[key] - reach[key] for key in means), max(
+        means[key] + reach[key] for key in means
+    )
 
 
 def sense(value, model, names):
@@ -176,7 +223,7 @@ def sense(value, model, names):
         return None, {}
     (reading, mass), whole = sensed, frozenset(names)
     committed = sum(share for focal, share in mass.items() if focal != whole)
-    certainty = exact(model.get("certainty", 0.99))
+    certainty = exact(model.get("certainty", 1 if model["kind"] == "scores" else 0.99))
     if committed > certainty:
         mass = discount(mass, certainty / committed, whole)
     return reading, mass

@@ -4,13 +4,16 @@ Frames are tables as a config has them, with durations in seconds or "never".
 """
 
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from math import inf
 
+from tests.oracle.joint import joint_masses
 from tests.oracle.learning import Reputation
 from tests.oracle.reports import Report, microseconds, read_all
+from tests.oracle.sensors import from_features, sense
 from tests.oracle.verdict import Input, dempster, discount, judge, precisely
+from tests.oracle.windows import features
 
 FADED_HALF_LIVES = 40
 """A report this old has too little weight left for its decay to be checked."""
@@ -25,6 +28,11 @@ class Stored:
     """The time of the first report in its run of equal readings."""
     mass: dict
     """The report's own, or under `learn` what its source's reputation last made of it."""
+    history: tuple = ()
+    """If its model has a window: the (time in windows, number) of each reading so far."""
+
+    def restate(self, mass):
+        self.report, self.mass = replace(self.report, mass=mass), mass
 
 
 class Newest:
@@ -54,6 +62,8 @@ class Newest:
         new = Stored(report, report.time_us, report.mass)
         if older and older[-1].report.reading == report.reading:
             new.unchanged_since_us = older[-1].unchanged_since_us
+        if self.settings.window_us and report.has_value:
+            new.history = self.extend(older[-1].history if older else (), report)
         if report.mass:
             withdrawals = [old for old in older if not old.mass]
             reports = [each for each in [*older, new, *newer] if each.mass and each is not copy]
@@ -61,6 +71,37 @@ class Newest:
         else:
             self.stored = [new, *newer]
         return "applied"
+
+    def extend(self, history, report):
+        """A reading out of range repeats the last."""
+        time = report.time_us / self.settings.window_us
+        if self.settings.is_in_range(report.reading):
+            return (*history, (time, report.reading))
+        return (*history, (time, history[-1][1])) if history else ()
+
+    def usable(self):
+        """The stored reports that have a reading in range."""
+        valued = [each for each in self.stored if each.report.has_value]
+        return [each for each in valued if self.settings.is_in_range(each.report.reading)]
+
+    def restate(self, now_us, names):
+        """Give each reading the mass of its source's own model, as of now."""
+        model, window_us = self.settings.model, self.settings.window_us
+        for each in self.usable() if window_us or self.settings.is_joint else ():
+            if window_us:
+                found = features(each.history, model.get("holds"), now_us / window_us)
+                each.restate(from_features(found, model, names))
+            else:
+                each.restate(sense(each.report.reading, model, names)[1])
+
+    def waits_us(self, now_us):
+        """How long after an evaluation time alone calls for the next, for each reason."""
+        if self.is_decaying(now_us):
+            yield self.settings.half_life_us // 8
+        for each in self.stored:
+            held_us, window_us = now_us - each.report.time_us, self.settings.window_us
+            if each.history and self.settings.model.get("holds") and held_us < 256 * window_us:
+                yield max(held_us, window_us) // 8
 
     def expiries_us(self):
         return [each.report.time_us + self.settings.ttl_us for each in self.stored]
@@ -147,8 +188,8 @@ class Accumulated:
             self.totals = []
         return before != self.times_us and not self.totals
 
-    def is_decaying(self, now_us):
-        return False
+    def waits_us(self, now_us):
+        return ()
 
     def inputs(self, now_us):
         return [total for total in self.totals if set(total) != {self.whole}]
@@ -200,9 +241,7 @@ class Entity:
         return min((at for each in self.sources.values() for at in each.expiries_us()), default=inf)
 
     def next_decay_check_us(self):
-        """Decay is checked an eighth of the shortest half-life after the last evaluation."""
-        decaying = [each for each in self.sources.values() if each.is_decaying(self.evaluated_us)]
-        waits_us = [source.settings.half_life_us // 8 for source in decaying]
+        waits_us = [us for each in self.sources.values() for us in each.waits_us(self.evaluated_us)]
         return self.evaluated_us + min(waits_us, default=inf)
 
     def advance(self, until_us):
@@ -220,9 +259,24 @@ class Entity:
     def is_stored(self):
         return any(source.expiries_us() for source in self.sources.values())
 
+    def restate(self, now_us):
+        """Find the evidence that depends on the time, or on other sources."""
+        names = self.frame["hypotheses"]
+        members = {}
+        for name, source in self.sources.items():
+            if isinstance(source, Newest):
+                source.restate(now_us, names)
+                if source.settings.is_joint and source.usable():
+                    (members[name],) = source.usable()
+        readings = {name: stored.report.reading for name, stored in members.items()}
+        if members and (masses := joint_masses(self.frame["joint"], names, readings)):
+            for name, stored in members.items():
+                stored.restate(masses.get(name, {frozenset(names): 1}))
+
     def evaluate(self, now_us, cause, publish):
         """Give a result if `publish` is set or if it is a change. Returns the fused masses."""
         self.evaluated_us = now_us
+        self.restate(now_us)
         inputs = [
             Input(name, mass, source.settings.group)
             for name, source in self.sources.items()

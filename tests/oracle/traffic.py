@@ -17,6 +17,18 @@ from tests.oracle.values import random_value
 START_MS = 1_700_000_000_000
 """Long past, so that a worker fires every timer as soon as it has read the input."""
 
+
+def scores(*features, names=("idle", "running", "worn"), **settings):
+    """A `scores` model, with a random shape for each of some features."""
+    rng = random.Random(repr(settings))
+
+    def shape():
+        rows = {name: [rng.uniform(-2, 2) for _ in range(4)] for name in names}
+        return {"at": [-0.5, 0.7, 2, 5], "scores": rows}
+
+    return {"kind": "scores", **settings} | {feature: shape() for feature in features}
+
+
 FRAMES = {
     "vehicle": {
         "hypotheses": ["car", "truck", "bus"],
@@ -110,6 +122,7 @@ FRAMES = {
                 "model": {"kind": "label", "labels": {"sedan": "car", "heavy": "truck|bus"}},
             },
             "network": {"group": "vision", "model": {"kind": "probabilities", "certainty": 0.9}},
+            "scale": {"model": scores("reading", "mean", names=("car", "truck|bus"), window=9)},
             "operator": {"stuck_after": 0.25, "health": "exclude", "reliability": 0.9},
         },
     },
@@ -137,6 +150,47 @@ FRAMES = {
                 "reliability": 0.3,
                 "model": {"kind": "gaussian", "mean": {"duck": 1, "goose|swan": 5}, "deviation": 2},
             },
+        },
+    },
+    "pump": {
+        "hypotheses": ["idle", "running", "worn"],
+        "ttl": 30,
+        "conflict": {"veto": False, "fallback": "none"},
+        "decision": {
+            "prior": {"idle": 0.6, "running": 0.35, "worn": 0.05},
+            "miss_cost": {"idle": 2, "worn": 7},
+            "hysteresis": 0.2,
+        },
+        "sources": {
+            "flow": {
+                "range": [-1, 9],
+                "model": scores("reading", "mean", "change", "rise", window=4),
+            },
+            "switch": {
+                "model": scores(
+                    "reading", "mean", "change", window=3, holds=True, states=["off", "on"]
+                )
+            },
+            "level": {
+                "keep": 2,
+                "range": [-2, 20],
+                "model": scores("reading", "rise", window=5, holds=True),
+            },
+            "inlet": {"ttl": 60, "range": [-9, 99], "model": scores("reading")},
+            "outlet": {
+                "ttl": 60,
+                "range": [-9, 99],
+                "reliability": 0.9,
+                "model": scores("reading"),
+            },
+        },
+        "joint": {
+            "sources": ["outlet", "flow", "inlet"],
+            "mean": {"idle": [1, 1, 1], "running": [3, 4, 2], "worn": [4, 2, 5]},
+            "deviation": [1.5, 2, 1],
+            "correlation": [[1, 0.3, 0.8], [0.3, 1, -0.1], [0.8, -0.1, 1]],
+            "outlier": 3,
+            "sharpness": 0.7,
         },
     },
 }

@@ -68,6 +68,10 @@ def random_value(rng, model, names):
             return random_number(rng, [model["threshold"]], 2 * model["scale"])
         case "gaussian":
             return random_number(rng, list(model["mean"].values()), 2)
+        case "scores" if "states" in model:
+            return random_state(rng, model["states"])
+        case "scores":
+            return random_number(rng, model["reading"]["at"], 1)
         case "label":
             return random_label(rng, [*names, *model.get("labels", {})])
         case "probabilities":

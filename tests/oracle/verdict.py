@@ -128,7 +128,11 @@ def assess(masses, names, limits):
         "disagreement": min((disagreement(contours, name) for name in best), default=ONE),
     }
     measure = measures[limits.get("measure", "disagreement")] - TOLERANCE
-    veto = len(best) == 1 and winners(contours, names, Decimal("0.01")) != best
+    veto = (
+        limits.get("veto", True)
+        and len(best) == 1
+        and winners(contours, names, Decimal("0.01")) != best
+    )
     if not masses:
         return "unknown", measures
     if measure > exact(limits.get("limit", 0.5)) or veto or not best:
@@ -140,9 +144,33 @@ CRITERIA = {"pignistic": (pignistic, pignistic), "interval_dominance": (belief, 
 """A hypothesis leads another by its own first score less the other's second score."""
 
 
+def with_prior(fused, names, settings):
+    """The fused masses with the prior, and weighted so that probability follows plausibility."""
+    if "prior" in settings:
+        prior = from_likelihoods({name: exact(settings["prior"][name]) for name in names})
+        fused = dempster([fused, prior], frozenset(names))
+    if not follows_plausibility(settings):
+        return fused
+    total = sum(plausibility(fused, name) for name in names)
+    return {focal: share * len(focal) / total for focal, share in fused.items()}
+
+
+def follows_plausibility(settings):
+    default = "plausibility" if {"prior", "miss_cost"} <= settings.keys() else "pignistic"
+    return settings.get("probability", default) == "plausibility"
+
+
 def decide(fused, names, settings, previous):
     """The decision, given the one that is in force."""
     own_score, rival_score = CRITERIA[settings.get("criterion", "pignistic")]
+    if "miss_cost" in settings:
+        costs = {name: exact(settings["miss_cost"].get(name, 1)) for name in names}
+
+        def own_score(mass, decided):
+            missed = (costs[name] * pignistic(mass, name) for name in names if name != decided)
+            return -sum(missed) / min(costs.values())
+
+        rival_score = own_score
 
     def leads(name, rival, by):
         return own_score(fused, name) - rival_score(fused, rival) > exact(by) + TOLERANCE
@@ -200,6 +228,8 @@ def judge(inputs, frame, previous=None):
         fused = {whole: ONE}
 
     says_nothing = status == "unknown" or rule == "abstain"
+    if not says_nothing:
+        fused = with_prior(fused, names, deciding)
     fields = {
         "decision": None if says_nothing else decide(fused, names, deciding, previous),
         "status": status,
@@ -212,6 +242,8 @@ def judge(inputs, frame, previous=None):
         "plausibility": {name: float(plausibility(fused, name)) for name in names},
         "probability": {name: float(pignistic(fused, name)) for name in names},
     }
+    if says_nothing and "prior" in deciding and follows_plausibility(deciding):
+        fields["probability"] = deciding["prior"]
     if frame.get("publish_mass"):
         fields["mass"] = {spell_set(focal, names): float(share) for focal, share in fused.items()}
     if deciding.get("criterion") == "interval_dominance":

@@ -21,8 +21,8 @@ ALIASES = {"kind": "label", "confidence": 0.6, "labels": {"heavy": "truck|bus", 
 EVERY_KIND = [SWITCH, BINS, SIGMOID, GAUSSIAN, CONFUSION, "label", "probabilities"]
 
 
-def mass_of(model, value, hypotheses=VEHICLES):
-    frame = tracker(hypotheses, {"s": {"model": model}}, publish_mass=True)
+def mass_of(model, value, hypotheses=VEHICLES, **source):
+    frame = tracker(hypotheses, {"s": {"model": model, **source}}, publish_mass=True)
     return frame.push([say("s", value)])[-1].mass
 
 
@@ -42,7 +42,8 @@ def spellings(model, mass, *values):
         (SIGMOID, 6 + 2 * math.log(3), {"car": 0.2475, "truck|bus": 0.7425, "*": 0.01}),
         (SIGMOID | {"above": "*"}, 6, {"car": 0.5, "*": 0.5}),
         (GAUSSIAN, 8 - math.log(4) / 2, {"car": 0.75, "*": 0.25}),
-        (GAUSSIAN, -1e6, {"car": 0.99, "*": 0.01}),
+        (GAUSSIAN, -40, {"car": 0.99, "*": 0.01}),
+        *spellings(GAUSSIAN, {"*": 1}, -41, -127, 65535),
         (CONFUSION, "BIG", {"truck": 0.4 / 1.4, "bus": 0.9 / 1.4, "*": 0.1 / 1.4}),
         ("label", "Car", {"car": 0.8, "*": 0.2}),
         *spellings(
@@ -164,12 +165,12 @@ def test_gaussian_sources_give_plausibilities_in_proportion_to_the_posterior_of_
 
 
 @pytest.mark.parametrize("reading", [1e3, 1e17, 1e200, 1e308])
-def test_a_gaussian_keeps_the_side_of_an_extreme_reading(reading):
+def test_a_gaussian_keeps_the_side_of_an_extreme_reading_that_is_in_range(reading):
     model = {"kind": "gaussian", "mean": {"car": 4, "truck": 10, "bus": 12}, "deviation": 0.5}
-    assert mass_of(model, -reading) == {"car": 0.99, "*": 0.01}
-    assert mass_of(model, reading) == {"bus": 0.99, "*": 0.01}
+    assert mass_of(model, -reading, range=[-math.inf, math.inf]) == {"car": 0.99, "*": 0.01}
+    assert mass_of(model, reading, range=[0, math.inf]) == {"bus": 0.99, "*": 0.01}
     widest = model | {"deviation": {"car": 1, "truck": 3, "bus": 1}}
-    assert mass_of(widest, reading) == {"truck": 0.99, "*": 0.01}
+    assert mass_of(widest, reading, range=[0, math.inf]) == {"truck": 0.99, "*": 0.01}
 
 
 def test_a_state_may_just_name_a_set():

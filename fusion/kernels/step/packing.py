@@ -280,7 +280,7 @@ def _unpack_window(window: Window, at: Address) -> Address:
     window.mean, at = get_float(at)
     window.baseline, at = get_float(at)
     window.travel, at = get_float(at)
-    return at
+    return int(at)
 
 
 @kernel
