@@ -33,7 +33,7 @@ LAYERS = {
     ],
     "fusion.kernels": [
         "step batch rows",
-        "library sensors",
+        "library sensors windows joint",
         "verdict",
         "rules",
         "runtime",
