@@ -59,6 +59,8 @@ MAX_EXACT_SETS = 1 << 18
 
 MAX_SOURCES = 16_384
 """Sources of which one frame of one shard keeps statistics."""
+MAX_MUTES = 10_000
+"""Mutes in force in one frame of one shard."""
 
 NONE = -1
 """In place of an index: no hypothesis, no source, no row."""
@@ -119,12 +121,13 @@ HealthMode = Literal["exclude", "report", "off"]
 """What is done about an unhealthy source."""
 HEALTH_MODES: tuple[HealthMode, ...] = get_args(HealthMode)
 
-LeftOut = Literal["expired", "withdrawn", "vacuous", "stuck", "out_of_range", "outlier"]
+LeftOut = Literal["expired", "withdrawn", "vacuous", "muted", "stuck", "out_of_range", "outlier"]
 """Why a stored report gives no input."""
 LEFT_OUT_REASONS: tuple[LeftOut, ...] = get_args(LeftOut)
 TOO_OLD = LEFT_OUT_REASONS.index("expired")
 WITHDRAWN = LEFT_OUT_REASONS.index("withdrawn")
 VACUOUS = LEFT_OUT_REASONS.index("vacuous")
+IS_MUTED = LEFT_OUT_REASONS.index("muted")
 STUCK = LEFT_OUT_REASONS.index("stuck")
 OUTSIDE_RANGE = LEFT_OUT_REASONS.index("out_of_range")
 OUTLIER = LEFT_OUT_REASONS.index("outlier")
@@ -132,8 +135,9 @@ OUTLIER = LEFT_OUT_REASONS.index("outlier")
 TO_RESULTS, TO_CHANGES = 1, 2
 """The bits of a result's route, which says what streams it goes to."""
 
-SKIP, MASS, VALUE, VALUES, WAKE, QUERY, REJUDGE = range(7)
-"""Kinds of event: a rejected report, three kinds of report, a timer, a lookup, new settings."""
+SKIP, MASS, VALUE, VALUES, WAKE, QUERY, REJUDGE, REMUTE = range(8)
+"""Kinds of event: a rejected report, three kinds of report, a timer, a lookup, new settings, and
+new mutes."""
 
 OUTCOMES = ("applied", "superseded", "duplicate", "rejected")
 """What can become of a report, or of each reading of its `values`."""

@@ -119,6 +119,8 @@ class Explanation(msgspec.Struct, frozen=True, kw_only=True):
 
     result: Result
     parts: list[Part]
+    health: list["HealthEvent"] = []
+    """What is wrong now with the entity's sources, even those that have no stored report."""
 
 
 class HealthEvent(msgspec.Struct, frozen=True, kw_only=True):
@@ -147,3 +149,7 @@ class SourceHealth(msgspec.Struct, frozen=True, kw_only=True):
     """The recent share of its reports that opposed the fused result."""
     trust: float
     """Under `learn`, how often it is believed to be right; else its configured reliability."""
+    state: HealthState = "ok"
+    """Its state across entities, or else the commonest in `unhealthy`."""
+    unhealthy: dict[HealthState, int] = {}
+    """For how many entities it is in each state but `ok`."""

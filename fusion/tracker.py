@@ -11,10 +11,12 @@ from fusion.engine.core import Engine, Step
 from fusion.engine.explanation import explain
 from fusion.engine.memory_store import MemoryStore
 from fusion.engine.results import ResultBuffer
+from fusion.engine.troubles import ACROSS, explanation_with, in_order, sources_with
 from fusion.errors import ReadingError
 from fusion.limits import TO_CHANGES, TO_RESULTS
+from fusion.mute import Mute
 from fusion.report import Report, parse_time
-from fusion.result import Explanation, Result, SourceHealth
+from fusion.result import Explanation, HealthEvent, Result, SourceHealth
 from fusion.settings import FrameSettings
 
 _decode = msgspec.json.Decoder(Result).decode
@@ -73,11 +75,36 @@ class Tracker:
     def explain(self, entity: str) -> Explanation | None:
         """The same result as `get`, with each stored report's part in it."""
         state = self._memory.states.get(entity)
-        return explain(self._engine, entity, state, self._now_us) if state else None
+        if not state:
+            return None
+        wrong = self._memory.troubles.shown(ACROSS) + self._memory.troubles.shown(entity)
+        return explanation_with(explain(self._engine, entity, state, self._now_us), wrong)
 
     def sources(self) -> list[SourceHealth]:
-        """Each source's count of reports, last report, dissent and trust."""
-        return self._engine.source_stats.health()
+        """Each source's count of reports, last report, dissent, trust and state."""
+        return sources_with(self._engine.source_stats.health(), self.health())
+
+    def health(self) -> list[HealthEvent]:
+        """Each source that is unhealthy or muted now, as the event that said so."""
+        return in_order(self._memory.troubles.shown())
+
+    def health_events(self) -> list[HealthEvent]:
+        """What the health stream would have been given since the last call."""
+        return self._memory.take_health()
+
+    def mute(
+        self,
+        source: str | int,
+        entity: str | int | None = None,
+        duration: float | str | None = None,
+    ) -> list[Result]:
+        """Leave a source out from now on, for one entity or all. Returns the results of that."""
+        mute = Mute.ending(source, entity, None).lasting(duration)
+        return self._results(self._memory.mute(mute, self._now_us))
+
+    def unmute(self, source: str | int, entity: str | int | None = None) -> list[Result]:
+        """End a source's mute for one entity, or all of its mutes. Returns the results of that."""
+        return self._results(self._memory.mute(Mute.ending(source, entity, None), self._now_us))
 
     def _results(self, *steps: Step) -> list[Result]:
         results = ResultBuffer.join([step.results for step in steps])

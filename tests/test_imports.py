@@ -26,7 +26,7 @@ LAYERS = {
         "fitting",
         "tracker",
         "engine",
-        "belief",
+        "belief mute",
         "settings kernels",
         "frame report result memo",
         "errors limits",

@@ -22,7 +22,7 @@ class Keys:
 
     @property
     def evidence(self) -> str:
-        """Stream of reports."""
+        """Stream of reports, in the field `data`, and of mutes, in the field `mute`."""
         return self.named("evidence")
 
     @property
@@ -34,6 +34,11 @@ class Keys:
     def changes(self) -> str:
         """Stream of the results whose decision or status changed."""
         return self.named("changes")
+
+    @property
+    def health(self) -> str:
+        """Stream of the starts and ends of sources' troubles."""
+        return self.named("health")
 
     @property
     def rejected(self) -> str:
@@ -95,6 +100,10 @@ class Keys:
     def sources(self, frame: str) -> str:
         """Hash: source -> its statistics, and the trust learned for it."""
         return self.named(f"sources:{frame}")
+
+    def troubles(self, frame: str) -> str:
+        """Hash: entity -> what is wrong now with its sources, mutes included."""
+        return self.named(f"troubles:{frame}")
 
     def mqtt_times(self, client_id: str) -> str:
         """List that expires, on shard 0 alone: the times that a bridge gave to recent messages."""

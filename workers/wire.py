@@ -11,8 +11,9 @@ import msgspec
 
 from fusion.engine.intake import Intake, check_form
 from fusion.errors import InputError, ReadingError, show, suggest
+from fusion.mute import Mute
 from fusion.report import Report
-from fusion.result import Result
+from fusion.result import HealthEvent, Result
 from fusion.settings import FrameSettings
 
 MAX_ENTRY_BYTES = 256 * 1024
@@ -30,6 +31,7 @@ REASONS = (
 
 encode = msgspec.json.Encoder().encode
 decode_result = msgspec.json.Decoder(Result).decode
+decode_event = msgspec.json.Decoder(HealthEvent).decode
 _decode = msgspec.json.Decoder(Report).decode
 
 _A_NAME = "text, or a whole number"
@@ -67,6 +69,42 @@ class _Verbatim(msgspec.Struct, kw_only=True, omit_defaults=True):
 
 
 _decode_verbatim = msgspec.json.Decoder(_Verbatim).decode
+
+
+class Subject(msgspec.Struct, gc=False):
+    """The frame and entity of a result or a health event: quicker to decode than all of it."""
+
+    frame: str
+    entity: str | None
+
+    def matches(self, frame: str | None, entity: str | None) -> bool:
+        """Whether it passes two optional filters. An event across entities concerns each."""
+        return frame in (None, self.frame) and (entity is None or self.entity in (None, entity))
+
+
+read_subject = msgspec.json.Decoder(Subject).decode
+
+
+class MuteLine(msgspec.Struct, forbid_unknown_fields=True):
+    """A mute in the place of a report: in a batch's data, or in a file for `replay`."""
+
+    mute: Mute
+    time: float | str | None = None
+    frame: str | None = None
+    """For a mute that names none."""
+
+
+def decode_mute(data: bytes) -> Mute:
+    """The mute of a `MuteLine`, or `InputError`."""
+    try:
+        line = msgspec.json.decode(data, type=MuteLine)
+    except (ValueError, RecursionError) as error:
+        raise InputError(
+            f"mute: {show(data[:200].decode(errors='replace'))} is not a mute ({error}); "
+            'send one such as {"source": "radar", "entity": "hall", "seconds": 3600}'
+        ) from None
+    checked = Mute.ending(line.mute.source, line.mute.entity, line.mute.frame or line.frame)
+    return msgspec.structs.replace(checked, seconds=line.mute.seconds)
 
 
 def decode(data: bytes) -> Report:

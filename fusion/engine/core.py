@@ -16,6 +16,7 @@ from fusion.engine.configuration import configure_step
 from fusion.engine.events import Events
 from fusion.engine.format1 import upgrade_all
 from fusion.engine.intake import Intake
+from fusion.engine.muting import load_mutes
 from fusion.engine.receipt_pages import ReadPages, ReceiptPages
 from fusion.engine.rejections import rejection, unreadable
 from fusion.engine.rendering import configure_writer
@@ -31,7 +32,19 @@ from fusion.kernels.step.loop import run
 from fusion.kernels.step.packing import MAX_STATE_BYTES
 from fusion.kernels.step.readings import Event, ReadingRow
 from fusion.kernels.step.render import ResultRow
-from fusion.limits import DAMAGED, NEVER, NONE, QUERY, REJECTED, REJUDGE, TICK_MS, TO_RESULTS, WAKE
+from fusion.limits import (
+    DAMAGED,
+    NEVER,
+    NONE,
+    QUERY,
+    REJECTED,
+    REJUDGE,
+    REMUTE,
+    TICK_MS,
+    TO_RESULTS,
+    WAKE,
+)
+from fusion.mute import MuteEnds
 from fusion.report import Report
 from fusion.result import HealthEvent, Result
 from fusion.settings import FrameSettings
@@ -84,7 +97,7 @@ class Step:
 class Engine:
     """Takes states and events, and gives new states and results. Not for two threads at once.
 
-    It has no clock, and keeps nothing between steps but its `source_stats`.
+    It has no clock, and keeps nothing between steps but its `source_stats` and its mutes.
     """
 
     def __init__(self, name: str, settings: FrameSettings) -> None:
@@ -197,6 +210,16 @@ class Engine:
     ) -> Step:
         """Judge states that other settings left, as of a time. Doing it again changes nothing."""
         return self._step_at(Events.about(REJUDGE, states), states, now_us, is_enough)
+
+    def set_mutes(self, ends: MuteEnds) -> None:
+        """Mute new reports by these. Stored ones follow at `remute` or `rejudge`."""
+        load_mutes(self.context.mutes, ends)
+
+    def remute(
+        self, states: Mapping[str, bytes], now_us: int, is_enough: IsEnough | None = None
+    ) -> Step:
+        """Make states follow the mutes, as of a time. Doing it again changes nothing."""
+        return self._step_at(Events.about(REMUTE, states), states, now_us, is_enough)
 
     def result(self, entity: str, state: bytes, now_us: int, without: str | None = None) -> Result:
         """An entity's result as of a time, or what it would be `without` a source."""

@@ -38,7 +38,7 @@ class Events:
 
     @classmethod
     def about(cls, kind: int, entities: Iterable[str], source: str | None = None) -> "Events":
-        """A WAKE, a QUERY or a REJUDGE for each entity. A query leaves `source` out."""
+        """An event that is no report, for each entity. A query leaves `source` out."""
         slots = {entity: slot for slot, entity in enumerate(dict.fromkeys(entities))}
         packed = [EVENT.pack(kind, False, slot, 0, 0, math.nan) for slot in range(len(slots))]
         return cls(slots, packed, [None, source] * len(slots))

@@ -3,17 +3,21 @@
 import heapq
 
 from fusion.engine.core import Engine, Step
+from fusion.engine.troubles import Troubles
 from fusion.limits import TICK_MS
+from fusion.mute import Mute
+from fusion.result import HealthEvent
 
 
 class MemoryStore:
-    """The states and timers of one engine, as Redis holds them for a worker."""
+    """The states, timers and troubles of one engine, as Redis holds them for a worker."""
 
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
         self.states: dict[str, bytes] = {}
         self.pages: dict[str, bytes] = {}
         engine.read_pages = lambda names: list(map(self.pages.get, names))
+        self.troubles = Troubles(engine.name)
         self._timers: list[tuple[int, list[str]]] = []
 
     def wake(self, now_us: int) -> Step:
@@ -28,12 +32,31 @@ class MemoryStore:
         for timer in soon:
             heapq.heappush(self._timers, timer)
             due += timer[1]
-        return self.keep(self.engine.wake(due, self.states, now_us))
+        step = self.keep(self.engine.wake(due, self.states, now_us))
+        self.troubles.end_mutes(now_us)
+        return step
+
+    def mute(self, mute: Mute, arrival_us: int) -> Step:
+        """Apply a mute, and judge the entities that it affects again. Raises `InputError`."""
+        ends = self.troubles.ends_after(mute, arrival_us)
+        self.engine.set_mutes(ends)
+        names = self.states if mute.entity is None else [mute.entity]
+        states = {name: self.states.get(name, b"") for name in names}
+        affected = {name: state for name, state in states.items() if mute.may_affect(state)}
+        step = self.keep(self.engine.remute(affected, arrival_us))
+        self.troubles.set_mutes(ends, arrival_us)
+        return step
+
+    def take_health(self) -> list[HealthEvent]:
+        """The health events since the last call, in order of time."""
+        self.troubles.take_rows()
+        return sorted(self.troubles.take_events(), key=lambda event: event.time)
 
     def keep(self, step: Step) -> Step:
-        """Take in a step's states, pages and timers."""
+        """Take in a step's states, pages, timers and health events."""
         _update(self.states, step.states)
         _update(self.pages, step.pages)
+        self.troubles.add(step.health)
         for timer in step.timers.items():
             heapq.heappush(self._timers, timer)
         return step

@@ -82,9 +82,12 @@ def test_it_has_every_flag(sample, configure):
 
 def _answers(client):
     results = [client.get("a", frame) for frame in ("learning", "wide")]
+    sources = sorted(
+        client.sources(), key=lambda one: (list(client.frames()).index(one.frame), one.source)
+    )
     return {
         "results": [[one.sources, one.approximate, one.belief] for one in results],
-        "sources": [[one.source, one.reports, round(one.trust, 9)] for one in client.sources()],
+        "sources": [[one.source, one.reports, round(one.trust, 9)] for one in sources],
     }
 
 

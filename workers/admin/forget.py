@@ -1,8 +1,13 @@
 """Removes or resumes an entity, or removes a frame that has left the config, while workers run."""
 
+from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
+from msgspec.structs import replace
+
 from fusion.engine.state import entity_of_page, is_set_aside, toggle_set_aside
+from fusion.engine.troubles import ACROSS, shown_in
 from fusion.errors import InputError, show
 from fusion.limits import TICK_MS, TO_CHANGES, TO_RESULTS
 from fusion.report import check_name
@@ -14,7 +19,7 @@ from workers.storage.layouts import frame_fields, settled_field
 from workers.storage.link import Packed
 from workers.storage.replies import time_us
 from workers.storage.sharding import settled_count
-from workers.storage.store import Store
+from workers.storage.store import Overtaken, Store
 from workers.wire import encode
 
 
@@ -35,17 +40,41 @@ def forget_entity(
     engine = Engine(frame, frame_settings)
     engine.result(entity, b"", 0)  # loads the kernels, which would delay the result's time below
     route = TO_CHANGES | (0 if frame_settings.results == "off" else TO_RESULTS)
-    with Store(client, settings, shard) as store:
-        settled_count(store.meta.get("shards"), settings.shards)  # raises if a reshard has begun
+    while True:
+        with suppress(Overtaken), Store(client, settings, shard) as store:
+            settled_count(store.meta.get("shards"), settings.shards)  # raises during a reshard
+            writes = store.writes()
+            writes.put_states(frame, {entity: b""})
+            receipts = store.keys.receipts(frame)
+            for pages in store.scan(receipts):  # a damaged state cannot say which are its own
+                own = (name for name in pages if entity_of_page(name) == entity)
+                writes.put(receipts, dict.fromkeys(own, b""))
+            # This makes the worker reload, so that our commit gets in before its next one.
+            store.commit(store.writes(), force=True)
+            rows = store.values(store.keys.troubles(frame), [entity])
+            now_us = time_us(store.link.ask("TIME")())
+            writes.publish(bytes([route]), Packed.of([encode(engine.result(entity, b"", now_us))]))
+            writes.put(store.keys.troubles(frame), {entity: b""})
+            writes.announce(_ends(rows(), now_us, "entity"))
+            store.commit(writes)()
+            return True
+
+
+def _ends(rows: Iterable[bytes | None], now_us: int, what: str) -> list[bytes]:
+    """An `ok` for each trouble in some rows."""
+    detail = f"is no longer judged, since its {what} was forgotten"
+    ended = (replace(one, time=now_us / 1e6, state="ok", detail=detail) for one in shown_in(rows))
+    return list(map(encode, ended))
+
+
+def _end_troubles(store: Store, frame: str) -> None:
+    key = store.keys.troubles(frame)
+    for rows in store.scan(key):
         writes = store.writes()
-        writes.put_states(frame, {entity: b""})
-        receipts = store.keys.receipts(frame)
-        for pages in store.scan(receipts):  # a damaged state cannot say which are its own
-            writes.put(receipts, {name: b"" for name in pages if entity_of_page(name) == entity})
-        result = engine.result(entity, b"", time_us(store.link.ask("TIME")()))
-        writes.publish(bytes([route]), Packed.of([encode(result)]))
+        writes.put(key, dict.fromkeys(rows, b""))
+        shown = (row for name, row in rows.items() if name != ACROSS or store.keys.shard == 0)
+        writes.announce(_ends(shown, time_us(store.link.ask("TIME")()), "frame"))
         store.commit(writes, force=True)()
-    return True
 
 
 def resume_entity(client: AnyRedis, settings: RedisSettings, frame: str, entity: str) -> bool:
@@ -80,6 +109,7 @@ def forget_frame(client: AnyRedis, settings: RedisSettings, frame: str) -> int |
         with Store(client, settings, keys.shard) as store:
             if fields := frame_fields(store.meta, frame):
                 counts.append(store.entity_count(frame)())
+                _end_troubles(store, frame)
                 frame_keys = (
                     keys.states(frame),
                     keys.receipts(frame),

@@ -13,6 +13,7 @@ from functools import partial
 from typing import Any
 
 from fusion.engine.state import entity_of_page
+from fusion.engine.troubles import ACROSS
 from workers.admin import staging
 from workers.client.core import REFRESH_SECONDS
 from workers.config import RedisSettings
@@ -20,9 +21,10 @@ from workers.daemon.leases import LEASE_MS
 from workers.errors import ConfigError, UnavailableError
 from workers.keys import Keys, shard_of
 from workers.shard.forwarder import Forwarder
+from workers.shard.health import verdicts_field
 from workers.storage import sharding
 from workers.storage.connection import AnyRedis
-from workers.storage.layouts import stored_frames
+from workers.storage.layouts import settled_field, stored_frames
 from workers.storage.open_files import require_files
 from workers.storage.replies import as_dict
 from workers.storage.store import Overtaken, Store
@@ -83,12 +85,14 @@ def _move(client: AnyRedis, settings: RedisSettings, stores: list[Store], new: i
     for store in stores:
         store.set_meta(fields)
     rerouted_at = time.monotonic() + GRACE_SECONDS
-    # 2. Move the states, the timers and the rejected entries.
+    # 2. Move the states, the troubles, the timers and the rejected entries.
+    _share_troubles(stores, new, frames)
     entities = 0
     for store in stores[:old]:
         for frame in frames:
             entities += _move_hash(store, stores[:new], partial(Keys.states, frame=frame), str)
             _move_hash(store, stores[:new], partial(Keys.receipts, frame=frame), entity_of_page)
+            _move_hash(store, stores[:new], partial(Keys.troubles, frame=frame), str)
             _move_timers(store, stores[:new], frame)
     _move_rejects(client, settings.model_copy(update={"shards": new}), stores)
     # 3. Stage the unread input and the source statistics. Once `staged` is set, some shards may
@@ -147,7 +151,8 @@ def _move_hash(
     for page in origin.scan(key_of(origin.keys)):
         leaving = defaultdict[Store, dict[str, bytes]](dict)
         for field, value in page.items():
-            leaving[targets[shard_of(entity_of(field), len(targets))]][field] = value
+            if field != ACROSS:
+                leaving[targets[shard_of(entity_of(field), len(targets))]][field] = value
         leaving.pop(origin, None)
         removal = origin.writes()
         for target, values in leaving.items():
@@ -158,6 +163,28 @@ def _move_hash(
             moved += len(values)
         origin.commit(removal)()
     return moved
+
+
+def _share_troubles(stores: Sequence[Store], new: int, frames: list[str]) -> None:
+    """Give every new shard what shard 0 holds across entities, and take it from the retired ones.
+
+    Another shard may have read more mutes than shard 0, or fewer. So its states are swept again.
+    """
+    first = stores[0]
+    for frame in frames:
+        rows = [store.values(store.keys.troubles(frame), [ACROSS])()[0] for store in stores]
+        if not any(rows):
+            continue
+        for store in stores:
+            store.set_meta(settled_field(frame, None))
+        for store in stores[1:]:
+            row = rows[0] if store.keys.shard < new else None
+            writes = store.writes()
+            writes.put(store.keys.troubles(frame), {ACROSS: row or b""})
+            store.commit(writes)()
+    writes = first.writes()
+    writes.add("HDEL", first.keys.meta, list(map(verdicts_field, range(new, len(stores)))))
+    first.commit(writes)()
 
 
 def _move_timers(origin: Store, targets: Sequence[Store], frame: str) -> None:

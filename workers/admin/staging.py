@@ -12,14 +12,14 @@ from typing import Any, NamedTuple
 from fusion.engine.pooling import share_out
 from fusion.errors import InputError
 from workers.keys import shard_of, staged
-from workers.pipeline.entries import Entries
+from workers.pipeline.entries import Entries, mute_field
 from workers.shard.forwarder import PAGE_SIZE
 from workers.storage.link import Script
 from workers.storage.paging import split_by_bytes
 from workers.storage.replies import id_after, id_order, time_us
 from workers.storage.store import START, Store
 from workers.storage.writes import Writes
-from workers.wire import decode
+from workers.wire import decode, decode_mute
 
 _ROUNDS = 3
 """Each round copies what arrived during the one before, so that little is left for the swap."""
@@ -36,6 +36,7 @@ class UnreadEntry(NamedTuple):
     id: bytes
     """Its original id, from before any forwarding."""
     data: bytes
+    is_mute: bool
 
 
 def stage(stores: Sequence[Store], old: int, new: int, frames: Sequence[str]) -> int:
@@ -94,18 +95,22 @@ class _Copier:
         while page := list(islice(merged, PAGE_SIZE)):
             by_target = defaultdict[int, list[UnreadEntry]](list)
             for entry in page:
-                by_target[self._target(entry)].append(entry)
+                for target in self._targets(entry):
+                    by_target[target].append(entry)
             for target, entries in by_target.items():
                 for part in split_by_bytes(entries, (len(entry.data) for entry in entries)):
                     self._stores[target].commit(self._build_writes(target, part))()
             count += len(page)
         return count
 
-    def _target(self, entry: UnreadEntry) -> int:
+    def _targets(self, entry: UnreadEntry) -> Sequence[int]:
         try:
-            return shard_of(str(decode(entry.data).entity), self._shards)
+            entity = (decode_mute if entry.is_mute else decode)(entry.data).entity
         except InputError:  # any worker can reject it
-            return entry.shard % self._shards
+            return [entry.shard % self._shards]
+        if entity is None:  # every shard was sent this mute, and the copy on shard 0 counts
+            return range(self._shards) if entry.shard == 0 else []
+        return [shard_of(str(entity), self._shards)]
 
     def _build_writes(self, target: int, entries: list[UnreadEntry]) -> Writes:
         store = self._stores[target]
@@ -115,7 +120,8 @@ class _Copier:
         for entry in entries:
             last = b"%d-%d" % entry.arrival if entry.arrival > id_order(last) else id_after(last)
             arrived = () if last == entry.id else ("arrived", entry.id)
-            writes.add("XADD", key, (last, "data", entry.data, *arrived))
+            content = ("mute", mute_field(entry.data)) if entry.is_mute else ("data", entry.data)
+            writes.add("XADD", key, (last, *content, *arrived))
         self._written_to[target] = last
         return writes
 
@@ -134,8 +140,11 @@ def _read(
     while page := store.link.ask("XRANGE", key, id_after(after), last, "COUNT", PAGE_SIZE)():
         entries = Entries.from_stream(page)
         after = page[-1][0]
-        for (own_id, _), first_id, data in zip(page, entries.ids, entries.data, strict=True):
+        for index, (own_id, _) in enumerate(page):
+            first_id, data = entries.ids[index], entries.data[index]
             if (first_id != own_id) == forwarded:
                 order = id_order(first_id)
                 arrival = min(id_order(own_id), order, (clock_ms + 1, 0))
-                yield UnreadEntry(arrival, order, store.keys.shard, first_id, data)
+                yield UnreadEntry(
+                    arrival, order, store.keys.shard, first_id, data, index in entries.mutes
+                )

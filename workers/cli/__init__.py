@@ -21,10 +21,11 @@ COMMANDS = {
     },
     "Send and read": {
         "publish": "Send reports from a file, standard input or flags.",
-        "watch": "Follow results as they come.",
+        "watch": "Follow results or health events as they come.",
         "get": "Show an entity's result as of now.",
         "explain": "Show each source's part in an entity's result.",
-        "sources": "Show each source's trust, dissent and last report.",
+        "sources": "Show each source's state, trust, dissent and last report.",
+        "health": "Show which sources are unhealthy or muted now.",
     },
     "Work offline": {
         "replay": "Fuse a file of reports without Redis.",
@@ -37,6 +38,8 @@ COMMANDS = {
         "mqtt": "Bridge MQTT topics to reports.",
         "reload": "Put a changed config in force on the running workers.",
         "status": "Show each shard's worker, backlog and size.",
+        "mute": "Leave a source out of results, for a time or until unmute.",
+        "unmute": "Let a muted source count again.",
         "rejected": "List refused reports, or send them again.",
         "forget": "Remove one entity, or a dropped frame.",
         "resume": "Take up an entity that was set aside.",

@@ -19,6 +19,7 @@ import click
 
 if TYPE_CHECKING:
     from workers.client import Client
+    from workers.client.subscribing import Stream
     from workers.config import Config
 
 Command = Callable[..., Any]
@@ -69,6 +70,15 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, 
 changes_option = click.option(
     "--changes", is_flag=True, help="Only results whose decision or status changed."
 )
+health_option = click.option(
+    "--health", is_flag=True, help="In place of results: when a source's trouble starts or ends."
+)
+
+
+def chosen_stream(changes: bool, health: bool) -> "Stream":
+    if changes and health:
+        raise click.UsageError("give --changes or --health, not both")
+    return "health" if health else "changes" if changes else "results"
 
 
 def entity_lookup_options(command: Command) -> Command:

@@ -14,10 +14,12 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from fusion.errors import printable, show
-from fusion.result import Result
+from fusion.result import HealthEvent, Result
 from workers.cli.options import Exit
 
 STATUS_STYLES = {"ok": "green", "contested": "yellow", "conflict": "bold red", "unknown": "dim"}
+HEALTH_COLORS = {"ok": "green", "muted": "yellow"}
+"""Any other state is red."""
 NO_VALUE = "-"
 
 
@@ -108,6 +110,19 @@ def masses(mass: Mapping[str, float]) -> str:
 
 def status(result: Result) -> Text:
     return Text(result.status, STATUS_STYLES[result.status])
+
+
+def health(state: str, note: str = "") -> Text:
+    return Text(state + note, HEALTH_COLORS.get(state, "red"))
+
+
+def entity_of(event: HealthEvent) -> str:
+    return "(all)" if event.entity is None else plain(event.entity)
+
+
+def sentence(event: HealthEvent) -> Text:
+    """A health event as its state, and then its source's name and its detail."""
+    return Text.assemble(health(event.state), f": {plain(event.source)} {plain(event.detail)}")
 
 
 def interval(belief: float, plausibility: float, width: int = 20) -> Text:

@@ -4,9 +4,11 @@ from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from contextlib import aclosing
 from typing import TYPE_CHECKING, Any, Self
 
-from fusion.result import Explanation, Result, SourceHealth
+from fusion.mute import Mute
+from fusion.result import Explanation, HealthEvent, Result, SourceHealth
 from fusion.settings import FrameSettings
 from workers.client.base import BaseClient
+from workers.client.muting import send_mute
 from workers.client.operations import T
 from workers.client.preparing import ReportLike, report_or_fields
 from workers.client.publishing import Receipt, publish_many, publish_one
@@ -43,6 +45,27 @@ class AsyncClient(BaseClient[AsyncSockets]):
     async def sources(self, frame: str | None = None) -> list[SourceHealth]:
         """See `Client.sources`."""
         return await self._read(lambda reader: reader.sources(frame))
+
+    async def health(self, frame: str | None = None) -> list[HealthEvent]:
+        """See `Client.health`."""
+        return await self._read(lambda reader: reader.health(frame))
+
+    async def mute(
+        self,
+        source: str | int,
+        entity: str | int | None = None,
+        frame: str | None = None,
+        duration: float | str | None = None,
+    ) -> bool:
+        """See `Client.mute`."""
+        mute = Mute.ending(source, entity, frame).lasting(duration)
+        return await self._sockets.run(send_mute(self._core, mute))
+
+    async def unmute(
+        self, source: str | int, entity: str | int | None = None, frame: str | None = None
+    ) -> bool:
+        """See `Client.unmute`."""
+        return await self._sockets.run(send_mute(self._core, Mute.ending(source, entity, frame)))
 
     async def _read(self, query: Callable[["Reader"], T]) -> T:
         return await self._sockets.run(self._core.read(query))

@@ -4,9 +4,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 from typing import Any, Self
 
-from fusion.result import Explanation, Result, SourceHealth
+from fusion.mute import Mute
+from fusion.result import Explanation, HealthEvent, Result, SourceHealth
 from fusion.settings import FrameSettings
 from workers.client.base import BaseClient
+from workers.client.muting import send_mute
 from workers.client.preparing import ReportLike, report_or_fields
 from workers.client.publishing import Receipt, publish_many, publish_one
 from workers.client.rejects import Rejected, read_rejected, redrive
@@ -45,8 +47,32 @@ class Client(BaseClient[Sockets]):
         return self._sockets.run(self._core.read(lambda reader: reader.explain(str(entity), frame)))
 
     def sources(self, frame: str | None = None) -> list[SourceHealth]:
-        """Each source's statistics: its reports, trust and dissent."""
+        """Each source's statistics: its reports, trust, dissent and state."""
         return self._sockets.run(self._core.read(lambda reader: reader.sources(frame)))
+
+    def health(self, frame: str | None = None) -> list[HealthEvent]:
+        """Each source that is unhealthy or muted now, as the event that said so."""
+        return self._sockets.run(self._core.read(lambda reader: reader.health(frame)))
+
+    def mute(
+        self,
+        source: str | int,
+        entity: str | int | None = None,
+        frame: str | None = None,
+        duration: float | str | None = None,
+    ) -> bool:
+        """Leave a source out, for one entity or all, for a time such as "1h" or until `unmute`.
+
+        Returns True once workers have applied it, or False if it still waits for one.
+        """
+        mute = Mute.ending(source, entity, frame).lasting(duration)
+        return self._sockets.run(send_mute(self._core, mute))
+
+    def unmute(
+        self, source: str | int, entity: str | int | None = None, frame: str | None = None
+    ) -> bool:
+        """End a source's mute for one entity, or all of its mutes. Returns as `mute` does."""
+        return self._sockets.run(send_mute(self._core, Mute.ending(source, entity, frame)))
 
     def position(self, stream: Stream = "results") -> str:
         """The position just after the newest update."""

@@ -1,10 +1,12 @@
-"""`get`, `explain` and `sources`: reads stored state and runs the engine on it. Never writes."""
+"""The lookups: reads stored state, and runs the engine on it. Never writes."""
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 from fusion.engine.state import layout_tag, read_head
+from fusion.engine.troubles import ACROSS, explanation_with, in_order, shown_in, sources_with
 from fusion.report import check_name
-from fusion.result import Explanation, Result, SourceHealth
+from fusion.result import Explanation, HealthEvent, Result, SourceHealth
 from fusion.settings import FrameSettings
 from workers.config import Config, parse_stored_frames
 from workers.keys import Keys, shard_of
@@ -60,20 +62,41 @@ class Reader:
         from fusion.engine.explanation import explain
 
         found = self._find(entity, frame)
-        return explain(found[0], entity, *found[1:]) if found else None
+        if not found:
+            return None
+        name = found[0].name
+        rows = [
+            self._redis.hget(Keys(self._namespace, shard).troubles(name), row)
+            for shard, row in ((0, ACROSS), (shard_of(entity, self._shards), entity))
+        ]
+        return explanation_with(explain(found[0], entity, *found[1:]), shown_in(rows))
+
+    def health(self, frame: str | None = None) -> list[HealthEvent]:
+        """What is wrong now, in one frame or in all."""
+        return in_order(event for name in self._chosen(frame) for event in self._wrong(name))
+
+    def _chosen(self, frame: str | None) -> list[str]:
+        frames = self.frames()
+        return [frame_of(frame, frames)] if frame and frames else list(frames)
+
+    def _wrong(self, frame: str) -> Iterator[HealthEvent]:
+        for keys in self._all_keys():
+            rows = dict(self._redis.hscan_iter(keys.troubles(frame), count=1000))
+            if keys.shard:  # shard 0 speaks for all
+                rows.pop(ACROSS.encode(), None)
+            yield from shown_in(rows.values())
 
     def sources(self, frame: str | None = None) -> list[SourceHealth]:
         """The sources of one frame, or of all."""
         from fusion.engine.source_stats import health, read_account
 
-        frames = self.frames()
-        names = [frame_of(frame, frames)] if frame and frames else list(frames)
         found = []
-        for name in names:
+        for name in self._chosen(frame):
             saved = (
                 data for keys in self._all_keys() for data in self._redis.hvals(keys.sources(name))
             )
-            found += health(name, frames[name], map(read_account, saved))
+            sources = health(name, self._frames[name], map(read_account, saved))
+            found += sources_with(sources, self._wrong(name))
         return found
 
     def _find(self, entity: str, frame: str | None) -> "tuple[Engine, bytes, int] | None":

@@ -1,9 +1,8 @@
 """How each shard is doing, read from Redis alone."""
 
-from collections.abc import Iterable
-
 import msgspec
 
+from fusion.engine.troubles import ACROSS, shown_in
 from workers.client.core import ClientCore
 from workers.client.operations import Call, Command, Operation
 from workers.storage.replies import id_order, time_us
@@ -28,6 +27,8 @@ class ShardStatus(msgspec.Struct, frozen=True, kw_only=True):
     """The length of the results stream. `changes` and `rejected` are stream lengths too."""
     changes: int
     rejected: int
+    unhealthy: int = 0
+    """Entities with a source that is unhealthy or muted. Shard 0 adds those across entities."""
 
 
 def read_backlog(core: ClientCore) -> Operation[int]:
@@ -48,7 +49,7 @@ def read_status(core: ClientCore) -> Operation[list[ShardStatus]]:
     return statuses
 
 
-def _read_shard(core: ClientCore, shard: int, frames: Iterable[str]) -> Operation[ShardStatus]:
+def _read_shard(core: ClientCore, shard: int, frames: list[str]) -> Operation[ShardStatus]:
     keys = core.keys(shard)
     commands: list[Command] = [
         ("GET", keys.lease),
@@ -77,4 +78,20 @@ def _read_shard(core: ClientCore, shard: int, frames: Iterable[str]) -> Operatio
         results=results,
         changes=changes,
         rejected=rejected,
+        unhealthy=(yield from _count_unhealthy(core, shard, frames)),
     )
+
+
+def _count_unhealthy(core: ClientCore, shard: int, frames: list[str]) -> Operation[int]:
+    if not frames:
+        return 0
+    keys = list(map(core.keys(shard).troubles, frames))
+    call = Call.of(
+        core.route(shard),
+        *(("HLEN", key) for key in keys),
+        *(("HMGET", key, ACROSS) for key in keys),
+    )
+    yield from core.exchange([call])
+    across = [row for (row,) in call.replies[len(keys) :] if row]
+    entities = sum(call.replies[: len(keys)]) - len(across)
+    return int(entities + (0 if shard else len(list(shown_in(across)))))

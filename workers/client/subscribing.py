@@ -1,4 +1,4 @@
-"""Follows the results or changes of all shards from a position, and reports any gap.
+"""Follows the results, changes or health events of all shards from a position, and reports any gap.
 
 A position holds, for each shard, the last id that was read and the count of entries added up to
 it. Ids cannot show that entries were trimmed unread, but that count does.
@@ -6,16 +6,16 @@ it. Ids cannot show that entries were trimmed unread, but that count does.
 
 import re
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, get_args
 
 from fusion.errors import FusionError, InputError, show
-from fusion.result import Result
+from fusion.result import HealthEvent, Result
 from workers.client.core import ClientCore
 from workers.client.operations import Call, Command, Operation, Pause
 from workers.storage.replies import as_dict, id_order
-from workers.wire import decode_result
+from workers.wire import decode_event, decode_result
 
-Stream = Literal["results", "changes"]
+Stream = Literal["results", "changes", "health"]
 
 BATCH = 1000
 IDLE_MS = 900
@@ -27,7 +27,7 @@ _SHARD_POSITION = r"(?:start|\d{1,19}-\d{1,19}\.\d{1,19})"
 
 @dataclass(slots=True)
 class Update:
-    """One published result."""
+    """One published result, or one health event."""
 
     data: bytes
     """Its JSON."""
@@ -38,6 +38,11 @@ class Update:
     def result(self) -> Result:
         """The result, decoded from `data`."""
         return decode_result(self.data)
+
+    @property
+    def event(self) -> HealthEvent:
+        """In the health stream: the event, decoded from `data`."""
+        return decode_event(self.data)
 
 
 class GapError(FusionError):
@@ -76,8 +81,10 @@ class Subscriber:
     """Reads one stream of every shard as a single sequence, and keeps its position in it."""
 
     def __init__(self, core: ClientCore, stream: Stream, after: str | None) -> None:
-        if stream not in ("results", "changes"):
-            raise InputError(f'stream: {show(stream)} is not a stream; use "results" or "changes"')
+        if stream not in get_args(Stream):
+            raise InputError(
+                f'stream: {show(stream)} is not a stream; use "results", "changes" or "health"'
+            )
         self._core = core
         self._stream = stream
         self._positions = self._parse(after) if after else []

@@ -1,10 +1,10 @@
 """Prometheus metrics, computed from the tallies when they are scraped.
 
 Every label's values come from the config, so each series is there from the start and no input
-can add one.
+can add one. The exception is `unhealthy`, which names a bounded number of sources.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -13,12 +13,12 @@ from prometheus_client.core import Metric
 from prometheus_client.utils import floatToGoString
 
 from fusion.engine.counts import LATENCY_BOUNDS, SHARE_BOUNDS
-from fusion.limits import OUTCOMES, STATUSES
+from fusion.limits import HEALTH_STATES, OUTCOMES, STATUSES
 from fusion.settings import FrameSettings
 from workers.config import Config
 from workers.daemon.health import WorkerHealth
 from workers.daemon.service import Service
-from workers.shard.tally import Tally, lag_seconds
+from workers.shard.tally import Tally, bounded, lag_seconds
 from workers.wire import REASONS
 
 FAMILIES = {
@@ -39,6 +39,7 @@ FAMILIES = {
     "source_ttl_seconds": ("gauge", "How long the source's reports count."),
     "source_trust": ("gauge", "The source's learned trust, or its configured reliability."),
     "source_dissent": ("gauge", "The recent share of its reports that opposed the result."),
+    "unhealthy": ("gauge", "The entities for which the source is in this state; 1 if across all."),
     "ready": ("gauge", "Whether /readyz answers 200."),
     "redis_errors": ("counter", "Failed attempts to use Redis."),
     "restarts": ("counter", "Child processes that died and were replaced."),
@@ -102,6 +103,7 @@ class Collector:
 
 def _of_config(config: Config, tallies: Sequence[Tally], health: WorkerHealth) -> Iterator[Sample]:
     yield from _of_worker(health, [tally.record for tally in tallies])
+    yield from _unhealthy(config, [tallies[shard] for shard in health.active])
     for name, settings in config.frames.items():
         records = [tally.frames[name][0] for tally in tallies]
         for sample in (
@@ -109,6 +111,17 @@ def _of_config(config: Config, tallies: Sequence[Tally], health: WorkerHealth) -
             *_of_sources(settings, records, health.active),
         ):
             yield sample._replace(labels={"frame": name} | sample.labels)
+
+
+def _unhealthy(config: Config, tallies: Sequence[Tally]) -> Iterator[Sample]:
+    total = Counter[tuple[str, str, str]]()
+    for tally in tallies:
+        total.update(tally.unhealthy())
+    series: dict[tuple[str, str, str], int] = {
+        (frame, "other", state): 0 for frame in config.frames for state in HEALTH_STATES[1:]
+    }
+    for (frame, source, state), count in (series | dict(bounded(total))).items():
+        yield Sample("unhealthy", {"frame": frame, "source": source, "state": state}, count)
 
 
 def _total(records: Sequence[Any], field: str) -> Any:

@@ -70,13 +70,16 @@ def _route(backend: Backend, endpoint: Endpoint) -> Route:
 def _read_query(request: Request, query_type: type[Query]) -> Query:
     """A filter that is misspelt or given twice would give a wrong list, so both are refused."""
     given = request.query_params
-    known = query_type.__struct_fields__
+    known = query_type.__struct_encode_fields__
     for name in given:
         if name not in known:
             remedy = suggest(name, known, f"use {', '.join(known) or 'none'}")
             raise InputError(f"{show(name)} is not a parameter here; {remedy}", "bad_query")
         if len(given.getlist(name)) > 1:
             raise InputError(f"{name}: it is given twice; give it once", "bad_query")
+    for field in msgspec.structs.fields(query_type):
+        if field.required and field.encode_name not in given:
+            raise InputError(f"{field.encode_name}: missing; add it to the query", "bad_query")
     try:
         return msgspec.convert(dict(given), query_type, strict=False)
     except msgspec.ValidationError as error:

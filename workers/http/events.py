@@ -1,4 +1,4 @@
-"""Changes and results as server-sent events. Each event's id is a position to resume from."""
+"""Changes, results and health events as server-sent events. An id is a position to resume from."""
 
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -14,10 +14,10 @@ from workers.client.ordered import OrderedSubscriber
 from workers.client.subscribing import Stream
 from workers.errors import UnavailableError
 from workers.http.backend import Backend
-from workers.http.lookups import read_subject
 from workers.http.problems import RETRY_SOON, Problem, ProblemError
 from workers.http.queries import find_frame
 from workers.http.schemas import StreamQuery
+from workers.wire import read_subject
 
 MAX_STREAMS = 256
 """Each holds a connection to Redis."""
@@ -37,6 +37,11 @@ async def changes(backend: Backend, request: Request, query: StreamQuery) -> Res
 async def results(backend: Backend, request: Request, query: StreamQuery) -> Response:
     """Every result, as server-sent events."""
     return await _open(backend, "results", request, query)
+
+
+async def health_events(backend: Backend, request: Request, query: StreamQuery) -> Response:
+    """The start and the end of each source's trouble, as server-sent events."""
+    return await _open(backend, "health", request, query)
 
 
 class EventStream(StreamingResponse):
@@ -62,7 +67,7 @@ async def _open(backend: Backend, stream: Stream, request: Request, query: Strea
         if query.frame is None and query.entity is None:
             return True
         subject = read_subject(update.data)
-        return query.frame in (None, subject.frame) and query.entity in (None, subject.entity)
+        return subject.matches(query.frame, query.entity)
 
     with ExitStack() as held:
         held.enter_context(_counted(backend))

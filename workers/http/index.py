@@ -17,8 +17,9 @@ from fusion.errors import FusionError
 from workers.client import Client, GapError
 from workers.errors import UnavailableError
 from workers.http.entity_table import Cursor, EntityTable, Filter, rank
-from workers.http.lookups import Lookups, ResultSubject, Summary, read_subject
+from workers.http.lookups import Lookups, Summary
 from workers.storage.connection import FAILURES
+from workers.wire import Subject, read_subject
 
 IDLE_SECONDS = 60.0
 """An index is dropped after this long without a request."""
@@ -153,7 +154,9 @@ class Index:
             for changes in self._changes(view.position, end):
                 if time.monotonic() > started + seconds:
                     raise TimeoutError
-                changed.update(change.entity for change in changes if change.frame == self._frame)
+                changed.update(
+                    str(change.entity) for change in changes if change.frame == self._frame
+                )
         except (GapError, TimeoutError):
             view.missed_since = min(view.missed_since, view.followed_at)
         if changed:
@@ -161,7 +164,7 @@ class Index:
         view.position = end
         view.followed_at = started
 
-    def _changes(self, after: str, end: str) -> Iterator[list[ResultSubject]]:
+    def _changes(self, after: str, end: str) -> Iterator[list[Subject]]:
         """The changes up to `end` and perhaps a few more, without waiting for new ones."""
         if after == end:
             return

@@ -23,16 +23,6 @@ _UNTIMED = HEAD.size - 8
 """The bytes of a state's head that come before its time."""
 
 
-class ResultSubject(msgspec.Struct, gc=False):
-    """The frame and entity of a result, which are quicker to decode than all of it."""
-
-    frame: str
-    entity: str
-
-
-read_subject = msgspec.json.Decoder(ResultSubject).decode
-
-
 class Summary(NamedTuple):
     """An entity as of its last evaluation."""
 

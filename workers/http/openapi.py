@@ -47,7 +47,7 @@ def describe() -> dict[str, Any]:
 
 def _operation(endpoint: Endpoint) -> dict[str, Any]:
     is_api = endpoint.path.startswith("/v1")
-    has_body = endpoint.method == "POST"
+    has_body = endpoint.path == "/v1/reports"
     problems = _PROBLEMS | _BODY_PROBLEMS if has_body else _PROBLEMS
     responses = {
         status: _response(text, endpoint.answer, endpoint.media_type)
@@ -75,9 +75,10 @@ def _operation(endpoint: Endpoint) -> dict[str, Any]:
 
 
 def _parameters(endpoint: Endpoint) -> list[dict[str, Any]]:
-    fields = msgspec.json.schema(endpoint.query)["$defs"][endpoint.query.__name__]["properties"]
+    query = msgspec.json.schema(endpoint.query)["$defs"][endpoint.query.__name__]
     found: list[dict[str, Any]] = [
-        {"name": name, "in": "query", "schema": schema} for name, schema in fields.items()
+        {"name": name, "in": "query", "required": name in query["required"], "schema": schema}
+        for name, schema in query["properties"].items()
     ]
     if "{entity" in endpoint.path:
         found.append(

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 from starlette.requests import Request
 from starlette.responses import Response
 
-from fusion.result import Explanation, Result
+from fusion.result import Explanation, HealthEvent, Result
 from workers.client import Receipt
-from workers.http import events, queries, schemas
+from workers.http import events, health, queries, schemas
 from workers.http.backend import Backend
 
 
@@ -35,6 +35,8 @@ _RECEIPTS = {
     422: "All were refused.",
 }
 _EVENTS = {200: "Each event's data is a result. `gap` and `unavailable` events hold a Problem."}
+_HEALTH_EVENTS = {200: _EVENTS[200].replace("a result", "a health event")}
+_MUTES = {200: "It is in force.", 202: "It waits for a worker."}
 _STREAM = "text/event-stream"
 _ENTITY = "/v1/entities/{entity:path}"
 
@@ -47,6 +49,18 @@ ENDPOINTS = (
     Endpoint("GET", "/v1/changes", events.changes, schemas.StreamQuery, Result, _EVENTS, _STREAM),
     Endpoint("GET", "/v1/results", events.results, schemas.StreamQuery, Result, _EVENTS, _STREAM),
     Endpoint("GET", "/v1/sources", queries.sources, schemas.FrameQuery, schemas.Sources),
+    Endpoint("GET", "/v1/health", health.health, schemas.HealthQuery, schemas.Unhealthy),
+    Endpoint(
+        "GET",
+        "/v1/health/events",
+        events.health_events,
+        schemas.StreamQuery,
+        HealthEvent,
+        _HEALTH_EVENTS,
+        _STREAM,
+    ),
+    Endpoint("POST", "/v1/mute", health.mute, schemas.MuteQuery, schemas.MuteReceipt, _MUTES),
+    Endpoint("POST", "/v1/unmute", health.unmute, schemas.UnmuteQuery, schemas.MuteReceipt, _MUTES),
     Endpoint("GET", "/v1/rejected", queries.rejected, schemas.RejectedQuery, schemas.Rejects),
     Endpoint("GET", "/v1/status", queries.status, schemas.Query, schemas.Overview),
     Endpoint("GET", "/healthz", queries.alive, schemas.Query, schemas.Health),

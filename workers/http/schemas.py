@@ -2,10 +2,10 @@
 
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from fusion.limits import MAX_NAME_BYTES, Status
-from fusion.result import Result, SourceHealth
+from fusion.result import HealthEvent, Result, SourceHealth
 from workers.client import ShardStatus
 
 Limit = Annotated[int, Meta(ge=1, le=1000, description="How many to give at most.")]
@@ -59,6 +59,29 @@ class StreamQuery(FrameQuery):
     ] = ""
 
 
+class HealthQuery(FrameQuery):
+    """The filters of the list of what is wrong now."""
+
+    entity: str | None = None
+    source: str | None = None
+    limit: Annotated[int, Meta(ge=1, description="How many to give at most.")] = 1000
+
+
+class UnmuteQuery(FrameQuery, kw_only=True):
+    """Which mute to end."""
+
+    source: str
+    entity: Annotated[str, Meta(description="Without it, every entity.")] | None = None
+
+
+class MuteQuery(UnmuteQuery, kw_only=True):
+    """What to mute, and for how long."""
+
+    duration: Annotated[str, Meta(description="Such as 1h. Without it, until unmuted.")] | None = (
+        field(default=None, name="for")
+    )
+
+
 class RejectedQuery(Query):
     """The parameters of the list of rejected entries."""
 
@@ -97,6 +120,19 @@ class Sources(Struct):
     """The statistics of each source."""
 
     sources: list[SourceHealth]
+
+
+class Unhealthy(Struct):
+    """What is wrong now. `matches` also counts those past the limit."""
+
+    unhealthy: list[HealthEvent]
+    matches: int
+
+
+class MuteReceipt(Struct):
+    """A mute or an unmute is stored. `applied` is false while it waits for a worker."""
+
+    applied: bool
 
 
 class RejectedEntry(Struct):

@@ -4,18 +4,20 @@ from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+import msgspec
 import numpy as np
 
 from fusion.engine.core import Engine, IsEnough, Step
 from fusion.engine.events import Events
 from fusion.engine.results import NO_RESULTS, ResultBuffer
-from fusion.errors import InputError, ReadingError
+from fusion.errors import InputError, ReadingError, show
+from fusion.mute import Mute
 from fusion.report import Report
 from workers.config import Config
 from workers.keys import shard_of
 from workers.pipeline.budget import Budget
 from workers.pipeline.entries import Entries
-from workers.wire import Reject, decode, decode_all, frame_of, only_readings
+from workers.wire import Reject, decode, decode_all, decode_mute, frame_of, only_readings
 
 _MAX_READING_REJECTS = 4096
 """In one commit. Each is longer than its reading, so the input's size does not bound them."""
@@ -41,6 +43,8 @@ class EntryBatch:
     """By index: why an entry was rejected before it reached a frame."""
     forwards: dict[int, tuple[int, bytes, bytes]]
     """By index: the shard, the id and the data of each report that belongs to another shard."""
+    mute: Mute | None = None
+    """With its frame, if that is the one entry. The caller applies it, and not `Pipeline.apply`."""
 
     def head(self, count: int) -> "EntryBatch":
         """Its first entries. The parts stay whole."""
@@ -87,6 +91,8 @@ class Output:
     rejects: list[Reject] = field(default_factory=list)
     batch: EntryBatch | None = None
     """The input that it consumes. None if it comes from timers."""
+    health: list[bytes] = field(default_factory=list)
+    """The events that it publishes. They are known once its commit is prepared."""
 
     @property
     def consumed(self) -> int:
@@ -102,7 +108,14 @@ class Pipeline:
         self._shards = 1 if shard is None else config.redis.shards
 
     def read(self, entries: Entries) -> EntryBatch:
-        """Decode entries, and sort each to its frame, to another shard or to the errors."""
+        """Decode entries, and sort each to its frame, to another shard or to the errors.
+
+        A mute is a batch of its own, so the batch may have only the first entries.
+        """
+        if 0 in entries.mutes:
+            return self._read_mute(entries.head(1))
+        if entries.mutes:
+            entries = entries.head(min(entries.mutes))
         batch = EntryBatch(entries, {}, dict(entries.errors), {})
         if self._shards == len(self.engines) == 1 and (usual := decode_all(entries.data)):
             ((name, engine),) = self.engines.items()
@@ -131,6 +144,19 @@ class Pipeline:
                 events = engine.read(list(reports.values()))
                 batch.parts[name] = FrameBatch(indexes, entries.select(indexes), events)
         return batch
+
+    def _read_mute(self, entries: Entries) -> EntryBatch:
+        try:
+            mute = decode_mute(entries.data[0])
+            frame = frame_of(mute.frame, self.engines)
+            if mute.entity and (owner := shard_of(mute.entity, self._shards)) != (self._shard or 0):
+                raise InputError(
+                    f"entity: {show(mute.entity)} is on shard {owner}; send its mute there",
+                    "bad_entity",
+                )
+        except InputError as error:
+            return EntryBatch(entries, {}, {0: error.bare()}, {})
+        return EntryBatch(entries, {}, {}, {}, msgspec.structs.replace(mute, frame=frame))
 
     def apply(
         self,

@@ -27,6 +27,8 @@ class Entries:
     """By index: the entries that have no `data` field."""
     clock_us: int = NEVER
     """Redis's time after it gave these entries. No arrival is later."""
+    mutes: set[int] = field(default_factory=set)
+    """The indexes of the mutes. Their data is a `MuteLine`, which elsewhere is a bad report."""
 
     @classmethod
     def from_stream(cls, replies: list[Any], clock_us: int = NEVER) -> "Entries":
@@ -45,7 +47,7 @@ class Entries:
     def head(self, count: int) -> "Entries":
         errors = {index: error for index, error in self.errors.items() if index < count}
         columns = self.ids[:count], self.data[:count], self.arrivals_us[:count]
-        return Entries(*columns, errors, self.clock_us)
+        return Entries(*columns, errors, self.clock_us, {one for one in self.mutes if one < count})
 
     def select(self, indexes: list[int]) -> "Entries":
         """The ids and arrival times of some of the entries. Their data may be left out."""
@@ -66,12 +68,20 @@ class Entries:
             self.ids[index] = arrived
         if b"data" in fields:
             return fields[b"data"]
+        if b"mute" in fields:  # a field of its own, since the MQTT bridge passes on any `data`
+            self.mutes.add(index)
+            return b'{"mute":%b}' % fields[b"mute"]
         text = {_text(name): _text(value) for name, value in fields.items()}
         self.errors[index] = InputError(
             f"data: missing from the fields {show(list(text))}; put the report there, as JSON",
             "no_data",
         )
         return encode([text])  # in a list, so that it cannot be decoded as a report
+
+
+def mute_field(data: bytes) -> bytes:
+    """The field `mute` that a mute's data was made from."""
+    return data.removeprefix(b'{"mute":')[:-1]
 
 
 def _text(data: bytes) -> str:

@@ -2,19 +2,22 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 import msgspec
+import numpy as np
 
 from fusion.engine.core import Step
 from fusion.engine.memory_store import MemoryStore
 from fusion.engine.results import ResultBuffer
+from fusion.errors import InputError
 from fusion.limits import REJECTED, TO_CHANGES, TO_RESULTS
 from fusion.report import parse_time
 from workers.config import Config
-from workers.pipeline.core import Output, Pipeline
+from workers.pipeline.core import EntryBatch, Output, Pipeline
 from workers.pipeline.entries import Entries
 from workers.pipeline.ordering import time_order
-from workers.wire import Reject
+from workers.wire import Reject, encode
 
 
 @dataclass(slots=True)
@@ -23,6 +26,7 @@ class Replayed:
 
     buffer: ResultBuffer
     rejects: list[Reject]
+    health: list[bytes]
 
     @property
     def results(self) -> list[bytes]:
@@ -51,16 +55,32 @@ def replay(
     """
     pipeline = Pipeline(config, None)
     memories = {name: MemoryStore(engine) for name, engine in pipeline.engines.items()}
-    states = {name: memory.states for name, memory in memories.items()}
     now_us = 0
     for entries in _sorted_batches(lines, config.worker.batch_size):
-        output = pipeline.apply(pipeline.read(entries), states)
-        for name, step in output.steps.items():
-            memories[name].keep(step)
+        batch = pipeline.read(entries)
+        output = apply_in_memory(pipeline, batch, memories)
         now_us = max([now_us, *map(_last_accepted_us, output.steps.values())])
         yield _with_timers(output, memories, now_us)
     if until is not None:
         yield _with_timers(Output(), memories, max(now_us, parse_time(until)))
+
+
+def apply_in_memory(
+    pipeline: Pipeline, batch: EntryBatch, memories: dict[str, MemoryStore]
+) -> Output:
+    """Apply a batch of reports or a mute, and keep its states."""
+    if batch.mute:
+        try:
+            step = memories[str(batch.mute.frame)].mute(
+                batch.mute, int(batch.entries.arrivals_us[0])
+            )
+        except InputError as error:
+            return Output(rejects=batch.rejects({0: error.bare()}, {}), batch=batch)
+        return Output(results=step.results, batch=batch)
+    output = pipeline.apply(batch, {name: memory.states for name, memory in memories.items()})
+    for name, step in output.steps.items():
+        memories[name].keep(step)
+    return output
 
 
 def _sorted_batches(lines: Iterable[tuple[int, bytes]], size: int) -> Iterator[Entries]:
@@ -69,10 +89,25 @@ def _sorted_batches(lines: Iterable[tuple[int, bytes]], size: int) -> Iterator[E
         numbers.append(number)
         data.append(line)
     order, times_us = time_order(map(_own_time_us, data))
-    for start in range(0, len(order), size):
-        indexes = order[start : start + size].tolist()
+    mutes = {index for index, line in enumerate(data) if b'"mute"' in line and _is_mute(line)}
+    at_mutes = np.flatnonzero(np.isin(order, list(mutes))).tolist()
+    edges = {*range(0, len(order), size), *at_mutes, *(at + 1 for at in at_mutes), len(order)}
+    for start, end in pairwise(sorted(edges)):
+        indexes = order[start:end].tolist()
         ids = [b"%d" % numbers[index] for index in indexes]
-        yield Entries(ids, [data[index] for index in indexes], times_us[start : start + size])
+        entries = Entries(ids, [data[index] for index in indexes], times_us[start:end])
+        if indexes[0] in mutes:
+            entries.mutes.add(0)
+        yield entries
+
+
+def _is_mute(line: bytes) -> bool:
+    """A report may have a field `mute` of its own, but it also has an entity."""
+    try:
+        fields = msgspec.json.decode(line, type=dict[str, msgspec.Raw])
+    except (ValueError, RecursionError):
+        return False
+    return "mute" in fields and "entity" not in fields
 
 
 def _own_time_us(line: bytes) -> int | None:
@@ -93,4 +128,6 @@ def _with_timers(output: Output, memories: dict[str, MemoryStore], now_us: int) 
     """A batch's results and those of the timers due by then, in order of time."""
     woken = (memory.wake(now_us).results for memory in memories.values())
     results = ResultBuffer.join([output.results, *woken])
-    return Replayed(results.sorted(results.rows["time_us"]), output.rejects)
+    events = (event for memory in memories.values() for event in memory.take_health())
+    health = [encode(event) for event in sorted(events, key=lambda event: event.time)]
+    return Replayed(results.sorted(results.rows["time_us"]), output.rejects, health)

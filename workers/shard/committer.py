@@ -9,12 +9,14 @@ from functools import partial
 from typing import NamedTuple
 
 from fusion.engine.core import Engine
+from fusion.errors import InputError
 from fusion.limits import TICK_MS
 from workers.config import Config
 from workers.pipeline.core import EntryBatch, Output
 from workers.shard.arrivals import ArrivalLog
 from workers.shard.cache import Fetch, StateCache
 from workers.shard.counting import count, gauge_sources
+from workers.shard.health import ShardHealth
 from workers.shard.output_limit import OutputLimit
 from workers.shard.poison import EntityGuard, EntityWork
 from workers.shard.retention import Retention
@@ -68,6 +70,7 @@ class Committer:
         self._pages = StateCache(store, page_keys, cache_bytes // 4)
         for frame, engine in engines.items():
             engine.read_pages = partial(self._read_pages, frame)
+        self.health = ShardHealth(store, config.redis.shards, engines)
         self.has_forwarded = False
         """Whether a commit has added to the outbox since the loop last reset this."""
         self._in_flight: deque[tuple[Reply, Output]] = deque()
@@ -103,8 +106,12 @@ class Committer:
         self._watermark.advance(page)
 
     @property
+    def _next_due_ms(self) -> float:
+        return min(self.health.next_end_ms, *self._next_timers_ms.values())
+
+    @property
     def timers_are_due(self) -> bool:
-        due_ms = min(self._next_timers_ms.values())
+        due_ms = self._next_due_ms
         return due_ms <= self._woken_ms or self._watermark.has_passed(due_ms)
 
     @property
@@ -115,7 +122,7 @@ class Committer:
     def wait_ms(self, longest_ms: int) -> int:
         """How long a read may block: not past the next timer, nor much longer than we were idle."""
         idle_ms = 1000 * (time.monotonic() - self._last_input_at)
-        timer_ms = self._watermark.wait_ms(min(self._next_timers_ms.values()))
+        timer_ms = self._watermark.wait_ms(self._next_due_ms)
         return math.ceil(min(longest_ms, idle_ms + _MIN_WAIT_MS, timer_ms))
 
     def fetch(self, batch: EntryBatch) -> list[Fetch]:
@@ -133,6 +140,7 @@ class Committer:
         `page` has the entries that the output consumes.
         """
         writes = self._store.writes()
+        self.health.record(writes, output)
         routes, results = output.results.framed()
         writes.publish(routes, Packed(len(routes), results))
         self.cache.update({frame: step.states for frame, step in output.steps.items()})
@@ -185,6 +193,10 @@ class Committer:
         engine = self.engines[frame]
         now_ms = self._watermark.time_ms // TICK_MS * TICK_MS  # so all that is due is in due ticks
         now_ms = self._woken_ms = max(now_ms, self._woken_ms)
+        if (end_ms := self.health.next_end_ms) < self._next_timers_ms[frame]:
+            self.health.end_mutes(int(end_ms))  # after its entities' timers, which have their own
+            self._commit_health()
+            return
         members, entities = self._store.due_timers(frame, now_ms)
         cached = self.cache.receive(self.cache.fetch({frame: entities}))[frame]
         states = {entity: cached.get(entity, b"") for entity in entities}
@@ -195,6 +207,38 @@ class Committer:
         writes.drop_timers(frame, members)  # last, so that a crash before it loses no timer
         self._store.commit(writes)
         self._next_timers_ms[frame] = self._store.next_timer_ms(frame)
+        self.wait_for_commits()
+
+    def apply_mute(self, batch: EntryBatch, page: EvidencePage) -> Iterator[None]:
+        """Judge the entities that a mute affects again, and then consume it.
+
+        Yields where it may be stopped. It is then still unread, and is applied again.
+        """
+        mute = batch.mute
+        assert mute and mute.frame
+        arrival_us = int(batch.entries.arrivals_us[0])
+        engine, troubles = self.engines[mute.frame], self.health.troubles[mute.frame]
+        output = Output(batch=batch)
+        try:
+            ends = troubles.ends_after(mute, arrival_us)
+        except InputError as error:
+            output.rejects = batch.rejects({0: error.bare()}, {})
+        else:
+            engine.set_mutes(ends)
+            for states in self._store.scan_states(mute.frame, mute.entity):
+                yield from self.step_entities(
+                    mute.frame,
+                    {entity: state for entity, state in states.items() if mute.may_affect(state)},
+                    lambda part, is_enough: engine.remute(part, arrival_us, is_enough),
+                )
+                yield
+            troubles.set_mutes(ends, arrival_us)
+        self.advance(page)
+        self.commit(self.prepare(output, page))
+        self.wait_for_commits()
+
+    def _commit_health(self) -> None:
+        self.commit(self.prepare(Output()))
         self.wait_for_commits()
 
     def step_entities(
@@ -226,6 +270,9 @@ class Committer:
             self._store.commit(writes)()
         if unexplained:
             self._report_loss(unexplained)
+        if self.health.hear_other_shards():
+            self._commit_health()
+        self.health.gauge(self._tally)
         if time.monotonic() >= self._gauges_due_at:
             sources = sum(gauge_sources(self._tally, engine) for engine in self.engines.values())
             self._gauges_due_at = time.monotonic() + sources / _SOURCES_GAUGED_PER_SECOND

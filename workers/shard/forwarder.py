@@ -13,6 +13,7 @@ from typing import Any
 from workers.config import RedisSettings
 from workers.keys import Keys
 from workers.pipeline.entries import Entries
+from workers.shard.health import verdicts_field
 from workers.storage.connection import FAILURES, AnyRedis, explain_failure
 from workers.storage.link import Link, Script
 from workers.storage.paging import MAX_ARGUMENTS, split_entries
@@ -22,6 +23,7 @@ from workers.storage.writes import Writes
 
 PAGE_SIZE = MAX_ARGUMENTS // 3
 _DELIVER = Script("deliver")
+_SET_FIELD = Script("set_field")
 
 log = logging.getLogger(__name__)
 
@@ -42,6 +44,7 @@ class Forwarder:
         """By meta field: the last id taken from each stream of a retired shard."""
         self._failures: dict[str, Exception] = {}
         """By the key of the stream that could not be emptied."""
+        self._told: bytes | None = None
 
     @property
     def delivery_failure(self) -> Exception | None:
@@ -60,6 +63,17 @@ class Forwarder:
                 return
             link.ask("XTRIM", outbox, "MINID", id_after(page[-1][0]))
         self._failures.pop(outbox, None)
+
+    def tell_verdicts(self, verdicts: bytes) -> None:
+        """Give shard 0 this shard's verdicts across entities, unless it has them already."""
+        if self._store.keys.shard == 0 or verdicts == self._told:
+            return
+        meta = Keys(self._settings.namespace, 0).meta
+        with self._catch_remote_failure(meta):
+            link = self._link(0)
+            field = verdicts_field(self._store.keys.shard)
+            link.replicate(link.run(_SET_FIELD, [meta], [field, verdicts]))()
+            self._told = verdicts
 
     def collect_retired_evidence(self) -> Exception | None:
         """Take in the reports that producers still send to retired shards."""

@@ -126,6 +126,7 @@ class Shard:
                     break
                 forwarder.collect_retired_evidence()
                 forwarder.deliver()
+                forwarder.tell_verdicts(committer.health.verdicts())
                 checkpoint_at = time.monotonic() + CHECKPOINT_SECONDS * self._wait_factor
             elif committer.has_forwarded and not forwarder.delivery_failure:
                 forwarder.deliver()
@@ -138,6 +139,7 @@ class Shard:
             self.progress_at = time.monotonic()
         committer.wait_for_commits()
         committer.checkpoint()
+        forwarder.tell_verdicts(committer.health.verdicts())
         store.mark_stopped()
 
     def _open(self, store: Store, stop: threading.Event) -> Committer | None:
@@ -201,6 +203,13 @@ class Shard:
                 last_id = page.replies[-1][0]
             self.progress_at = time.monotonic()
             self.caught_up = batch is None
+            if (
+                batch and batch.mute
+            ):  # it reads states from Redis, so all before it goes there first
+                if unsent:
+                    committer.commit(unsent)
+                self._finish(committer.apply_mute(batch, page), stop)
+                return
             go_on = self.progress_at < until and not (stop.is_set() or committer.has_other_work)
             # 2. Ask for this batch's states, and for the next batch.
             fetches = committer.fetch(batch) if batch else []
@@ -271,6 +280,9 @@ class Shard:
             try:
                 with entry_attempt(store):
                     batch = self._decode(page)
+                if batch.mute:
+                    self._finish(committer.apply_mute(batch, page), stop)
+                    continue
                 states = committer.cache.receive(committer.fetch(batch))
                 with entry_attempt(store):
                     output = self._pipeline.apply(batch, states, Budget())

@@ -82,15 +82,16 @@ class StreamSize(msgspec.Struct, array_like=True):
 
 
 class Retention:
-    """Adds the trims of the results, changes and rejected streams to a shard's commits."""
+    """Adds the trims of the output streams to a shard's commits."""
 
     def __init__(self, store: Store, settings: RedisSettings, limit: OutputLimit) -> None:
         self._store = store
         self._limit = limit
-        self._keys = store.keys.results, store.keys.changes, store.keys.rejected
-        self._max_entries = settings.retention, settings.retention, settings.rejected_retention
-        stored = store.meta.get("sizes", b"[[],[],[]]")
-        self._sizes = msgspec.json.decode(stored, type=list[StreamSize])
+        keys, most = store.keys, settings.retention
+        self._keys = keys.results, keys.changes, keys.rejected, keys.health
+        self._max_entries = most, most, settings.rejected_retention, most
+        self._sizes = msgspec.json.decode(store.meta.get("sizes", b"[]"), type=list[StreamSize])
+        self._sizes += [StreamSize() for _ in self._keys[len(self._sizes) :]]
         self._is_counted = False
         """Whether the sizes cover every entry. Until they do, a trim could take too many."""
 
@@ -98,9 +99,9 @@ class Retention:
         """Count what a commit publishes, and trim for it."""
         routes, sizes = output.results.rows["route"], output.results.rows["size"]
         streams = [sizes[routes & route != 0] for route in (TO_RESULTS, TO_CHANGES)]
-        if output.rejects:
-            streams.append(np.array([sum(map(len, reject)) for reject in output.rejects]))
-        added = [0, 0, 0]
+        streams.append(np.array([sum(map(len, reject)) for reject in output.rejects]))
+        streams.append(np.array(list(map(len, output.health))))
+        added = [0] * len(self._keys)
         for index, new in enumerate(streams):
             if len(new):
                 added[index] = self._sizes[index].add(new, self._run_bytes)
@@ -127,7 +128,7 @@ class Retention:
                 self._sizes[index] = StreamSize()
                 yield from self._recount(index, size.entries)
         self._is_counted = True
-        while self._trim(writes := self._store.writes(), [0, 0, 0]) or has_changed:
+        while self._trim(writes := self._store.writes(), [0] * len(self._keys)) or has_changed:
             self._store.commit(writes)()
             has_changed = False
             yield

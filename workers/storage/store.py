@@ -124,8 +124,13 @@ class Store:
             pairs = list(zip(map(bytes.decode, flat[::2]), flat[1::2], strict=True))
             yield from map(dict, split_by_bytes(pairs, map(len, flat[1::2])))
 
-    def scan_states(self, frame: str) -> Iterator[dict[str, bytes]]:
-        return self.scan(self.keys.states(frame))
+    def scan_states(self, frame: str, entity: str | None = None) -> Iterator[dict[str, bytes]]:
+        """All of a frame's states, a page at a time, or only one entity's."""
+        key = self.keys.states(frame)
+        if entity is None:
+            yield from self.scan(key)
+        elif state := self.values(key, [entity])()[0]:
+            yield {entity: state}
 
     def entity_count(self, frame: str) -> Reply:
         return self.length(self.keys.states(frame))

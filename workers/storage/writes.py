@@ -72,6 +72,11 @@ class Writes:
         if rejects:
             self._add_entries(self._keys.rejected, Reject._fields, rejects)
 
+    def announce(self, events: list[bytes]) -> None:
+        """Add events to the health stream."""
+        if events:
+            self._add_entries(self._keys.health, ("data",), [(event,) for event in events])
+
     def forward(self, forwards: list[tuple[int, bytes, bytes]]) -> None:
         if forwards:
             self._add_entries(self._keys.outbox, ("shard", "arrived", "data"), forwards)

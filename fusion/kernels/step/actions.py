@@ -8,6 +8,7 @@ from fusion.kernels.step.entity import Entity, clear, find_source
 from fusion.kernels.step.evaluation import evaluate, expire, next_times
 from fusion.kernels.step.heap import EntitySlot
 from fusion.kernels.step.learning import update_confusions, update_likelihoods
+from fusion.kernels.step.mutes import follow_mutes
 from fusion.kernels.step.render import render
 from fusion.kernels.step.sources import claim_of, count_dissent, count_report
 from fusion.kernels.verdict.judge import conflict_measure
@@ -98,6 +99,7 @@ def rejudge(step: StepContext, slot: EntitySlot) -> None:
         return
     last_time_us, last_measure = entity.time_us, entity.measure
     time_us = max(step.cursor.arrival_us, last_time_us)
+    slot.changed |= follow_mutes(step.mutes, entity, slot.name, time_us)[0]
     _evaluate(step, time_us, NONE)
     if _adopt_findings(entity, step.judge, time_us):
         slot.changed = True
@@ -105,6 +107,18 @@ def rejudge(step: StepContext, slot: EntitySlot) -> None:
     else:
         entity.time_us = last_time_us
         slot.changed |= entity.measure != last_measure
+
+
+@kernel
+def remute(step: StepContext, slot: EntitySlot) -> None:
+    """Follow new mutes. As with an expiry, a report that is left out or back gives a result."""
+    entity = step.entity
+    time_us = max(step.cursor.arrival_us, entity.time_us)
+    has_changed, has_toggled = follow_mutes(step.mutes, entity, slot.name, time_us)
+    slot.changed |= has_changed
+    if has_toggled:
+        _evaluate(step, time_us, NONE)
+        _publish(step, slot, time_us, 0, _adopt_findings(entity, step.judge, time_us))
 
 
 @kernel

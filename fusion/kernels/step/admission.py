@@ -22,6 +22,7 @@ from fusion.kernels.step.entity import (
 )
 from fusion.kernels.step.evaluation import add_stored_input
 from fusion.kernels.step.heap import EntitySlot
+from fusion.kernels.step.mutes import muted_until_us, set_mute
 from fusion.kernels.step.policy import KEEP_ALL, SourcePolicy, is_in_range
 from fusion.kernels.step.resends import (
     NOT_LOADED,
@@ -52,7 +53,10 @@ MAX_ACCUMULATED_SETS = 1024
 @kernel
 def admit(step: StepContext, slot: EntitySlot) -> int:
     """Store the incoming report, unless it is a resend, too late or too much. Gives its outcome."""
-    first, end = find_source(step.entity, step.report.name, step.report.name_size)
+    name, size = step.report.name, step.report.name_size
+    time_us = max(step.cursor.arrival_us, step.entity.time_us)
+    step.report.muted_until_us = muted_until_us(step.mutes, name, size, slot.name, time_us)
+    first, end = find_source(step.entity, name, size)
     if step.settings.policies[step.report.policy].keep == KEEP_ALL:
         return _keep_all(step, slot, first, end)
     return _keep_newest(step, first, end)
@@ -159,6 +163,7 @@ def _insert(step: StepContext, first: int, end: int, position: int) -> StoredRep
         before = entity.stored[max(first, position - 1)]
         if before.flags & HAS_READING and before.reading == report.reading:
             stored.unchanged_since_us = before.unchanged_since_us
+    set_mute(stored, report.muted_until_us)
     return stored
 
 
@@ -232,7 +237,9 @@ def _combine(step: StepContext, position: int, end: int) -> bool:
     else:
         return False
     add_evidence_input(work, step.report.evidence)
-    discount(work, step.settings.policies[step.report.policy].reliability)
+    reliability = step.settings.policies[step.report.policy].reliability
+    # What is added to a total cannot be taken out again, so a muted report adds nothing.
+    discount(work, 0.0 if step.report.muted_until_us else reliability)
     list_inputs(work)
     usual_max_sets = work.max_sets
     work.max_sets = MAX_ACCUMULATED_SETS

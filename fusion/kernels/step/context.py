@@ -5,6 +5,7 @@ from fusion.kernels.runtime.record import Address, Array, Record, array
 from fusion.kernels.sensors import Evidence
 from fusion.kernels.step.entity import Entity
 from fusion.kernels.step.heap import StateHeap
+from fusion.kernels.step.mutes import MuteTable
 from fusion.kernels.step.policy import StepSettings
 from fusion.kernels.step.readings import AppliedReading
 from fusion.kernels.step.render import ResultWriter
@@ -48,6 +49,7 @@ class StepContext(Record):
 
     settings: StepSettings
     sources: SourceTable
+    mutes: MuteTable
     cursor: BatchCursor
     heap: StateHeap
     report: IncomingReport

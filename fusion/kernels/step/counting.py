@@ -7,7 +7,7 @@ from fusion.kernels.runtime.record import Array, Byte
 from fusion.kernels.step.counts import LATENCY_BOUNDS, SHARE_BOUNDS, FrameCounts
 from fusion.kernels.step.readings import ReadingRow
 from fusion.kernels.step.render import ResultRow
-from fusion.limits import APPLIED, NONE, QUERY, REJECTED, REJUDGE, TOLERANCE, WAKE
+from fusion.limits import APPLIED, NONE, QUERY, REJECTED, REJUDGE, REMUTE, TOLERANCE, WAKE
 
 _SHARES = np.array(SHARE_BOUNDS) + TOLERANCE
 _LATENCIES = np.array(LATENCY_BOUNDS)
@@ -34,7 +34,7 @@ def count_step(
         counts.disagreement_sum += row.disagreement
     for index in range(len(readings)):
         reading = readings[index]
-        if reading.kind in (WAKE, QUERY, REJUDGE):
+        if reading.kind in (WAKE, QUERY, REJUDGE, REMUTE):
             continue
         arrival_us = arrivals_us[reading.event]
         counts.outcomes[min(outcomes[index], REJECTED)] += 1

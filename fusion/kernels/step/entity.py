@@ -26,6 +26,7 @@ HAS_VALUE = 32
 IS_STATE = 64  # that value is the code of a state's name
 HAS_WINDOW = 128
 IS_OUTLIER = 1 << 14  # to the frame's joint model
+MUTED = 1 << 11  # until `muted_until_us`
 
 
 class StoredReport(Record):
@@ -42,6 +43,7 @@ class StoredReport(Record):
     unchanged_since_us: int  # when its source first sent that reading
     value: float  # the raw reading: a number, a state's code, or a label's confidence
     window: Window  # as of this report
+    muted_until_us: int
     first: int  # its focal sets, in `Entity.sets`
     count: int
 

@@ -9,6 +9,7 @@ from fusion.kernels.step.entity import (
     APPROXIMATE,
     HAS_WINDOW,
     LEARNED,
+    MUTED,
     Entity,
     StoredReport,
     drop_receipts,
@@ -28,7 +29,7 @@ SETTLED_WINDOWS = 256
 
 @kernel
 def next_times(settings: StepSettings, entity: Entity) -> tuple[int, int]:
-    """When a report or the last receipt next expires, and when decay is next checked.
+    """When a report, a mute or the last receipt next expires, and when decay is next checked.
 
     Each expiry costs an evaluation of all that is left. So among very many reports, each is dropped
     at the next of a few fixed times. Until then it is left out of any result all the same.
@@ -41,6 +42,8 @@ def next_times(settings: StepSettings, entity: Entity) -> tuple[int, int]:
         if entity.count > MAX_EXACT_EXPIRIES and due_us < expiry_us:
             due_us += -due_us % (policy.ttl_us // MAX_EXACT_EXPIRIES)
         expiry_us = min(expiry_us, due_us)
+        if stored.flags & MUTED:
+            expiry_us = min(expiry_us, stored.muted_until_us)
         decays = policy.half_life_us < NEVER and stored.count > 0
         if decays and entity.time_us - stored.time_us < FADED_HALF_LIVES * policy.half_life_us:
             check_us = min(check_us, entity.time_us + policy.half_life_us // CHECKS_PER_HALF_LIFE)
@@ -69,6 +72,9 @@ def expire(settings: StepSettings, entity: Entity, time_us: int) -> bool:
         stored = entity.stored[index]
         needs_result |= withdrawn not in (NONE, stored.name_at)
         withdrawn = NONE
+        if stored.flags & MUTED and stored.muted_until_us <= time_us:
+            stored.flags &= ~MUTED
+            needs_result = True
         if time_us - stored.time_us < settings.policies[stored.policy].ttl_us:
             entity.stored[kept] = stored
             kept += 1

@@ -14,6 +14,7 @@ from fusion.kernels.step.actions import (
     fuse,
     note_reading,
     rejudge,
+    remute,
     rewind,
     run_timer,
 )
@@ -36,6 +37,7 @@ from fusion.limits import (
     QUERY,
     REJECTED,
     REJUDGE,
+    REMUTE,
     SKIP,
     VALUE,
     WAKE,
@@ -108,6 +110,8 @@ def run(
                 answer(step, slot)
             elif event.kind == REJUDGE:
                 rejudge(step, slot)
+            elif event.kind == REMUTE:
+                remute(step, slot)
             else:
                 outcome = admit(step, slot)
                 if outcome == NEEDS_PAGES:

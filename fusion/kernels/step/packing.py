@@ -11,6 +11,7 @@
       reading   i64, and a varint for how long it has not changed, if HAS_READING
       value     f64, if HAS_VALUE
       window    the five f64 of `Window`, if HAS_WINDOW
+      muted     i64: until when, if MUTED
       sets      varint count, then for each: varint bitmask (0 is the whole frame), f64 mass,
                 and a zigzag varint exponent if ACCUMULATED
       learned   f64 for each hypothesis, if LEARNED
@@ -53,6 +54,7 @@ from fusion.kernels.step.entity import (
     LEARNED,
     MAX_NAME_SIZE,
     MAX_UNKNOWN_BYTES,
+    MUTED,
     PAGE_RECEIPTS,
     Entity,
     PagedReceipts,
@@ -218,6 +220,8 @@ def _pack_report(entity: Entity, index: int, at: Address) -> Address:
         at = put_float(at, stored.value)
     if stored.flags & HAS_WINDOW:
         at = _pack_window(stored.window, at)
+    if stored.flags & MUTED:
+        at = put_word(at, stored.muted_until_us)
     at = put_varint(at, stored.count)
     end = stored.first + stored.count
     for row in range(np.uint64(stored.first), np.uint64(end)):
@@ -257,6 +261,8 @@ def _unpack_report(entity: Entity, at: Address, end: Address) -> Address:
         stored.value, at = get_float(at)
     if stored.flags & HAS_WINDOW:
         at = _unpack_window(stored.window, at)
+    if stored.flags & MUTED:
+        stored.muted_until_us, at = get_word(at)
     stored.first = entity.sets_used
     stored.count, at = get_varint(at)
     free_rows = MAX_STORED_SETS - entity.sets_used

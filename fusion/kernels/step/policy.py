@@ -11,10 +11,12 @@ from fusion.kernels.step.entity import (
     HAS_VALUE,
     IS_OUTLIER,
     IS_STATE,
+    MUTED,
     Entity,
     StoredReport,
 )
 from fusion.limits import (
+    IS_MUTED,
     MAX_HYPOTHESES,
     MAX_POLICIES,
     NEVER,
@@ -79,6 +81,8 @@ def weigh(
         return 0.0, WITHDRAWN
     if age_us >= policy.ttl_us:
         return 0.0, TOO_OLD
+    if stored.flags & MUTED:
+        return 0.0, IS_MUTED
     unchanged_us = stored.time_us - stored.unchanged_since_us
     if stored.flags & HAS_READING and unchanged_us >= policy.stuck_after_us:
         return 0.0, STUCK

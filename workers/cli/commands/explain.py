@@ -16,6 +16,7 @@ LEFT_OUT = {
     "expired": "older than its ttl",
     "withdrawn": "withdrawn",
     "vacuous": "says nothing, or its reliability is 0",
+    "muted": "muted",
     "stuck": "its reading is stuck",
     "out_of_range": "its reading is out of range",
     "outlier": "its reading does not fit the others'",
@@ -42,6 +43,8 @@ def command(
     headings = ["source", "reading", "report", ">age", ">reliability", "effect", "without it"]
     parts = output.table(headings, (_row(part, result) for part in explanation.parts))
     output.display(*output.describe(result), "", parts)
+    if explanation.health:
+        output.display("", *map(output.sentence, explanation.health))
 
 
 def _reading(value: object) -> object:

@@ -14,8 +14,10 @@ from workers.cli.options import (
     Exit,
     as_value,
     changes_option,
+    chosen_stream,
     config_option,
     frame_option,
+    health_option,
     need_config,
 )
 from workers.cli.refusals import Refusals
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("file")
 @changes_option
+@health_option
 @click.option("--until", metavar="TIME", help="Let time run on to here, for decay and expiry.")
 @click.option("--redis-url", hidden=True, expose_value=False)  # unused, but documented as shared
 @frame_option
@@ -39,6 +42,7 @@ if TYPE_CHECKING:
 def command(
     file: str,
     changes: bool,
+    health: bool,
     until: str | None,
     frame: str | None,
     table: TableOptions,
@@ -50,6 +54,7 @@ def command(
     Lines, with the report's line number as their cause; rejected reports go to standard error.
     A frame with results = "off" gives only its changes.
     """
+    stream = chosen_stream(changes, health)
     config = need_config(config_path)
     until_seconds = None if until is None else parse_time(as_value(until)) / 1e6
     lines = read_reports(file, config.frames, frame=frame, table=table, note=output.warn)
@@ -63,7 +68,7 @@ def command(
 
     quiet = {name for name, settings in config.frames.items() if settings.results == "off"}
     for batch in chain(first, batches):
-        results = batch.changes if changes else _with_changes_of(quiet, batch)
+        results = _with_changes_of(quiet, batch) if stream == "results" else getattr(batch, stream)
         if results:
             sys.stdout.buffer.write(b"\n".join(results) + b"\n")
         for reject in batch.rejects:

@@ -11,7 +11,7 @@ from workers.client import ShardStatus
 
 HEADINGS = [
     *(">shard", "worker", ">backlog", ">lag", ">entities", ">processed"),
-    *(">results", ">changes", ">rejected", ">lost"),
+    *(">results", ">changes", ">rejected", ">lost", ">unhealthy"),
 ]
 
 
@@ -30,6 +30,8 @@ def command(as_json: bool, config_path: Path | None, redis_url: str | None) -> N
         output.warn(f"no worker serves {output.counted(idle, 'shard')}; run `dsfusion worker`")
     if any(shard.rejected for shard in shards):
         output.warn("some reports were rejected; `dsfusion rejected` says why")
+    if any(shard.unhealthy for shard in shards):
+        output.warn("some sources are unhealthy or muted; `dsfusion health` says which")
 
 
 def _row(shard: ShardStatus) -> list[object]:
@@ -42,4 +44,5 @@ def _row(shard: ShardStatus) -> list[object]:
         output.duration(shard.lag_seconds),
         *(f"{count:,}" for count in counts),
         Text(f"{shard.lost:,}", "bold red" if shard.lost else ""),
+        Text(f"{shard.unhealthy:,}", "red" if shard.unhealthy else ""),
     ]

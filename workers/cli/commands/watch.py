@@ -5,25 +5,28 @@ from pathlib import Path
 
 import click
 
-from fusion.result import Result
+from fusion.result import HealthEvent, Result
 from workers.cli import output
 from workers.cli.options import (
     Exit,
     changes_option,
+    chosen_stream,
     config_option,
+    health_option,
     json_option,
     open_client,
     redis_option,
 )
 from workers.client import Client, GapError, Update
 from workers.client.subscribing import Stream
-from workers.wire import frame_of
+from workers.wire import frame_of, read_subject
 
 COLORS = {"ok": "green", "contested": "yellow", "conflict": "red", "unknown": "bright_black"}
 
 
 @click.command()
 @changes_option
+@health_option
 @click.option("--entity", metavar="NAME", help="Only this entity.")
 @click.option("--frame", metavar="NAME", help="Only this frame.")
 @click.option(
@@ -37,6 +40,7 @@ COLORS = {"ok": "green", "contested": "yellow", "conflict": "red", "unknown": "b
 @redis_option
 def command(
     changes: bool,
+    health: bool,
     entity: str | None,
     frame: str | None,
     after: str | None,
@@ -46,10 +50,10 @@ def command(
     redis_url: str | None,
 ) -> None:
     """Follow results as they come, one a line. At the end, say how to go on from there."""
+    stream = chosen_stream(changes, health)
     client = open_client(config_path, redis_url)
     if frame and (frames := client.frames()):
         frame_of(frame, frames)  # a misspelt one would look like silence
-    stream: Stream = "changes" if changes else "results"
     position = after or client.position(stream)
     shown = 0
     gaps: list[GapError] = []
@@ -62,7 +66,8 @@ def command(
             if wanted and as_json:
                 click.echo(b"\n".join(update.data for update in wanted))
             elif wanted:
-                click.echo("\n".join(_line(update.result) for update in wanted))
+                lines = (_health_line(one.event) if health else _line(one.result) for one in wanted)
+                click.echo("\n".join(lines))
             shown += len(wanted)
             position = (wanted if shown == count else updates)[-1].position
     finally:
@@ -87,8 +92,18 @@ def _across_gaps(
 def _matches(update: Update, entity: str | None, frame: str | None) -> bool:
     if entity is None and frame is None:
         return True
-    result = update.result
-    return entity in (None, result.entity) and frame in (None, result.frame)
+    return read_subject(update.data).matches(frame, entity)
+
+
+def _health_line(event: HealthEvent) -> str:
+    return "  ".join(
+        [
+            output.local_time(event.time),
+            f"{event.frame}  {output.entity_of(event):12}",
+            click.style(f"{event.state:12}", fg=output.HEALTH_COLORS.get(event.state, "red")),
+            f"{output.plain(event.source)} {output.plain(event.detail)}",
+        ]
+    )
 
 
 def _line(result: Result) -> str:

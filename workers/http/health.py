@@ -1,0 +1,35 @@
+"""The routes about the health of sources."""
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from workers.http import schemas
+from workers.http.backend import Backend
+from workers.http.problems import answer
+from workers.wire import Subject
+
+
+async def health(backend: Backend, _: Request, query: schemas.HealthQuery) -> schemas.Unhealthy:
+    """Each source that is unhealthy or muted now."""
+    wrong = [
+        event
+        for event in await backend.run_on("lookups", lambda: backend.lookups.health(query.frame))
+        if query.source in (None, event.source)
+        and Subject(event.frame, event.entity).matches(None, query.entity)
+    ]
+    return schemas.Unhealthy(wrong[: query.limit], len(wrong))
+
+
+async def mute(backend: Backend, _: Request, query: schemas.MuteQuery) -> Response:
+    """Leave a source out of results, for one entity or all."""
+    about = query.source, query.entity, query.frame
+    return _receipt(await backend.client.mute(*about, query.duration))
+
+
+async def unmute(backend: Backend, _: Request, query: schemas.UnmuteQuery) -> Response:
+    """End a source's mute for one entity, or all of its mutes."""
+    return _receipt(await backend.client.unmute(query.source, query.entity, query.frame))
+
+
+def _receipt(is_applied: bool) -> Response:
+    return answer(schemas.MuteReceipt(is_applied), 200 if is_applied else 202)

@@ -1,0 +1,114 @@
+"""A shard's record of what is wrong now, and its health stream.
+
+What concerns many entities is published by shard 0 alone. Every shard is sent such a mute, so
+shard 0 knows of it. The others tell it their verdicts, in its meta field `verdicts:<shard>`.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+
+import msgspec
+from msgspec.structs import replace
+
+from fusion.engine.core import Engine
+from fusion.engine.troubles import Troubles
+from fusion.limits import NEVER, TICK_MS
+from fusion.result import HealthEvent
+from workers.pipeline.core import Output
+from workers.shard.tally import Tally
+from workers.storage.replies import time_us
+from workers.storage.store import Store
+from workers.storage.writes import Writes
+from workers.wire import encode
+
+_read_verdicts = msgspec.json.Decoder(list[HealthEvent]).decode
+
+
+def verdicts_field(shard: int) -> str:
+    return f"verdicts:{shard}"
+
+
+class ShardHealth:
+    """Each frame's `Troubles`, as of the last commit that was prepared."""
+
+    def __init__(self, store: Store, shards: int, engines: Mapping[str, Engine]) -> None:
+        self._store = store
+        self._shards = shards
+        self._engines = engines
+        self.troubles: dict[str, Troubles] = {}
+        for frame, engine in engines.items():
+            pages = store.scan(store.keys.troubles(frame))
+            saved = {name: row for page in pages for name, row in page.items()}
+            self.troubles[frame] = Troubles(frame, saved)
+            engine.set_mutes(self.troubles[frame].mute_ends)
+        self._is_gauged = False
+
+    def record(self, writes: Writes, output: Output) -> None:
+        """Take in an output's events, and add all that has changed to it and to its commit."""
+        for frame, step in output.steps.items():
+            self.troubles[frame].add(step.health)
+            if any(event.entity is None for event in step.health):  # or a crash would repeat it
+                writes.put_sources(frame, self._engines[frame].source_stats.changes())
+        events: list[HealthEvent] = []
+        for frame, troubles in self.troubles.items():
+            if rows := troubles.take_rows():
+                writes.put(self._store.keys.troubles(frame), rows)
+                events += filter(self._is_ours, troubles.take_events())
+                self._is_gauged = False
+        output.health = list(map(encode, events))
+        writes.announce(output.health)
+
+    def _is_ours(self, event: HealthEvent) -> bool:
+        return event.entity is not None or self._store.keys.shard == 0
+
+    @property
+    def next_end_ms(self) -> float:
+        """When a mute next ends, rounded up as its entities' timers are."""
+        end_us = min(troubles.next_end_us for troubles in self.troubles.values())
+        return math.inf if end_us == NEVER else -(-end_us // (1000 * TICK_MS)) * TICK_MS
+
+    def end_mutes(self, now_ms: int) -> None:
+        for troubles in self.troubles.values():
+            troubles.end_mutes(1000 * now_ms)
+
+    def verdicts(self) -> bytes:
+        """This shard's verdicts across entities, as it tells them to shard 0."""
+        own = (troubles.causes_across("verdict").values() for troubles in self.troubles.values())
+        return encode([event for events in own for event in events])
+
+    def hear_other_shards(self) -> bool:
+        """On shard 0, take in what the others have told it. True if that is news."""
+        if self._store.keys.shard or self._shards == 1:
+            return False
+        clock = self._store.link.ask("TIME")
+        fields = list(map(verdicts_field, range(1, self._shards)))
+        told: dict[str, dict[str, HealthEvent]] = {frame: {} for frame in self.troubles}
+        for verdicts in filter(None, self._store.values(self._store.keys.meta, fields)()):
+            for event in _read_verdicts(verdicts):
+                told.get(event.frame, {}).setdefault(event.source, event)
+        now = time_us(clock()) / 1e6
+        is_news = False
+        for frame, troubles in self.troubles.items():
+            known = troubles.causes_across("other_shard")
+            news = [event for source, event in told[frame].items() if source not in known]
+            news += [
+                replace(event, time=now, state="ok", detail="agrees with the other sources again")
+                for source, event in known.items()
+                if source not in told[frame]
+            ]
+            troubles.add(news, "other_shard")
+            is_news |= bool(news)
+        return is_news
+
+    def gauge(self, tally: Tally) -> None:
+        """Count the troubles for the metrics. A source that is muted everywhere is only that."""
+        if self._is_gauged:
+            return
+        counts = Counter[tuple[str, str, str]]()
+        for frame, troubles in self.troubles.items():
+            for event in filter(self._is_ours, troubles.shown()):
+                if event.state == "muted" or (None, event.source) not in troubles.mute_ends:
+                    counts[frame, event.source, event.state] += 1
+        tally.set_unhealthy(counts)
+        self._is_gauged = True
