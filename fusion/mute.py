@@ -40,7 +40,7 @@ class Mute(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
 
     def applied_to(self, ends: MuteEnds, arrival_us: int) -> MuteEnds:
         """The mutes in force after it. Ending one for every entity ends all of the source's."""
-        after = {key: end_us for key, end_us in ends.items() if end_us > arrival_us}
+        after = dict(ends)
         if self.seconds == 0 and self.entity is None:
             return {key: end_us for key, end_us in after.items() if key[1] != self.source}
         key = self.entity, self.source

@@ -33,7 +33,8 @@ class MemoryStore:
             heapq.heappush(self._timers, timer)
             due += timer[1]
         step = self.keep(self.engine.wake(due, self.states, now_us))
-        self.troubles.end_mutes(now_us)
+        if self.troubles.end_mutes(now_us):
+            self.engine.set_mutes(self.troubles.mute_ends)
         return step
 
     def mute(self, mute: Mute, arrival_us: int) -> Step:

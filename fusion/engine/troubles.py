@@ -85,7 +85,7 @@ class Troubles:
     def set_mutes(self, ends: MuteEnds, time_us: int) -> None:
         """Start, change and end mutes, so that just these are in force from a time on."""
         for key, end_us in list(self.mute_ends.items()):
-            if key not in ends or end_us <= time_us:
+            if key not in ends or end_us <= time_us < ends[key]:
                 self._end_mute(key, min(end_us, time_us))
         for (entity, source), end_us in ends.items():
             if self.mute_ends.get((entity, source)) != end_us:
@@ -95,16 +95,17 @@ class Troubles:
                 self.mute_ends[entity, source] = end_us
         self.next_end_us = min(self.mute_ends.values(), default=NEVER)
 
-    def end_mutes(self, now_us: int) -> None:
-        """End the mutes whose time is up."""
+    def end_mutes(self, now_us: int) -> bool:
+        """End the mutes whose time is up, once entities' timers have run. True if any may have."""
         if self.next_end_us > now_us:
-            return
+            return False
         due = [(key, end_us) for key, end_us in self.mute_ends.items() if end_us <= now_us]
         for key, end_us in sorted(
             due, key=lambda mute: (mute[1], mute[0][0] or ACROSS, mute[0][1])
         ):
             self._end_mute(key, end_us)
         self.next_end_us = min(self.mute_ends.values(), default=NEVER)
+        return True
 
     def take_events(self) -> list[HealthEvent]:
         """The events to publish since the last call."""

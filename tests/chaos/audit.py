@@ -13,17 +13,19 @@ import msgspec
 
 from fusion.limits import APPLIED
 from tests.chaos.fold import ShardFold
+from tests.chaos.health import HealthAudit
 from tests.chaos.producer import RETRY_SECONDS
 from tests.chaos.traffic import is_sampled
 from tests.oracle.compare import assert_same
 from tests.oracle.stream import fold
 from workers.keys import Keys, shard_of
+from workers.pipeline.entries import mute_field
 from workers.storage.connection import FAILURES
 from workers.storage.link import Link
 from workers.storage.replies import as_dict, id_after
 from workers.storage.store import START
 
-_OUTPUTS = "results", "changes", "rejected"
+_OUTPUTS = "results", "changes", "rejected", "health"
 _PAGE_SIZES = dict.fromkeys((*_OUTPUTS, "configs", "arrivals"), 20_000) | {"journal": 100}
 _WRITE = "#!lua flags=allow-oom\nreturn redis.call('INCR', KEYS[1])"
 """Replicas confirm only writes, so each read is followed by this one."""
@@ -44,6 +46,11 @@ class _Sent(msgspec.Struct, gc=False):
     frame: str
     entity: str
     id: int | None = None
+
+
+def _fields_of(line):
+    """An evidence entry, from its line in the producer's journal."""
+    return [b"mute", mute_field(line)] if line.startswith(b'{"mute"') else [b"data", line]
 
 
 class Matcher:
@@ -96,6 +103,8 @@ class Audit:
         """Entries, by the key of their stream."""
         self.arrival_records = 0
         self.results, self.changes = Matcher(), Matcher()
+        self.health = HealthAudit(Matcher())
+        self.mutes = 0
         self.rejects = Counter()
         """Those of the offline fold less those that were published, so each must end at 0."""
         self.stored = Counter()
@@ -128,9 +137,10 @@ class Audit:
         assert not any(self.rejects.values()), "the rejects differ"
         assert len(self.stored) == sent, f"{sent - len(self.stored)} confirmed reports were lost"
         metas = [self._client.hmget(keys.meta, "consumed", "lost") for keys in self._shards]
-        assert sum(int(meta[0]) for meta in metas) == self.entries + self.forwarded
+        assert sum(int(meta[0]) for meta in metas) == self.entries + self.forwarded + self.mutes
         assert not any(int(meta[1]) for meta in metas)
         self._compare_states()
+        self.health.conclude(self._client, self._settings.namespace)
         home = partial(shard_of, shards=len(self._shards))
         expected = fold(self._frames, self._sampled_entries, shard_of=home)
         assert_same(list(map(json.loads, self.sampled_results)), expected.results)
@@ -165,12 +175,14 @@ class Audit:
         if stream == "journal":
             ids = b" ".join(fields[1] for fields in page).split()
             data = b"\n".join(fields[3] for fields in page).split(b"\n")
-            shard_fold.add_entries(zip(ids, ([b"data", own] for own in data), strict=True))
+            shard_fold.add_entries(zip(ids, map(_fields_of, data), strict=True))
         elif stream == "configs":
             shard_fold.add_switches(map(as_dict, page))
         elif stream == "arrivals":
             shard_fold.add_arrivals(map(as_dict, page))
             self.arrival_records += len(page)
+        elif stream == "health":
+            self.health.add_published(fields[1] for fields in page)
         elif stream == "rejected":
             self.rejects.subtract((fields[1].decode(), fields[5], fields[7]) for fields in page)
             self.rejected += len(page)
@@ -182,6 +194,11 @@ class Audit:
 
     def _add_batch(self, shard, output):
         entries = output.batch.entries
+        if mute := output.batch.mute:
+            self.mutes += 1
+            order = msgspec.to_builtins(mute) | {"shard": shard}
+            self._sampled_entries.append((None, int(entries.arrivals_us[0]), order))
+            return
         self.rejects.update((reject.reason, reject.id, reject.data) for reject in output.rejects)
         reports = msgspec.json.Decoder(_Sent).decode_lines(b"\n".join(entries.data))
         self._count(shard, reports, output)
@@ -210,6 +227,7 @@ class Audit:
         self.results.add("offline", shard_fold.results)
         self.changes.add("offline", shard_fold.changes)
         shard_fold.results, shard_fold.changes = [], []
+        self.health.add_offline(shard_fold.take_health(), shard_fold is self.folds[0])
 
     def _compare_states(self):
         for frame in self.folds[0].memories:

@@ -14,10 +14,12 @@ from fusion.engine.state import layout_tag
 from fusion.limits import NEVER, TO_CHANGES, TO_RESULTS
 from workers.pipeline.core import Pipeline
 from workers.pipeline.entries import Entries
+from workers.pipeline.replay import apply_in_memory
 from workers.storage.replies import id_order
 
 _BEFORE, _AT, _AFTER = range(3)
 """With an id, these give a position among the entries."""
+_BATCH = 1000
 _position = itemgetter(0)
 
 
@@ -69,21 +71,21 @@ class ShardFold:
         for name in self._frames:
             self._collect(self.memories[name].wake(1000 * int(time_ms)).results)
 
+    def take_health(self):
+        return [event for memory in self.memories.values() for event in memory.take_health()]
+
     def _schedule(self, entry_id, side, happen):
         insort(self._events, ((id_order(entry_id), side), happen), key=_position)
 
     def _apply_up_to(self, position):
         count = bisect_left(self._entries, position, key=lambda entry: (id_order(entry[0]), _AT))
-        if not count:
-            return
-        entries = Entries.from_stream(self._entries[:count], self._clock_us)
-        del self._entries[:count]
-        states = {name: memory.states for name, memory in self.memories.items()}
-        output = self._pipeline.apply(self._pipeline.read(entries), states)
-        for name, step in output.steps.items():
-            self.memories[name].keep(step)
-        self._collect(output.results)
-        self._on_batch(output)
+        while count:
+            entries = Entries.from_stream(self._entries[: min(count, _BATCH)], self._clock_us)
+            output = apply_in_memory(self._pipeline, self._pipeline.read(entries), self.memories)
+            del self._entries[: output.consumed]
+            count -= output.consumed
+            self._collect(output.results)
+            self._on_batch(output)
 
     def _start_batch(self, record):
         self.wake(record[b"woken"])
@@ -113,6 +115,7 @@ class ShardFold:
         old = memory.engine
         memory.engine = engine
         engine.read_pages = old.read_pages
+        engine.set_mutes(memory.troubles.mute_ends)
         self._source_stats[engine.name] |= old.source_stats.changes()
         engine.source_stats.restore(self._source_stats[engine.name])
         if layout_tag(old.settings) != layout_tag(engine.settings):

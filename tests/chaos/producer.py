@@ -18,8 +18,10 @@ RETRY_SECONDS = 120
 _APPEND = """#!lua
 local ids, chosen = {}, table.remove(ARGV, 1)
 for i, data in ipairs(ARGV) do
-  local id = i == 1 and redis.pcall('XADD', KEYS[1], chosen, 'data', data)
-  ids[i] = type(id) == 'string' and id or redis.call('XADD', KEYS[1], '*', 'data', data)
+  local mute = data:match('^{"mute":(.*)}$')
+  local field, value = mute and 'mute' or 'data', mute or data
+  local id = i == 1 and redis.pcall('XADD', KEYS[1], chosen, field, value)
+  ids[i] = type(id) == 'string' and id or redis.call('XADD', KEYS[1], '*', field, value)
 end
 redis.call('XADD', KEYS[2], '*', 'ids', table.concat(ids, ' '), 'data', table.concat(ARGV, '\\n'))
 """
@@ -53,6 +55,10 @@ class Producer:
                     # Its result would depend on its id in the other shard, which no journal has.
                     report["mass"] = {"maybe": 1}
                 by_shard[shard].append(msgspec.json.encode(report))
+            shards, mute = self._traffic.mute(self.sent)
+            for shard in shards:
+                entries = by_shard[shard]
+                entries.insert(len(entries) // 2, msgspec.json.encode({"mute": mute}))
             for shard, entries in by_shard.items():
                 self._append(shard, entries)
             self.sent += size

@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 
 from tests.oracle import traffic as oracle_traffic
+from tests.oracle.mutes import random_mute
 from workers.keys import shard_of
 
 TTL_SECONDS = 8
@@ -65,6 +66,8 @@ Those are one entity in a thousand, one in a hundred of `lane`, and all of `phot
 
 _TRACK_SOURCES = ["cam-1", "cam-2", "radar", "votes", "gate"]
 _POLLS = 2000
+_TURNOVER = {"photo": (2000, 10), "lane": (400, 100), "track": (15, 2000)}
+"""The arguments of `Traffic._entity`."""
 
 
 class Traffic:
@@ -84,16 +87,28 @@ class Traffic:
             report = self._poll() | {"serial": serial}
             return (shard_of(report["entity"], self._shards) + 1) % self._shards, report
         if chance < 0.06:
-            report = self._sensed("photo", self._entity(serial, every=2000, at_once=10))
+            report = self._sensed("photo", self._entity(serial, *_TURNOVER["photo"]))
         elif chance < 0.16:
-            report = self._sensed("lane", self._entity(serial, every=400, at_once=100))
+            report = self._sensed("lane", self._entity(serial, *_TURNOVER["lane"]))
         else:
-            report = self._track(self._entity(serial, every=15, at_once=2000))
+            report = self._track(self._entity(serial, *_TURNOVER["track"]))
         report["serial"] = serial
         if rng.random() < 0.75:
             late_seconds = 1 if rng.random() < 0.05 else 0
             report |= {"id": serial, "time": round(now_seconds - late_seconds, 6)}
         return shard_of(report["entity"], self._shards), report
+
+    def mute(self, serial):
+        """(The shards to send it to, a mute of a source for a current entity or for all)."""
+        frame = self._rng.choice(["track", "lane", "photo", *TUNED])
+        kind = frame.removeprefix("tuned_")
+        sources = _TRACK_SOURCES if kind == "track" else list(FRAMES[kind]["sources"])
+        entity = self._entity(serial, *_TURNOVER[kind])
+        mute = random_mute(self._rng, sources, [entity], 2) | {"frame": frame}
+        if mute["seconds"] is None:  # or all sources would soon be muted
+            mute["seconds"] = 3
+        shards = self._shards
+        return [shard_of(entity, shards)] if mute["entity"] else range(shards), mute
 
     def _entity(self, serial, every, at_once):
         """One of the `at_once` current entities. The oldest is replaced after `every` reports."""

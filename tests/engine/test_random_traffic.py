@@ -1,6 +1,7 @@
 """Without Redis, where each report arrives at its own time, the engine equals the oracle."""
 
 import json
+import random
 from decimal import Decimal
 
 import msgspec
@@ -10,9 +11,10 @@ from fusion.settings import FrameSettings
 from fusion.tracker import Tracker
 from tests.oracle.compare import assert_same
 from tests.oracle.masses import Rejected
+from tests.oracle.mutes import random_mute
 from tests.oracle.reports import read_all, read_time_us
 from tests.oracle.stream import fold
-from tests.oracle.traffic import FRAMES, traffic
+from tests.oracle.traffic import FRAMES, SOURCES, traffic
 from tests.oracle.verdict import precisely
 from workers.config import parse_config
 from workers.pipeline.replay import replay
@@ -48,6 +50,31 @@ def test_replay_equals_the_oracle(seed):
     assert_same([json.loads(data) for part in parts for data in part.changes], expected.changes)
     rejected = [int(reject.id) for part in parts for reject in part.rejects]
     assert sorted(rejected) == sorted(expected.rejected)
+
+
+@pytest.mark.parametrize("frame", FRAMES)
+def test_mutes_equal_the_oracle(frame):
+    frames = {frame: FRAMES[frame] | {"health": "off"}}
+    rng = random.Random(frame)
+    sources = [*map(str, SOURCES), *FRAMES[frame].get("sources", ())]
+    entries, lines = [], []
+    for _, time_us, data in by_time(timed_lines(5, 200, frames)):
+        if rng.random() < 0.2:
+            mute = random_mute(rng, sources, ["e0", "e1", "e2"], 20) | {"frame": frame}
+            entries.append((len(lines), time_us, mute))
+            lines.append(json.dumps({"time": time_us / 1e6, "mute": mute}).encode())
+        entries.append((len(lines), time_us, data))
+        lines.append(data)
+    until_us = entries[-1][1] + 10_000_000
+    expected = fold(frames, entries, until_us)
+
+    parts = list(replay(parse_config({"frames": frames}), enumerate(lines), until_us / 1e6))
+    assert_same([json.loads(data) for part in parts for data in part.results], expected.results)
+    events = {}
+    for event in (json.loads(data) for part in parts for data in part.health):
+        own = events.setdefault((event["entity"], event["source"]), [])
+        own.append((event["time"], event["state"]))
+    assert events == expected.mutes[frame, 0].events(until_us)
 
 
 @pytest.mark.filterwarnings("ignore:values")

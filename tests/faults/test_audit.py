@@ -28,6 +28,7 @@ def test_it_passes_a_run_with_no_fault(configure, redis):
         wait_until_drained(redis, config, END_OF_TIME)
     audit.conclude(producer.sent)
     assert sum(b'photo"' in result for result in audit.sampled_results) > 30
+    assert audit.health.states["muted"] > 2
 
 
 @pytest.mark.parametrize("fault", ["lost", "doubled"])
@@ -41,7 +42,9 @@ def test_it_notices_one_report_that_is(configure, redis, keys, fault):
         assert audit.results.matched > 900
 
         producer.send(1000, 0)
-    entry, fields = next(one for one in redis.xrange(keys.evidence) if b"poll" in one[1][b"data"])
+    entry, fields = next(
+        one for one in redis.xrange(keys.evidence) if b"poll" in one[1].get(b"data", b"")
+    )
     if fault == "lost":
         redis.xdel(keys.evidence, entry)
     else:

@@ -10,6 +10,7 @@ from math import inf
 
 from tests.oracle.joint import joint_masses
 from tests.oracle.learning import Reputation
+from tests.oracle.mutes import Mutes
 from tests.oracle.reports import Report, microseconds, read_all
 from tests.oracle.sensors import from_features, sense
 from tests.oracle.verdict import Input, dempster, discount, judge, precisely
@@ -42,6 +43,7 @@ class Newest:
         self.settings = settings
         self.whole = frozenset(frame["hypotheses"])
         self.stored = []
+        self.muted_until_us = 0
         life_us = min(settings.ttl_us, settings.half_life_us)
         self.window_us = min(microseconds(frame.get("dedupe_window", 600)), life_us / 8)
 
@@ -128,7 +130,7 @@ class Newest:
         for each in self.informative():
             is_stuck = each.report.time_us - each.unchanged_since_us >= self.settings.stuck_after_us
             factor = self.settings.reliability * 2 ** -self.half_lives(each, now_us)
-            if factor and not is_stuck:
+            if factor and not is_stuck and not self.muted_until_us:
                 yield each, factor
 
     def inputs(self, now_us):
@@ -142,6 +144,7 @@ class Accumulated:
         self.settings = settings
         self.whole = frozenset(frame["hypotheses"])
         self.window_us = microseconds(frame.get("dedupe_window", 600))
+        self.muted_until_us = 0
         self.totals = []
         self.receipts = []
         """(arrival, report) of each that was applied, by which a resend is recognised."""
@@ -162,7 +165,8 @@ class Accumulated:
         self.receipts.append((now_us, report))
         if report.mass:
             self.times_us["report"] = max(self.times_us.get("report", 0), report.time_us)
-            self.add(discount(report.mass, self.settings.reliability, self.whole))
+            reliability = 0 if self.muted_until_us else self.settings.reliability
+            self.add(discount(report.mass, reliability, self.whole))
         else:
             self.totals = []
             self.times_us = {"withdrawal": report.time_us}
@@ -192,13 +196,15 @@ class Accumulated:
         return ()
 
     def inputs(self, now_us):
-        return [total for total in self.totals if set(total) != {self.whole}]
+        totals = [] if self.muted_until_us else self.totals
+        return [total for total in totals if set(total) != {self.whole}]
 
 
 class Entity:
     """One entity's sources, and the results that it has given."""
 
-    def __init__(self, frame_name, name, frame, reputations):
+    def __init__(self, frame_name, name, frame, reputations, mutes):
+        self.mutes = mutes
         self.frame = frame
         self.heading = {"frame": frame_name, "entity": name}
         self.reputations = reputations
@@ -214,6 +220,7 @@ class Entity:
         for report in reports:
             kind = Accumulated if report.settings.keep == "all" else Newest
             source = self.sources.setdefault(report.source, kind(report.settings, self.frame))
+            source.muted_until_us = self.muted_until_us(report.source, arrival_us)
             outcomes.append(source.take(report, arrival_us))
             if outcomes[-1] == "applied" and self.frame.get("learn"):
                 self.reputations[report.source].add_report(report.mass)
@@ -237,8 +244,25 @@ class Entity:
             for stored, factor in source.weighted(now_us):
                 self.reputations[name].count(stored.report.mass, factor, fused, sources)
 
+    def muted_until_us(self, source, now_us):
+        return self.mutes.until_us(self.heading["entity"], source, max(now_us, self.evaluated_us))
+
+    def follow_mutes(self, now_us):
+        """Say whether the mute of a source with stored reports has begun or ended."""
+        toggled = False
+        for name, source in self.sources.items():
+            before_us, source.muted_until_us = (
+                source.muted_until_us,
+                self.muted_until_us(name, now_us),
+            )
+            toggled |= bool(source.expiries_us()) and bool(before_us) != bool(source.muted_until_us)
+        return toggled
+
     def next_expiry_us(self):
-        return min((at for each in self.sources.values() for at in each.expiries_us()), default=inf)
+        stored = [each for each in self.sources.values() if each.expiries_us()]
+        return min(
+            (min(*each.expiries_us(), each.muted_until_us or inf) for each in stored), default=inf
+        )
 
     def next_decay_check_us(self):
         waits_us = [us for each in self.sources.values() for us in each.waits_us(self.evaluated_us)]
@@ -250,7 +274,8 @@ class Entity:
             due_us = min(self.next_expiry_us(), self.next_decay_check_us())
             if due_us == inf or due_us > until_us:
                 return
-            expired = [source.expire(due_us) for source in self.sources.values()]
+            expired = [self.follow_mutes(due_us)]
+            expired += [source.expire(due_us) for source in self.sources.values()]
             if any(expired) or due_us == self.next_decay_check_us():
                 self.evaluate(int(due_us), None, publish=any(expired))
             if not self.is_stored():
@@ -266,7 +291,7 @@ class Entity:
         for name, source in self.sources.items():
             if isinstance(source, Newest):
                 source.restate(now_us, names)
-                if source.settings.is_joint and source.usable():
+                if source.settings.is_joint and source.usable() and not source.muted_until_us:
                     (members[name],) = source.usable()
         readings = {name: stored.report.reading for name, stored in members.items()}
         if members and (masses := joint_masses(self.frame["joint"], names, readings)):
@@ -304,11 +329,25 @@ class Expected:
     outcomes: Counter = field(default_factory=Counter)
     stored: set = field(default_factory=set)
     """Each (frame, entity) that still has state at the end."""
+    mutes: dict = field(default_factory=lambda: defaultdict(Mutes))
+    """By (frame, shard)."""
+
+
+def _mute(mutes, order, now_us, entities):
+    own = [entity for entity in entities.values() if entity.mutes is mutes]
+    affected = [one for one in own if order.get("entity") in (None, one.heading["entity"])]
+    for entity in affected:
+        entity.advance(now_us)
+    mutes.take(order, now_us)
+    for entity in affected:
+        if entity.follow_mutes(now_us):
+            entity.evaluate(max(now_us, entity.evaluated_us), None, publish=True)
 
 
 def fold(frames, entries, until_us=inf, shard_of=lambda entity: 0):
     """Take entries, each (cause, arrival in microseconds, bytes), then let time pass.
 
+    A mute has a dict in place of the bytes, with its `frame`, and its `shard` if that is not 0.
     Each shard learns for itself, so under `learn` the entries of one shard must come in the order
     in which it committed them, and `shard_of` must give each entity's shard.
     """
@@ -316,6 +355,11 @@ def fold(frames, entries, until_us=inf, shard_of=lambda entity: 0):
     expected = Expected()
     with precisely():
         for cause, arrival_us, data in entries:
+            if isinstance(data, dict):
+                _mute(
+                    expected.mutes[data["frame"], data.get("shard", 0)], data, arrival_us, entities
+                )
+                continue
             reports, rejects = read_all(data, arrival_us, frames)
             expected.rejected += [cause] * len(rejects)
             expected.outcomes.update(["rejected"] * sum(rejects))
@@ -329,7 +373,9 @@ def fold(frames, entries, until_us=inf, shard_of=lambda entity: 0):
                     (report.frame, shard_of(report.entity)),
                     defaultdict(partial(Reputation, frame["hypotheses"])),
                 )
-                entities[key] = Entity(*key, frame, shared)
+                entities[key] = Entity(
+                    *key, frame, shared, expected.mutes[report.frame, shard_of(report.entity)]
+                )
             expected.outcomes.update(entities[key].take(reports, arrival_us, cause))
         for key, entity in entities.items():
             entity.advance(until_us)

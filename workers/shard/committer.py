@@ -106,12 +106,8 @@ class Committer:
         self._watermark.advance(page)
 
     @property
-    def _next_due_ms(self) -> float:
-        return min(self.health.next_end_ms, *self._next_timers_ms.values())
-
-    @property
     def timers_are_due(self) -> bool:
-        due_ms = self._next_due_ms
+        due_ms = min(self._next_timers_ms.values())
         return due_ms <= self._woken_ms or self._watermark.has_passed(due_ms)
 
     @property
@@ -122,7 +118,7 @@ class Committer:
     def wait_ms(self, longest_ms: int) -> int:
         """How long a read may block: not past the next timer, nor much longer than we were idle."""
         idle_ms = 1000 * (time.monotonic() - self._last_input_at)
-        timer_ms = self._watermark.wait_ms(self._next_due_ms)
+        timer_ms = self._watermark.wait_ms(min(self._next_timers_ms.values()))
         return math.ceil(min(longest_ms, idle_ms + _MIN_WAIT_MS, timer_ms))
 
     def fetch(self, batch: EntryBatch) -> list[Fetch]:
@@ -141,6 +137,8 @@ class Committer:
         """
         writes = self._store.writes()
         self.health.record(writes, output)
+        for frame, due_ms in self.health.set_timers(writes).items():
+            self._next_timers_ms[frame] = min(self._next_timers_ms[frame], due_ms)
         routes, results = output.results.framed()
         writes.publish(routes, Packed(len(routes), results))
         self.cache.update({frame: step.states for frame, step in output.steps.items()})
@@ -193,19 +191,18 @@ class Committer:
         engine = self.engines[frame]
         now_ms = self._watermark.time_ms // TICK_MS * TICK_MS  # so all that is due is in due ticks
         now_ms = self._woken_ms = max(now_ms, self._woken_ms)
-        if (end_ms := self.health.next_end_ms) < self._next_timers_ms[frame]:
-            self.health.end_mutes(int(end_ms))  # after its entities' timers, which have their own
-            self._commit_health()
-            return
         members, entities = self._store.due_timers(frame, now_ms)
         cached = self.cache.receive(self.cache.fetch({frame: entities}))[frame]
         states = {entity: cached.get(entity, b"") for entity in entities}
         yield from self.step_entities(
             frame, states, lambda part, is_enough: engine.wake(part, part, now_ms * 1000, is_enough)
         )
-        writes = self._store.writes()
-        writes.drop_timers(frame, members)  # last, so that a crash before it loses no timer
-        self._store.commit(writes)
+        if self.health.has_timer(frame) and self._store.next_timer_ms(frame, len(members)) > now_ms:
+            self.health.end_mutes(frame, now_ms)
+        last = self.prepare(Output())
+        last.writes.drop_timers(frame, members)  # last, so that a crash before it loses no timer
+        last.writes.meta["woken"] = self._woken_ms
+        self.commit(last)
         self._next_timers_ms[frame] = self._store.next_timer_ms(frame)
         self.wait_for_commits()
 
@@ -237,10 +234,6 @@ class Committer:
         self.commit(self.prepare(output, page))
         self.wait_for_commits()
 
-    def _commit_health(self) -> None:
-        self.commit(self.prepare(Output()))
-        self.wait_for_commits()
-
     def step_entities(
         self, frame: str, states: Mapping[str, bytes], work: EntityWork
     ) -> Iterator[None]:
@@ -270,8 +263,9 @@ class Committer:
             self._store.commit(writes)()
         if unexplained:
             self._report_loss(unexplained)
-        if self.health.hear_other_shards():
-            self._commit_health()
+        if self.health.hear_other_shards() or self.health.new_timers_ms():
+            self.commit(self.prepare(Output()))
+            self.wait_for_commits()
         self.health.gauge(self._tally)
         if time.monotonic() >= self._gauges_due_at:
             sources = sum(gauge_sources(self._tally, engine) for engine in self.engines.values())

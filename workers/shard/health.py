@@ -4,7 +4,6 @@ What concerns many entities is published by shard 0 alone. Every shard is sent s
 shard 0 knows of it. The others tell it their verdicts, in its meta field `verdicts:<shard>`.
 """
 
-import math
 from collections import Counter
 from collections.abc import Mapping
 
@@ -12,7 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from fusion.engine.core import Engine
-from fusion.engine.troubles import Troubles
+from fusion.engine.troubles import ACROSS, Troubles
 from fusion.limits import NEVER, TICK_MS
 from fusion.result import HealthEvent
 from workers.pipeline.core import Output
@@ -42,6 +41,8 @@ class ShardHealth:
             saved = {name: row for page in pages for name, row in page.items()}
             self.troubles[frame] = Troubles(frame, saved)
             engine.set_mutes(self.troubles[frame].mute_ends)
+        self._timed_us = dict.fromkeys(engines, NEVER)
+        """The end of a mute that a timer is known to be set for."""
         self._is_gauged = False
 
     def record(self, writes: Writes, output: Output) -> None:
@@ -62,15 +63,31 @@ class ShardHealth:
     def _is_ours(self, event: HealthEvent) -> bool:
         return event.entity is not None or self._store.keys.shard == 0
 
-    @property
-    def next_end_ms(self) -> float:
-        """When a mute next ends, rounded up as its entities' timers are."""
-        end_us = min(troubles.next_end_us for troubles in self.troubles.values())
-        return math.inf if end_us == NEVER else -(-end_us // (1000 * TICK_MS)) * TICK_MS
+    def new_timers_ms(self) -> dict[str, int]:
+        """By frame: a timer that the next end of a mute needs, and does not have yet."""
+        return {
+            frame: -(-troubles.next_end_us // (1000 * TICK_MS)) * TICK_MS
+            for frame, troubles in self.troubles.items()
+            if troubles.next_end_us < self._timed_us[frame]
+        }
 
-    def end_mutes(self, now_ms: int) -> None:
-        for troubles in self.troubles.values():
-            troubles.end_mutes(1000 * now_ms)
+    def set_timers(self, writes: Writes) -> dict[str, int]:
+        """Add `new_timers_ms` to a commit, and return them. They wake no entity."""
+        timers_ms = self.new_timers_ms()
+        for frame, due_ms in timers_ms.items():
+            writes.set_timers(frame, {due_ms: [ACROSS]})
+            self._timed_us[frame] = self.troubles[frame].next_end_us
+        return timers_ms
+
+    def has_timer(self, frame: str) -> bool:
+        return self._timed_us[frame] < NEVER
+
+    def end_mutes(self, frame: str, now_ms: int) -> None:
+        """Call once all of a frame's timers have run up to a time."""
+        if self.troubles[frame].end_mutes(1000 * now_ms):
+            self._engines[frame].set_mutes(self.troubles[frame].mute_ends)
+        if self._timed_us[frame] <= 1000 * now_ms:
+            self._timed_us[frame] = NEVER
 
     def verdicts(self) -> bytes:
         """This shard's verdicts across entities, as it tells them to shard 0."""

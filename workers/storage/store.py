@@ -146,9 +146,9 @@ class Store:
         members = self.link.ask("ZRANGE", self.keys.timers(frame), 0, now_ms, *limit)()
         return members, [entity for member in members for entity in read_timer(member)[1]]
 
-    def next_timer_ms(self, frame: str) -> float:
-        """When the first timer is due, or infinity if there is none."""
-        first = self.link.ask("ZRANGE", self.keys.timers(frame), 0, 0, "WITHSCORES")()
+    def next_timer_ms(self, frame: str, skipped: int = 0) -> float:
+        """When the first timer is due, after some that are skipped. Infinity if there is none."""
+        first = self.link.ask("ZRANGE", self.keys.timers(frame), skipped, skipped, "WITHSCORES")()
         return float(first[1] if first else "inf")
 
     def sources(self, frame: str) -> dict[int, bytes]:
