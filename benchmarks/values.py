@@ -71,7 +71,7 @@ def worker(url: str, earlier: Path, is_mixed: bool, scale: float) -> Row:
 
 
 def replay(url: str, earlier: Path, scale: float) -> Row:
-    rows = random_rows(int(100_000 * scale), is_mixed=False)
+    rows = random_rows(int(300_000 * scale), is_mixed=False)
     start = time.time()
     lines = [
         ",".join(map(str, [round(start + index / 100, 2), entity, *values.values()]))

@@ -1,7 +1,8 @@
 """Reports from a table. Each row is one report, which in a wide table has `values`."""
 
+import math
 from collections.abc import Callable, Collection, Iterator, Mapping
-from functools import partial
+from functools import lru_cache, partial
 from operator import call
 from typing import Any
 
@@ -60,7 +61,7 @@ def table_reports(
         evidence, used = _long_evidence(table, settings, source, taken, values)
         if entity is None and not options.as_entity:
             _refuse_unused(table, taken | used)
-    seconds_of = Memo(table.time_parser(times).seconds)
+    seconds_of = lru_cache(maxsize=1 << 14)(table.time_parser(times).seconds)
     for count, (line, cells) in enumerate(table.rows(table.lines(), table.skipped_lines), 1):
         if len(cells) > len(table.names):
             yield line, BadRow(table.too_long_message(cells).encode())
@@ -69,10 +70,13 @@ def table_reports(
         if entity is None:
             is_sample = not times and source is None
             shared["entity"] = options.as_entity or (str(count) if is_sample else ONLY_ENTITY)
-        shared |= {key: cells[at] for key, at in texts.items() if at is not None and cells[at]}
-        time = " ".join([cells[index] for index in times]).strip()
+        for key, at in texts.items():
+            if at is not None and cells[at]:
+                shared[key] = cells[at]
+        time = " ".join(map(cells.__getitem__, times)).strip()
         if not is_missing(time):
-            shared["time"] = time if seconds_of[time] is None else seconds_of[time]
+            seconds = seconds_of(time)
+            shared["time"] = time if seconds is None else seconds
         if fields := evidence(cells):
             for data in _encode_row(shared | fields):
                 yield line, data
@@ -170,6 +174,7 @@ def _wide_evidence(
     values = _values(table, lambda _: settings)
     indexes, names = list(sources), list(sources.values())
     readers: list[Callable[[str], object]] = []
+    has_only_numbers = table.decimal == "."
     for name in names:
         as_text = partial(values, "", name)
         model = settings and settings.policies[settings.policy_of(name)].model
@@ -177,15 +182,26 @@ def _wide_evidence(
             readers.append(_number_reader(as_text, table.decimal))
         else:
             readers.append(as_text)
+            has_only_numbers = False
 
     def evidence(cells: list[str]) -> Fields:
-        readings = list(map(call, readers, map(cells.__getitem__, indexes)))
-        given = dict(zip(names, readings, strict=True))
-        if None in readings:
-            given = {name: value for name, value in given.items() if value is not None}
+        row = list(map(cells.__getitem__, indexes))
+        if has_only_numbers and (numbers := _finite_numbers(row)):
+            return {"values": dict(zip(names, numbers, strict=False))}
+        readings = zip(names, map(call, readers, row), strict=False)
+        given = {name: value for name, value in readings if value is not None}
         return given and {"values": given}
 
     return evidence
+
+
+def _finite_numbers(cells: list[str]) -> list[float] | None:
+    """The usual row, with no Python call for each cell. None for any other."""
+    try:
+        numbers = list(map(float, cells))
+    except ValueError:
+        return None
+    return numbers if math.isfinite(sum(numbers)) else None
 
 
 def _number_reader(as_text: Callable[[str], str | None], decimal: str) -> Callable[[str], object]:
@@ -196,7 +212,7 @@ def _number_reader(as_text: Callable[[str], str | None], decimal: str) -> Callab
             number = float(cell if decimal == "." else as_text(cell) or "")
         except ValueError:
             return as_text(cell)
-        return number if number - number == 0 else as_text(cell)
+        return number if math.isfinite(number) else as_text(cell)
 
     return read
 
