@@ -9,6 +9,7 @@ import numpy as np
 ORDERS = ("entity", "source", "shuffled", "common first", "rare first", "all day", "resent")
 ROUNDS = 40
 """How often each source reports on each entity, in the orders "all day" and "resent"."""
+CHANGE = 0.05
 SILENT = -1
 
 
@@ -88,7 +89,7 @@ class Scene:
         shares = [1 - self.alarms, *[self.alarms / rare] * rare]
         truth = random.choice(self.classes, (rounds, entities), p=shares)
         for now in range(1, rounds):
-            truth[now] = np.where(random.random(entities) < 0.05, truth[now], truth[now - 1])
+            truth[now] = np.where(random.random(entities) < CHANGE, truth[now], truth[now - 1])
         return truth
 
     def _labels(self, random: np.random.Generator, sensor: Sensor, truth: np.ndarray) -> np.ndarray:
