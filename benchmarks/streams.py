@@ -6,10 +6,21 @@ from itertools import product
 
 import numpy as np
 
-ORDERS = ("entity", "source", "shuffled", "common first", "rare first", "all day", "resent")
+ORDERS = (
+    "entity",
+    "values",
+    "source",
+    "shuffled",
+    "common first",
+    "rare first",
+    "all day",
+    "resent",
+)
+"""In "values", an entity has one report with the labels of all its sources."""
 ROUNDS = 40
 """How often each source reports on each entity, in the orders "all day" and "resent"."""
 CHANGE = 0.05
+"""The chance in each round that an entity's truth is drawn again."""
 SILENT = -1
 
 
@@ -22,6 +33,8 @@ class Sensor:
     """Its error on an alarm, if that is another."""
     only: int | None = None
     """The one label that it sends. In place of any other it is silent."""
+    stuck: int | None = None
+    """The label that it sends whatever is true."""
 
 
 def _sensors(*errors: float) -> list[Sensor]:
@@ -39,6 +52,7 @@ PANELS = {
     "3, 20, 30, 50, 90%": _sensors(0.03, 0.2, 0.3, 0.5, 0.9),
     "9 unequal": _sensors(0.45, 0.4, 0.35, 0.3, 0.25, 0.2, 0.15, 0.1, 0.05),
     "5 that miss": [Sensor(0.02, miss=0.35)] * 5,
+    "1 stuck of 5": [*_sensors(0.1) * 4, Sensor(0, stuck=1)],
     "4 one-sided": [Sensor(0.1, only=1), Sensor(0.1, only=0)] * 2,
     "2 one-sided of 5": [*_sensors(0.1, 0.2, 0.3), Sensor(0.02, 0.2, 1), Sensor(0.05, only=0)],
     "3 alarm-only of 5": [*_sensors(0.15, 0.15), *[Sensor(0.03, 0.1, 1)] * 3],
@@ -84,7 +98,7 @@ class Scene:
         return random.permutation(rows) if self.order == "shuffled" else rows
 
     def _truths(self, random: np.random.Generator, entities: int, rounds: int) -> np.ndarray:
-        """By round and entity. An entity's truth is drawn again about every 20 rounds."""
+        """By round and entity."""
         rare = self.classes - 1
         shares = [1 - self.alarms, *[self.alarms / rare] * rare]
         truth = random.choice(self.classes, (rounds, entities), p=shares)
@@ -93,6 +107,8 @@ class Scene:
         return truth
 
     def _labels(self, random: np.random.Generator, sensor: Sensor, truth: np.ndarray) -> np.ndarray:
+        if sensor.stuck is not None:
+            return np.full(truth.shape, sensor.stuck)
         error = np.where(truth, sensor.error if sensor.miss is None else sensor.miss, sensor.error)
         other = (truth + random.integers(1, self.classes, truth.shape)) % self.classes
         labels = np.where(random.random(truth.shape) < error, other, truth)

@@ -48,6 +48,8 @@ def _pool(accounts: list[Account], shards: int) -> Account:
         reports=reports,
         judged=judged,
         dissent=sum(account.dissent * account.judged for account in accounts) / max(judged, 1),
+        silences=sum(account.silences for account in accounts),
+        peer_skill=sum(account.peer_skill for account in accounts) / len(accounts),
         strength=sum(account.strength for account in accounts) / len(accounts),
         confusion=(sum(alike[1:], alike[0]) / min(len(alike), shards)).tobytes(),
     )
@@ -58,4 +60,5 @@ def _part(account: Account, shard: int, shards: int) -> Account:
         account,
         reports=(account.reports + shard) // shards,
         judged=(account.judged + shard) // shards,
+        silences=(account.silences + shard) // shards,
     )

@@ -9,11 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fusion.kernels.runtime.record import pages
-from fusion.kernels.step.learning import PRIOR_ACCURACY, PRIOR_REPORTS
-from fusion.kernels.step.sources import SourceRow, SourceTable
+from fusion.kernels.step.confusion import PRIOR_ACCURACY
+from fusion.kernels.step.sources import FIRST_SKILL, SourceRow, SourceTable
 from fusion.limits import MAX_SOURCES, NONE
 from fusion.result import SourceHealth
 from fusion.settings import FrameSettings
+
+TRUST_COUNTS = 4
+"""For each hypothesis: what `PRIOR_ACCURACY` is worth in the trust that is shown."""
 
 
 class Account(msgspec.Struct, array_like=True, gc=False):
@@ -31,7 +34,12 @@ class Account(msgspec.Struct, array_like=True, gc=False):
     strength: float
     hypotheses: tuple[str, ...]
     confusion: bytes
-    """Under `learn`: a row of f64 counts for each of `hypotheses`, ending with their sum."""
+    """Under `learn`: a row of f64 counts for each of `hypotheses`, ending with their sum.
+
+    The sums are the class prior, as this source has seen it.
+    """
+    silences: int = 0
+    peer_skill: float = FIRST_SKILL
 
     def counts(self) -> NDArray[np.float64]:
         return np.frombuffer(self.confusion).reshape(len(self.hypotheses), len(self.hypotheses) + 1)
@@ -135,7 +143,7 @@ def _source(account: Account) -> str:
 def _health(frame: str, settings: FrameSettings, source: str, own: list[Account]) -> SourceHealth:
     trust = settings.policies[settings.policy_of(source)].reliability
     if settings.learn:
-        prior = PRIOR_REPORTS * len(settings.frame)
+        prior = TRUST_COUNTS * len(settings.frame)
         right = sum(account.counts().trace() for account in own)
         seen = sum(account.counts()[:, -1].sum() for account in own)
         trust = float((right + PRIOR_ACCURACY * prior) / (seen + prior))

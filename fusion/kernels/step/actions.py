@@ -7,7 +7,7 @@ from fusion.kernels.step.context import StepContext
 from fusion.kernels.step.entity import Entity, clear, find_source
 from fusion.kernels.step.evaluation import evaluate, expire, next_times
 from fusion.kernels.step.heap import EntitySlot
-from fusion.kernels.step.learning import update_confusions, update_likelihoods
+from fusion.kernels.step.learning import learn
 from fusion.kernels.step.mutes import follow_mutes
 from fusion.kernels.step.render import render
 from fusion.kernels.step.sources import claim_of, count_dissent, count_report
@@ -69,6 +69,7 @@ def note_reading(step: StepContext, slot: EntitySlot) -> int:
     step.cursor.applied += 1
     applied.name, applied.name_size = report.name, report.name_size
     applied.policy = report.policy
+    applied.is_repeat = report.is_repeat
     applied.claim = claim_of(report.evidence)
     applied.source = count_report(step.sources, report)
     return applied.source
@@ -80,15 +81,22 @@ def fuse(step: StepContext, slot: EntitySlot) -> None:
     entity, findings = step.entity, step.judge.findings
     time_us = max(step.cursor.arrival_us, entity.time_us)
     if step.settings.learn:
-        update_likelihoods(step.sources, entity)
+        _learn(step, time_us)
     _evaluate(step, time_us, NONE)
     for index in range(step.cursor.applied):
         applied = step.applied[index]
         count_dissent(step.sources.rows[applied.source], applied.claim, findings)
-    if step.settings.learn:
-        update_confusions(step.sources, entity, step.settings, findings, time_us)
     changed = _adopt_findings(entity, step.judge, time_us)
     _publish(step, slot, time_us, step.cursor.cause, changed)
+
+
+@kernel
+def _learn(step: StepContext, time_us: int) -> None:
+    repeats = 0
+    for index in range(step.cursor.applied):
+        repeats += step.applied[index].is_repeat
+    prior = step.judge.decision.prior
+    learn(step.lesson, step.sources, step.entity, step.settings, prior, time_us, repeats)
 
 
 @kernel

@@ -57,6 +57,7 @@ def admit(step: StepContext, slot: EntitySlot) -> int:
     time_us = max(step.cursor.arrival_us, step.entity.time_us)
     step.report.muted_until_us = muted_until_us(step.mutes, name, size, slot.name, time_us)
     first, end = find_source(step.entity, name, size)
+    step.report.is_repeat = first < end
     if step.settings.policies[step.report.policy].keep == KEEP_ALL:
         return _keep_all(step, slot, first, end)
     return _keep_newest(step, first, end)

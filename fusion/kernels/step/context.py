@@ -5,6 +5,7 @@ from fusion.kernels.runtime.record import Address, Array, Record, array
 from fusion.kernels.sensors import Evidence
 from fusion.kernels.step.entity import Entity
 from fusion.kernels.step.heap import StateHeap
+from fusion.kernels.step.learning import Lesson
 from fusion.kernels.step.mutes import MuteTable
 from fusion.kernels.step.policy import StepSettings
 from fusion.kernels.step.readings import AppliedReading
@@ -56,5 +57,6 @@ class StepContext(Record):
     applied: Array[AppliedReading] = array(MAX_READINGS)
     entity: Entity
     restating: Restating
+    lesson: Lesson
     judge: Judge
     writer: ResultWriter

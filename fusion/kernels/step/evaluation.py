@@ -8,13 +8,12 @@ from fusion.kernels.runtime.jit import call, kernel
 from fusion.kernels.step.entity import (
     APPROXIMATE,
     HAS_WINDOW,
-    LEARNED,
     MUTED,
     Entity,
     StoredReport,
     drop_receipts,
 )
-from fusion.kernels.step.learning import add_learned_input
+from fusion.kernels.step.likelihoods import add_learned_input
 from fusion.kernels.step.policy import StepSettings, weigh
 from fusion.kernels.verdict.records import Judge
 from fusion.limits import MAX_EXACT_EXPIRIES, NEVER, NONE, UNKNOWN
@@ -110,9 +109,7 @@ def evaluate(
             source, name_at = index, stored.name_at
         judge.sources[work.input_count] = source
         judge.groups[work.input_count] = policy.group
-        if stored.flags & LEARNED:
-            add_learned_input(work, entity, stored)
-        else:
+        if not add_learned_input(work, entity, stored):
             add_stored_input(work, entity, stored)
         discount(work, weight)
         approximate |= stored.flags & APPROXIMATE != 0

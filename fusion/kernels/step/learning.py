@@ -1,148 +1,324 @@
-"""`learn`: how far to trust each source, found without labels.
+"""`learn`: how far to trust each source, and how common each hypothesis is, found without labels.
 
-It is Dawid and Skene's model in one pass. A source has a confusion matrix, which counts what it
-says (column) when each hypothesis is true (row), the fused result standing in for the truth.
-A report to an entity reads all that entity's reports through their sources' matrices, and stores
-the likelihoods with them. So later evaluations need the entity's state alone.
+It is Dawid and Skene's model in one pass. A report to an entity reads all that entity's reports
+through their sources' confusion matrices, and counts them there under the truth that they suggest.
+The likelihoods, with the prior shared among them, are stored with the reports. So later evaluations
+need the entity's state alone.
+
+What is learned may be wrong, and a prior alone would hide a rare class. So it overrules the reports
+as they were sent only if it is clearly against them, both with the prior and without it.
 """
 
 import math
 
-from fusion.kernels.rules.inputs import add_focal_set, begin_input
-from fusion.kernels.rules.workspace import Workspace
-from fusion.kernels.runtime.bits import cardinality, singleton, spread
 from fusion.kernels.runtime.jit import kernel
-from fusion.kernels.runtime.memory import view
-from fusion.kernels.runtime.record import Array
-from fusion.kernels.step.entity import ACCUMULATED, LEARNED, Entity, StoredReport, add_set, name_of
+from fusion.kernels.runtime.record import Array, Record, array
+from fusion.kernels.step.confusion import (
+    MEMORY_COUNTS,
+    accuracy,
+    count_claim,
+    find_chances,
+    is_only_claim,
+    truth_count,
+)
+from fusion.kernels.step.entity import ACCUMULATED, LEARNED, Entity, name_of
+from fusion.kernels.step.likelihoods import (
+    measure_likelihoods,
+    read_claim,
+    read_plausibilities,
+    store_likelihoods,
+)
 from fusion.kernels.step.policy import StepSettings, weigh
-from fusion.kernels.step.sources import SourceTable, confusion_start, slot_of
-from fusion.kernels.verdict.records import Findings
-from fusion.limits import NONE
+from fusion.kernels.step.sources import SourceTable, slot_of
+from fusion.limits import MAX_HYPOTHESES, MAX_POLICIES, MAX_STORED, NONE, TOLERANCE
 
-PRIOR_REPORTS = 4.0
-PRIOR_ACCURACY = 0.7
-"""A new source is taken to have been right this often in `PRIOR_REPORTS` of each hypothesis."""
-MEMORY_REPORTS = 1000.0
-"""A row of a confusion matrix forgets over about this many reports."""
-
-
-@kernel
-def update_likelihoods(table: SourceTable, entity: Entity) -> None:
-    """Give each stored report the likelihoods that its source has earned by now."""
-    size = entity.layout.size
-    for index in range(entity.count):
-        stored = entity.stored[index]
-        if stored.flags & ACCUMULATED:
-            continue
-        strength = _read_claim(entity, stored, table.claim)
-        if not strength:
-            continue
-        if not stored.flags & LEARNED:
-            _make_room_for_likelihoods(entity, stored)
-        slot = slot_of(table, name_of(entity, stored), stored.name_size)
-        first = stored.first + stored.count
-        best = 0.0
-        for truth in range(size):
-            entity.masses[first + truth] = _likelihood(table, slot, size, truth)
-            best = max(best, entity.masses[first + truth])
-        # A report that is weaker than its source's usual ones counts for that much less.
-        weight = 1.0 if slot == NONE else min(1.0, strength / table.rows[slot].strength)
-        for row in range(first, first + size):
-            entity.masses[row] = 1 - weight * (1 - entity.masses[row] / best)
+CLASS_COUNTS = 0.5
+"""Added to each hypothesis's count for the prior."""
+SELECTIVE_ODDS = 2.0
+"""A source with one claim is one-sided, not stuck, if its speaking raises that claim's odds so."""
+OVERRULING_LEAD = 2.0
+"""The log odds that overrule up to three sources. With more it falls as their square root."""
+CONFIRMING_LEAD = 0.25
+"""The log odds that confirm them. Less could leave undecided what they decide."""
+LEAST_SKILL = 0.125
+"""A model fits as well with its hypotheses swapped. In the true one, sources beat chance."""
+SKILL_REPORTS = 10
+"""`SourceRow.peer_skill` is an average over about this many."""
+REPEAT_WEIGHT = 0.15
+"""A source that reports on an entity again may well repeat its mistake, which is no new lesson."""
+EARLY_FORGETTING = 3.0
+EARLY_REPORTS = 10
+"""A source's first counts rest on a poor model, so a young matrix forgets faster."""
 
 
-@kernel
-def _make_room_for_likelihoods(entity: Entity, stored: StoredReport) -> None:
-    """Copy a report's focal sets to the end of the pool, with free rows after them."""
-    old_first = stored.first
-    stored.first = entity.sets_used
-    for row in range(old_first, old_first + stored.count):
-        add_set(entity, entity.sets[row], entity.masses[row], 0)
-    entity.sets_used += entity.layout.size
-    stored.flags |= LEARNED
+class Witness(Record):
+    """A stored report that gives an input."""
+
+    index: int  # in `Entity.stored`
+    slot: int  # of its source, or NONE if it is not learned from
+    weight: float  # its discount
+    share: float  # 1 over the number of inputs in its group
+    has_one_claim: bool  # its source says nothing else
 
 
-@kernel
-def _read_claim(entity: Entity, stored: StoredReport, claim: Array[float]) -> float:
-    """Fill `claim` with the pignistic probabilities of a report's sets other than the whole frame.
+class Lesson(Record):
+    """The working memory of one call of `learn`. Arrays of numbers are by hypothesis."""
 
-    Returns the mass of those sets, which is the report's strength.
-    """
-    for hypothesis in range(entity.layout.size):
-        claim[hypothesis] = 0.0
-    strength = 0.0
-    for row in range(stored.first, stored.first + stored.count):
-        bits = entity.sets[row]
-        if bits != entity.layout.whole:
-            strength += entity.masses[row]
-            spread(claim, bits, entity.masses[row] / cardinality(bits))
-    if strength:
-        for hypothesis in range(entity.layout.size):
-            claim[hypothesis] /= strength
-    return strength
+    count: int
+    witnesses: Array[Witness] = array(MAX_STORED)
+    sources: int
+    group_sizes: Array[int] = array(MAX_POLICIES)
+    skill: float  # the witnesses' mean accuracy, from 0 for chance to 1
+    peer_skill: float  # the mean of their `SourceRow.peer_skill`
+    prior: Array[float] = array(MAX_HYPOTHESES)  # in counts
+    sent: Array[float] = array(MAX_HYPOTHESES)  # log likelihoods, of the reports as they were sent
+    learned: Array[float] = array(MAX_HYPOTHESES)  # and as they are read
+    truths: Array[float] = array(MAX_HYPOTHESES)  # probabilities
+    claim: Array[float] = array(MAX_HYPOTHESES)
+    likelihoods: Array[float] = array(MAX_HYPOTHESES)
 
 
 @kernel
-def _likelihood(table: SourceTable, slot: int, size: int, truth: int) -> float:
-    """The chance that a source makes the table's `claim` when a hypothesis is true."""
-    right = table.claim[truth]
-    chance = PRIOR_ACCURACY * right + (1 - PRIOR_ACCURACY) * (1 - right) / (size - 1)
-    if slot == NONE:
-        return chance
-    counts = view(table.confusions)
-    row = confusion_start(table, slot) + truth * (size + 1)
-    seen = 0.0
-    for said in range(size):
-        seen += counts[row + said] * table.claim[said]
-    return (seen + PRIOR_REPORTS * chance) / (counts[row + size] + PRIOR_REPORTS)
-
-
-@kernel
-def update_confusions(
-    table: SourceTable, entity: Entity, settings: StepSettings, findings: Findings, time_us: int
+def learn(
+    lesson: Lesson,
+    table: SourceTable,
+    entity: Entity,
+    settings: StepSettings,
+    given_prior: Array[float],
+    time_us: int,
+    repeats: int,
 ) -> None:
-    """Count each input in its source's matrix, with the findings at a time as the truth.
+    """Give the stored reports new likelihoods, and count them. It is called once for a report.
 
-    An input is counted again at each report to its entity, so its weight falls with the number of
-    sources. One source alone teaches nothing.
+    `given_prior` is `decision.prior`, or zeros. `repeats` is how many of the report's readings are
+    from sources that had reported on the entity before.
     """
-    sources = findings.sources
-    if sources < 2:
-        return
-    crowd_weight = (sources - 1) / sources * math.sqrt(2 / sources)
     size = entity.layout.size
-    for index in range(entity.count):
-        stored = entity.stored[index]
-        weight, _ = weigh(settings.policies[stored.policy], entity, stored, time_us)
-        slot = slot_of(table, name_of(entity, stored), stored.name_size)
-        if not (stored.flags & LEARNED and weight) or slot == NONE:
-            continue
-        _read_claim(entity, stored, table.claim)
-        counts = view(table.confusions)
-        table.changed[slot] = True
-        for truth in range(size):
-            added = crowd_weight * weight * findings.probability[truth]
-            kept = 1 - added / MEMORY_REPORTS
-            row = confusion_start(table, slot) + truth * (size + 1)
-            for said in range(size):
-                counts[row + said] = counts[row + said] * kept + added * table.claim[said]
-            counts[row + size] = counts[row + size] * kept + added
+    _list_witnesses(lesson, table, entity, settings, time_us)
+    # 1. Read the reports as they were sent, and then through their sources' matrices.
+    _read_as_sent(lesson, entity)
+    _add_up(lesson, entity, lesson.sent)
+    has_varied_source = _survey(lesson, table, entity)
+    _read_as_learned(lesson, table, entity, has_varied_source)
+    _add_up(lesson, entity, lesson.learned)
+    # 2. Count them. One source alone teaches nothing.
+    if lesson.sources > 1:
+        _find_truths(lesson, size)
+        _count(lesson, table, entity, repeats)
+    # 3. Add the prior. The judge applies one that is given.
+    if given_prior[0]:
+        for hypothesis in range(size):
+            lesson.sent[hypothesis] += math.log(given_prior[hypothesis])
+            lesson.learned[hypothesis] += math.log(given_prior[hypothesis])
+    else:
+        _share_prior(lesson, entity)
+        _add_up(lesson, entity, lesson.learned)
+    # 4. In doubt, go back.
+    if lesson.peer_skill < LEAST_SKILL or not _is_clear(lesson, size):
+        _read_as_sent(lesson, entity)
 
 
 @kernel
-def add_learned_input(work: Workspace, entity: Entity, stored: StoredReport) -> None:
-    """Singletons and the frame, with plausibilities in proportion to the learned likelihoods."""
-    first = stored.first + stored.count
-    least = 1.0
+def _list_witnesses(
+    lesson: Lesson, table: SourceTable, entity: Entity, settings: StepSettings, time_us: int
+) -> None:
+    for index in range(entity.count):
+        lesson.group_sizes[settings.policies[entity.stored[index].policy].group] = 0
+    lesson.count = lesson.sources = 0
+    name_at = NONE
+    for index in range(entity.count):
+        stored = entity.stored[index]
+        policy = settings.policies[stored.policy]
+        weight, _ = weigh(policy, entity, stored, time_us)
+        if not weight:
+            continue
+        witness = lesson.witnesses[lesson.count]
+        lesson.count += 1
+        lesson.sources += stored.name_at != name_at
+        name_at = stored.name_at
+        lesson.group_sizes[policy.group] += 1
+        witness.index, witness.weight = index, weight
+        slot = slot_of(table, name_of(entity, stored), stored.name_size)
+        witness.slot = NONE if stored.flags & ACCUMULATED else slot
+    for number in range(lesson.count):
+        witness = lesson.witnesses[number]
+        group = settings.policies[entity.stored[witness.index].policy].group
+        witness.share = 1 / lesson.group_sizes[group] if group else 1.0
+
+
+@kernel
+def _read_as_sent(lesson: Lesson, entity: Entity) -> None:
+    for number in range(lesson.count):
+        stored = entity.stored[lesson.witnesses[number].index]
+        if not stored.flags & ACCUMULATED:
+            read_plausibilities(entity, stored, lesson.likelihoods)
+            store_likelihoods(entity, stored, lesson.likelihoods, 1.0)
+
+
+@kernel
+def _add_up(lesson: Lesson, entity: Entity, logs: Array[float]) -> None:
+    """The logarithm of the product of the inputs' plausibilities. A group counts as one input."""
+    size = entity.layout.size
+    for hypothesis in range(size):
+        logs[hypothesis] = 0.0
+    for number in range(lesson.count):
+        witness = lesson.witnesses[number]
+        stored = entity.stored[witness.index]
+        if stored.flags & LEARNED:
+            _, total = measure_likelihoods(entity, stored)
+            first = stored.first + stored.count
+            for hypothesis in range(size):
+                lesson.likelihoods[hypothesis] = entity.masses[first + hypothesis] / total
+        else:
+            read_plausibilities(entity, stored, lesson.likelihoods)
+        for hypothesis in range(size):
+            plausibility = (1 - witness.weight) + witness.weight * lesson.likelihoods[hypothesis]
+            logs[hypothesis] += witness.share * math.log(plausibility)
+
+
+@kernel
+def _survey(lesson: Lesson, table: SourceTable, entity: Entity) -> bool:
+    """Find the skills and the prior, and return whether any source has more than one claim.
+
+    The prior is from those that have, if any: the others may speak only when their claim is true.
+    """
+    size = entity.layout.size
+    known = varied = 0
+    accuracies = peer_skills = 0.0
+    for number in range(lesson.count):
+        witness = lesson.witnesses[number]
+        if witness.slot != NONE:
+            read_claim(entity, entity.stored[witness.index], lesson.claim)
+            witness.has_one_claim = is_only_claim(table, witness.slot, size, lesson.claim)
+            known += 1
+            varied += not witness.has_one_claim
+            accuracies += accuracy(table, witness.slot, size)
+            peer_skills += table.rows[witness.slot].peer_skill
+    lesson.skill = (accuracies / max(known, 1) * size - 1) / (size - 1)
+    lesson.peer_skill = peer_skills / max(known, 1)
+    for truth in range(size):
+        lesson.prior[truth] = CLASS_COUNTS
+        for number in range(lesson.count):
+            witness = lesson.witnesses[number]
+            if witness.slot != NONE and not (varied and witness.has_one_claim):
+                seen = truth_count(table, witness.slot, size, truth)
+                lesson.prior[truth] += seen / (varied or known)
+    return varied > 0
+
+
+@kernel
+def _read_as_learned(
+    lesson: Lesson, table: SourceTable, entity: Entity, has_varied_source: bool
+) -> None:
+    """A one-sided source is left as sent: what it tells is in its silence, which is not counted."""
+    size = entity.layout.size
+    for number in range(lesson.count):
+        witness = lesson.witnesses[number]
+        if witness.slot == NONE:
+            continue
+        stored = entity.stored[witness.index]
+        strength = read_claim(entity, stored, lesson.claim)
+        if witness.has_one_claim and (
+            not has_varied_source or _is_selective(lesson, table, witness.slot, size)
+        ):
+            continue
+        find_chances(table, witness.slot, size, lesson.claim, lesson.sources, lesson.likelihoods)
+        # A report that is weaker than its source's usual ones counts for that much less.
+        weight = strength / max(strength, table.rows[witness.slot].strength)
+        store_likelihoods(entity, stored, lesson.likelihoods, weight)
+
+
+@kernel
+def _is_selective(lesson: Lesson, table: SourceTable, slot: int, size: int) -> bool:
+    """Whether the lesson's claim is more often true when a source speaks than it is in general."""
+    right = wrong = usually_right = usually_wrong = 0.0
+    for truth in range(size):
+        seen = truth_count(table, slot, size, truth) + CLASS_COUNTS
+        right += seen * lesson.claim[truth]
+        wrong += seen * (1 - lesson.claim[truth])
+        usually_right += lesson.prior[truth] * lesson.claim[truth]
+        usually_wrong += lesson.prior[truth] * (1 - lesson.claim[truth])
+    return right * usually_wrong > SELECTIVE_ODDS * wrong * usually_right
+
+
+@kernel
+def _find_truths(lesson: Lesson, size: int) -> None:
+    """A model whose sources are worse than chance learns from the reports as sent, to recover."""
+    truths = lesson.truths
+    for truth in range(size):
+        learned = lesson.learned[truth] + math.log(lesson.prior[truth])
+        truths[truth] = lesson.sent[truth] if lesson.peer_skill < 0 else learned
+    best = _largest(truths, size)
     total = 0.0
-    for row in range(first, first + work.size):
-        least = min(least, entity.masses[row])
-        total += entity.masses[row]
-    total -= least * (work.size - 1)
-    begin_input(work)
-    add_focal_set(work, work.whole, least / total, 0)
-    for hypothesis in range(work.size):
-        excess = entity.masses[first + hypothesis] - least
-        if excess > 0:
-            add_focal_set(work, singleton(hypothesis), excess / total, 0)
+    for truth in range(size):
+        truths[truth] = math.exp(truths[truth] - best)
+        total += truths[truth]
+    for truth in range(size):
+        truths[truth] /= total
+
+
+@kernel
+def _count(lesson: Lesson, table: SourceTable, entity: Entity, repeats: int) -> None:
+    """Each input is counted again at each report, so a whole round of repeats counts as one."""
+    size, sources = entity.layout.size, lesson.sources
+    step = min(repeats / sources, 1.0) if repeats else (sources - 1) / sources
+    for number in range(lesson.count):
+        witness = lesson.witnesses[number]
+        if witness.slot == NONE:
+            continue
+        source = table.rows[witness.slot]
+        source.peer_skill += (lesson.skill - source.peer_skill) / SKILL_REPORTS
+        weight = witness.weight * step
+        early = EARLY_FORGETTING / (source.reports + EARLY_REPORTS) / sources
+        kept = 1 - weight / (MEMORY_COUNTS * size) - early
+        weight *= REPEAT_WEIGHT if repeats else 1.0
+        read_claim(entity, entity.stored[witness.index], lesson.claim)
+        count_claim(table, witness.slot, size, lesson.claim, lesson.truths, weight, kept)
+
+
+@kernel
+def _share_prior(lesson: Lesson, entity: Entity) -> None:
+    """Multiply the prior into the likelihoods, an equal part into each.
+
+    No hypothesis is taken to be commoner than the one that the reports favour as they were sent.
+    So the prior settles ties and holds back rare hypotheses, but never outvotes an alarm.
+    """
+    size = entity.layout.size
+    best = _largest(lesson.sent, size)
+    ceiling = parts = 0.0
+    for truth in range(size):
+        if lesson.sent[truth] > best - TOLERANCE:
+            ceiling = max(ceiling, lesson.prior[truth])
+    for number in range(lesson.count):
+        parts += lesson.witnesses[number].share * (lesson.witnesses[number].slot != NONE)
+    for truth in range(size):
+        lesson.prior[truth] = min(lesson.prior[truth] / ceiling, 1.0) ** (1 / max(parts, 1.0))
+    for number in range(lesson.count):
+        if lesson.witnesses[number].slot != NONE:
+            stored = entity.stored[lesson.witnesses[number].index]
+            first = stored.first + stored.count
+            for truth in range(size):
+                lesson.likelihoods[truth] = entity.masses[first + truth] * lesson.prior[truth]
+            store_likelihoods(entity, stored, lesson.likelihoods, 1.0)
+
+
+@kernel
+def _is_clear(lesson: Lesson, size: int) -> bool:
+    """Whether what is learned clearly confirms, or clearly overrules, the reports as sent."""
+    best = _largest(lesson.sent, size)
+    favourite = rival = -math.inf
+    for truth in range(size):
+        if lesson.sent[truth] > best - TOLERANCE:
+            favourite = max(favourite, lesson.learned[truth])
+        else:
+            rival = max(rival, lesson.learned[truth])
+    lead = OVERRULING_LEAD * math.sqrt(3 / max(lesson.sources, 3))
+    return favourite - rival > CONFIRMING_LEAD or rival - favourite > lead
+
+
+@kernel
+def _largest(numbers: Array[float], size: int) -> float:
+    best = -math.inf
+    for index in range(size):
+        best = max(best, numbers[index])
+    return best

@@ -38,6 +38,7 @@ class AppliedReading(Record):
     name_size: int
     policy: int
     source: int  # its slot
+    is_repeat: bool
     claim: Bits  # see `sources.claim_of`
 
 

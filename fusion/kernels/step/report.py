@@ -49,6 +49,7 @@ class IncomingReport(Record):
     id: int  # a digest, or 0
     is_known_by_id: bool  # it has an id, and no time of its own that a resend would repeat
     muted_until_us: int  # or 0
+    is_repeat: bool  # its entity had something stored from its source
     has_reading: bool
     reading: int  # a digest of the numbers as they were sent
     value_flags: int  # HAS_VALUE and IS_STATE, for its stored report

@@ -7,12 +7,14 @@ from fusion.kernels.runtime.record import Address, Array, Bits, Byte, Record, Sp
 from fusion.kernels.sensors import Evidence
 from fusion.kernels.step.report import IncomingReport
 from fusion.kernels.verdict.records import Findings
-from fusion.limits import MAX_HYPOTHESES, MAX_SOURCES, NONE
+from fusion.limits import MAX_SOURCES, NONE
 
 BUCKET_SLOTS = 16
 """A source can be in any slot of one bucket. If all are taken, the longest silent gives way."""
 RECENT_REPORTS = 100
 """Dissent and strength are averages over about this many."""
+FIRST_SKILL = 0.4
+"""A new source's `peer_skill`."""
 
 
 class SourceRow(Record):
@@ -24,6 +26,8 @@ class SourceRow(Record):
     judged: int  # reports that could be compared with a decision
     dissent: float
     strength: float  # the usual mass that it keeps off the whole frame
+    silences: int  # reports that said nothing, withdrawals too
+    peer_skill: float  # under `learn`, how far above chance it and those beside it have seemed
 
 
 class SourceTable(Record):
@@ -33,7 +37,6 @@ class SourceTable(Record):
     changed: Array[Byte] = array(MAX_SOURCES)  # 1 for each row that has changed since it was saved
     has_new: bool  # a source was given a slot in this batch
     confusions: Span[float]  # a matrix for each slot under `learn`, else empty
-    claim: Array[float] = array(MAX_HYPOTHESES)  # the working memory of `learning.py`
 
 
 def bucket_start(digest: int) -> int:
@@ -78,8 +81,9 @@ def count_report(table: SourceTable, report: IncomingReport) -> int:
     source = table.rows[slot]
     if source.digest != digest:
         source.digest = digest
-        source.reports = source.last_us = source.judged = 0
+        source.reports = source.last_us = source.judged = source.silences = 0
         source.dissent = source.strength = 0.0
+        source.peer_skill = FIRST_SKILL
         for cell in range(confusion_start(table, slot), confusion_start(table, slot + 1)):
             view(table.confusions)[cell] = 0.0
         table.has_new = True
@@ -91,7 +95,10 @@ def count_report(table: SourceTable, report: IncomingReport) -> int:
     for row in range(evidence.count):
         strength += evidence.masses[row] if evidence.sets[row] != evidence.whole else 0.0
     if strength:
-        source.strength += (strength - source.strength) / min(source.reports, RECENT_REPORTS)
+        claims = min(source.reports - source.silences, RECENT_REPORTS)
+        source.strength += (strength - source.strength) / claims
+    else:
+        source.silences += 1
     return slot
 
 
