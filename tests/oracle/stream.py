@@ -9,8 +9,8 @@ from functools import partial
 from math import inf
 
 from tests.oracle.joint import joint_masses
-from tests.oracle.learning import Reputation
 from tests.oracle.mutes import Mutes
+from tests.oracle.learning import Reputation, Witness, learn
 from tests.oracle.reports import Report, microseconds, read_all
 from tests.oracle.sensors import from_features, sense
 from tests.oracle.verdict import Input, dempster, discount, judge, precisely
@@ -217,32 +217,39 @@ class Entity:
         """Store the readings of one entry, then give one result. Returns each one's outcome."""
         self.advance(arrival_us)
         outcomes = []
+        repeats = 0
         for report in reports:
             kind = Accumulated if report.settings.keep == "all" else Newest
             source = self.sources.setdefault(report.source, kind(report.settings, self.frame))
             source.muted_until_us = self.muted_until_us(report.source, arrival_us)
+            is_repeat = bool(source.expiries_us())
             outcomes.append(source.take(report, arrival_us))
             if outcomes[-1] == "applied" and self.frame.get("learn"):
                 self.reputations[report.source].add_report(report.mass)
+                repeats += is_repeat
         if "applied" in outcomes:
             now_us = max(arrival_us, self.evaluated_us)
             if self.frame.get("learn"):
-                self.evaluate_and_learn(now_us, cause)
-            else:
-                self.evaluate(now_us, cause, publish=True)
+                self.learn(now_us, repeats)
+            self.evaluate(now_us, cause, publish=True)
         return outcomes
 
-    def evaluate_and_learn(self, now_us, cause):
-        """The steps that learning.py lists. They leave sources with keep = "all" alone."""
-        learners = {name: each for name, each in self.sources.items() if isinstance(each, Newest)}
-        for name, source in learners.items():
-            for stored in source.informative():
-                stored.mass = self.reputations[name].interpret(stored.report.mass)
-        fused = self.evaluate(now_us, cause, publish=True)
-        sources = self.results[-1]["sources"]
-        for name, source in learners.items():
-            for stored, factor in source.weighted(now_us):
-                self.reputations[name].count(stored.report.mass, factor, fused, sources)
+    def learn(self, now_us, repeats):
+        witnesses, owners = [], []
+        for name, source in self.sources.items():
+            group = source.settings.group
+            if isinstance(source, Newest):
+                for stored, factor in source.weighted(now_us):
+                    own = self.reputations[name]
+                    witnesses.append(Witness(name, stored.report.mass, factor, group, own))
+                    owners.append(stored)
+            else:
+                for total in source.inputs(now_us):
+                    witnesses.append(Witness(name, total, 1, group, None))
+                    owners.append(None)
+        for stored, mass in zip(owners, learn(witnesses, self.frame, repeats), strict=True):
+            if stored:
+                stored.mass = mass
 
     def muted_until_us(self, source, now_us):
         return self.mutes.until_us(self.heading["entity"], source, max(now_us, self.evaluated_us))
@@ -299,7 +306,7 @@ class Entity:
                 stored.restate(masses.get(name, {frozenset(names): 1}))
 
     def evaluate(self, now_us, cause, publish):
-        """Give a result if `publish` is set or if it is a change. Returns the fused masses."""
+        """Give a result if `publish` is set or if it is a change."""
         self.evaluated_us = now_us
         self.restate(now_us)
         inputs = [
@@ -308,14 +315,13 @@ class Entity:
             for mass in source.inputs(now_us)
         ]
         before = self.results[-1] if self.results else {"decision": None, "status": "unknown"}
-        fields, fused = judge(inputs, self.frame, before["decision"])
+        fields, _ = judge(inputs, self.frame, before["decision"])
         result = self.heading | {"time": now_us / 1e6, "cause": cause} | fields
         changed = any(result[key] != before[key] for key in ("decision", "status"))
         if changed:
             self.changes.append(result)
         if changed or publish:
             self.results.append(result)
-        return fused
 
 
 @dataclass

@@ -37,7 +37,7 @@ CLASS_COUNTS = 0.5
 SELECTIVE_ODDS = 2.0
 """A source with one claim is one-sided, not stuck, if its speaking raises that claim's odds so."""
 OVERRULING_LEAD = 2.0
-"""The log odds that overrule up to three sources. With more it falls as their square root."""
+"""The log odds that overrule three sources. Fewer say less, and more are better known."""
 CONFIRMING_LEAD = 0.25
 """The log odds that confirm them. Less could leave undecided what they decide."""
 LEAST_SKILL = 0.125
@@ -312,7 +312,7 @@ def _is_clear(lesson: Lesson, size: int) -> bool:
             favourite = max(favourite, lesson.learned[truth])
         else:
             rival = max(rival, lesson.learned[truth])
-    lead = OVERRULING_LEAD * math.sqrt(3 / max(lesson.sources, 3))
+    lead = OVERRULING_LEAD * min(lesson.sources / 3, math.sqrt(3 / lesson.sources))
     return favourite - rival > CONFIRMING_LEAD or rival - favourite > lead
 
 
