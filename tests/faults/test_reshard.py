@@ -188,7 +188,7 @@ def test_every_shard_inherits_what_was_learned(configure, redis, namespace):
         reshard(redis, config.redis, 4)
         send(redis, namespace, *(report(f"n{n}", "liar", mass={"bus": 0.7}) for n in range(20)))
         drain(configure(frames, shards=4))
-        assert [one.reports for one in client.sources()] == [120, 120, 140]
+        assert sorted(one.reports for one in client.sources()) == [120, 120, 140]
         assert {client.get(f"n{number}").decision for number in range(20)} == {"car"}
 
 

@@ -9,8 +9,8 @@ from functools import partial
 from math import inf
 
 from tests.oracle.joint import joint_masses
-from tests.oracle.mutes import Mutes
 from tests.oracle.learning import Reputation, Witness, learn
+from tests.oracle.mutes import Mutes
 from tests.oracle.reports import Report, microseconds, read_all
 from tests.oracle.sensors import from_features, sense
 from tests.oracle.verdict import Input, dempster, discount, judge, precisely

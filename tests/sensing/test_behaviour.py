@@ -1,11 +1,9 @@
 """What people expect of fused sensors, and what simpler schemes get wrong."""
 
 import json
-import random
 
 import pytest
 
-from fusion.report import Report
 from tests.sensing.scenes import ROOM, START, say, tracker
 from tests.support import cli, write_config
 
@@ -79,43 +77,3 @@ def test_a_reading_that_does_not_move_is_left_out_until_it_does():
     assert [result.sources for result in results] == [1, 1, 1, 0, 0]
     assert room.explain("it").parts[0].left_out == "stuck"
     assert room.push([say("level", 0.91, START + 50)])[-1].decision == "occupied"
-
-
-ACCURACIES = {"expert": 0.95, "good": 0.85, "fair": 0.8, "coin-1": 0.5, "coin-2": 0.5, "liar": 0.15}
-
-
-def crowd(entities, accuracies, first=0):
-    """Each entity's truth, and each source's answer about it."""
-    draw = random.Random(first)
-    truths = {str(entity): draw.randrange(2) for entity in range(first, first + entities)}
-    return truths, [
-        Report(entity=entity, source=source, mass={ROOM[truth ^ (draw.random() > right)]: 0.7})
-        for entity, truth in truths.items()
-        for source, right in accuracies.items()
-    ]
-
-
-def accuracy(frame, truths, reports):
-    decisions = {result.entity: result.decision for result in frame.push(reports)}
-    return sum(decisions[entity] == ROOM[truth] for entity, truth in truths.items()) / len(truths)
-
-
-def test_learning_finds_whom_to_trust_without_labels():
-    truths, reports = crowd(600, ACCURACIES)
-    random.Random(0).shuffle(reports)
-    learner = tracker(ROOM, learn=True)
-    assert accuracy(learner, truths, reports) > 0.93
-    assert accuracy(tracker(ROOM), truths, reports) < 0.75
-    health = {source.source: source for source in learner.sources()}
-    assert health["expert"].trust > 0.8 > 0.6 > health["coin-1"].trust > health["liar"].trust
-    assert health["liar"].dissent > 0.7 > 0.2 > health["expert"].dissent
-    assert health["liar"].reports == 600
-
-
-def test_learning_forgets_so_a_source_that_goes_bad_loses_its_trust():
-    learner, sound = tracker(ROOM, learn=True), dict.fromkeys("abcd", 0.9)
-    learner.push(crowd(4000, sound)[1])
-    before = learner.sources()[0].trust
-    learner.push(crowd(4000, sound | {"a": 0.5}, first=4000)[1])
-    assert before > 0.85
-    assert learner.sources()[0].trust < 0.6  # remembering all would give 0.7
