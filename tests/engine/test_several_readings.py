@@ -7,6 +7,7 @@ import pytest
 
 from fusion import FrameSettings, InputError, Report, Tracker
 from fusion.engine.core import Engine
+from fusion.engine.memory_store import MemoryStore
 from fusion.limits import APPLIED, DUPLICATE, MAX_READINGS, TO_RESULTS
 from workers.config import parse_config
 from workers.pipeline.budget import Budget
@@ -67,9 +68,7 @@ def test_the_one_result_is_the_last_of_the_readings_sent_one_by_one(values):
         last = apart.push(singles)[-1]
         assert (result.sources, result.belief) == (len(values), last.belief)
     assert together.explain("hall").parts == apart.explain("hall").parts
-    assert [(one.source, one.reports) for one in together.sources()] == [
-        (source, 2) for source in sorted(values)
-    ]
+    assert {one.source: one.reports for one in together.sources()} == dict.fromkeys(values, 2)
 
 
 def test_null_withdraws_that_source_alone():
@@ -154,6 +153,22 @@ def test_of_a_resend_only_what_is_new_counts():
     done = step(engine, [first, first, hall(vote1=9, vote2=9, lux=9)], {})
     assert done.outcomes.tolist() == [APPLIED] * 2 + [DUPLICATE] * 3 + [APPLIED, DUPLICATE]
     assert done.results.rows["event"].tolist() == [0, 2]
+
+
+def test_a_report_waits_between_two_readings_for_pages_of_receipts():
+    engine = Engine("room", SETTINGS)
+    store = MemoryStore(engine)
+    store.keep(step(engine, [hall(100 + turn / 100, vote=9) for turn in range(300)], store.states))
+    assert store.pages
+    done = step(engine, [hall(100, lux1=9, vote=9, lux2=9)], store.states)
+    assert done.outcomes.tolist() == [APPLIED, DUPLICATE, APPLIED]
+    assert [json.loads(result)["sources"] for result in done.results.lines(TO_RESULTS)] == [3]
+
+
+def test_a_damaged_state_rejects_all_the_readings_together():
+    done = step(Engine("room", SETTINGS), [hall(lux=9, pir=True)], {"hall": b"\x02damaged"})
+    (error,) = done.reading_errors[0]
+    assert (error.reason, error.sources, done.states) == ("damaged_state", ["lux", "pir"], {})
 
 
 def test_a_step_that_ends_early_never_splits_a_report():
