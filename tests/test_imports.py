@@ -15,6 +15,7 @@ LAYERS = {
         "local",
         "http mqtt admin",
         "client daemon",
+        "history",
         "shard",
         "pipeline inputs",
         "storage",

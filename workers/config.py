@@ -2,9 +2,12 @@
 
 import hashlib
 import json
+import math
+import os
 import re
 import socket
 import tomllib
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -12,6 +15,7 @@ from pydantic import BeforeValidator, Field, ValidationError, field_validator
 
 from fusion.errors import InputError, show
 from fusion.settings import FrameSettings
+from fusion.settings.duration import parse_duration
 from fusion.settings.models import KINDS, UNION_TAGS
 from fusion.settings.strict import Strict
 from workers.errors import ConfigError
@@ -50,11 +54,37 @@ class WorkerSettings(Strict):
     cache_mb: int = Field(default=64, ge=0, strict=True)
 
 
+def _check_keep(value: Any) -> Any:
+    if value == "off":
+        return value
+    with suppress(InputError):
+        if (seconds := parse_duration(value)) < math.inf:
+            return seconds
+    raise InputError(
+        f'{show(value)} is not a time to keep history; give one such as "30d", or "off"'
+    )
+
+
+class HistorySettings(Strict):
+    """How much of the past is kept, and where."""
+
+    keep: Annotated[float | Literal["off"], BeforeValidator(_check_keep)] = 30 * 86400.0
+    max_gb: float = Field(default=5, gt=0, strict=True)
+    path: str = Field(default=".dsfusion/history", pattern=r"^[^\x00]+$")
+    """`load_config` takes it from the config file's folder."""
+
+    @property
+    def span_seconds(self) -> float:
+        """The longest time that one file or one epoch covers. History expires in such steps."""
+        return 86400.0 if self.keep == "off" else min(self.keep / 30, 86400.0)
+
+
 class Config(Strict):
     """A whole config file."""
 
     redis: RedisSettings = RedisSettings()
     worker: WorkerSettings = WorkerSettings()
+    history: HistorySettings = HistorySettings()
     frames: dict[str, FrameSettings] = Field(min_length=1, max_length=256)
 
     @field_validator("frames")
@@ -77,12 +107,15 @@ class Config(Strict):
             "redis": self.redis.model_dump(mode="json", exclude_unset=True, exclude=set(FIXED)),
             "worker": self.worker.model_dump(mode="json", exclude_unset=True),
         }
+        if history := self.history.model_dump(mode="json", exclude_unset=True, exclude={"path"}):
+            tables["history"] = history
         return json.dumps(tables | json.loads(self.frames_json())).encode()
 
     def with_stored(self, stored: bytes) -> "Config":
         """What `stored_json` wrote, with this config's fixed settings."""
         table = json.loads(stored)
         table["redis"] |= {name: getattr(self.redis, name) for name in FIXED}
+        table.setdefault("history", {})["path"] = self.history.path
         return parse_config(table, "the config in force")
 
     def digest(self) -> str:
@@ -134,7 +167,10 @@ def load_config(path: Path) -> Config:
         raise ConfigError(f"{path}: {error.strerror}; `dsfusion init` writes a config") from None
     except (ValueError, RecursionError) as error:
         raise ConfigError(f"{path} is not TOML in UTF-8: {error}") from None
-    return parse_config(table, str(path))
+    config = parse_config(table, str(path))
+    folder = path.absolute().parent / os.path.expanduser(config.history.path)  # noqa: PTH111
+    history = config.history.model_copy(update={"path": str(folder)})
+    return config.model_copy(update={"history": history})
 
 
 def parse_config(table: dict[str, Any], origin: str = "config") -> Config:

@@ -56,6 +56,26 @@ class Keys:
         return self.named("arrivals")
 
     @property
+    def journal(self) -> str:
+        """Stream of what each commit consumed, until it is recorded: `storage/journal.py`."""
+        return self.named("journal")
+
+    @property
+    def recorded(self) -> str:
+        """Hash: how many entries a recorder has `consumed` and `lost`, and its folder's `path`."""
+        return self.named("recorded")
+
+    @property
+    def truths(self) -> str:
+        """Stream, on shard 0 alone: what was really so, until it is recorded."""
+        return self.named("truths")
+
+    @property
+    def forgotten(self) -> str:
+        """Stream, on shard 0 alone: the entities to remove from history, until they are."""
+        return self.named("forgotten")
+
+    @property
     def meta(self) -> str:
         """Hash: the commit id, the cursor, counts, the shard count, frames and layouts."""
         return self.named("meta")

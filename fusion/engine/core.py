@@ -22,6 +22,7 @@ from fusion.engine.rejections import rejection, unreadable
 from fusion.engine.rendering import configure_writer
 from fusion.engine.results import ResultBuffer
 from fusion.engine.source_stats import SourceStats
+from fusion.engine.state import HEAD
 from fusion.errors import InputError, ReadingError, add_reading_error
 from fusion.kernels.runtime.memory import LINE_PADDING
 from fusion.kernels.runtime.record import Address, pages
@@ -82,10 +83,26 @@ class Step:
     """Why readings of an event's `values` were, by its index."""
     has_rewound: bool
     """Whether an entity was ahead of `clock_us`, and was taken back."""
+    entities: list[str]
+    """Those that the events name, by slot."""
+    before: list[bytes]
+    """Their states before the step."""
     health: list[HealthEvent] = field(default_factory=list)
     """In order."""
     health_positions: list[int] = field(default_factory=list)
     """For each of `health`, the index of the event that caused it, or that it came before."""
+
+    def times_before_us(self) -> NDArray[np.int64]:
+        """The time in the head of each state of `before`, or 0 for an empty one."""
+        return np.array(self.before, f"S{HEAD.size}").view(np.int64)[1::2]
+
+    def event_outcomes(self) -> NDArray[np.uint8]:
+        """For each event, the best outcome of any of its readings."""
+        if len(self.outcomes) == len(self.events):
+            return self.outcomes
+        best = np.full(len(self.events), REJECTED, np.uint8)
+        np.minimum.at(best, self.readings["event"], self.outcomes)
+        return best
 
     def count(self, counts: NDArray[Any], now_us: int) -> None:
         """Add it to an array of one `fusion.engine.counts.COUNTS`, with latencies up to a time."""
@@ -187,8 +204,10 @@ class Engine:
         partial = {index: own for index, own in events.reading_errors.items() if index < end}
         count = cursor.done_readings
         columns = table, arrivals_us[:end], readings[:count], outcomes[:count]
-        has_rewound = bool(cursor.has_rewound)
-        step = Step(changed, pages, timers, results, *columns, errors, partial, has_rewound)
+        rewound = bool(cursor.has_rewound)
+        step = Step(
+            changed, pages, timers, results, *columns, errors, partial, rewound, entities, before
+        )
         if has_new_source:
             self.source_stats.record_names(step.readings["source_slot"], events.sources())
         if cursor.has_rejected and events.reports:

@@ -76,6 +76,11 @@ class SourceStats:
         self._changed[slots] = False
         return dict(zip(slots.tolist(), map(_encode, self._accounts(slots)), strict=True))
 
+    def saved(self) -> dict[int, bytes]:
+        """Every account, as `restore` takes them."""
+        slots = np.flatnonzero(self._rows["digest"])
+        return dict(zip(slots.tolist(), map(_encode, self._accounts(slots)), strict=True))
+
     def restore(self, saved: Mapping[int, bytes]) -> None:
         """Hold exactly these accounts. What was learned follows its hypotheses by name."""
         self._rows[self._rows["digest"] != 0] = 0

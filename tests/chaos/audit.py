@@ -26,7 +26,7 @@ from workers.storage.replies import as_dict, id_after
 from workers.storage.store import START
 
 _OUTPUTS = "results", "changes", "rejected", "health"
-_PAGE_SIZES = dict.fromkeys((*_OUTPUTS, "configs", "arrivals"), 20_000) | {"journal": 100}
+_PAGE_SIZES = dict.fromkeys((*_OUTPUTS, "configs", "arrivals"), 20_000) | {"sent": 100}
 _WRITE = "#!lua flags=allow-oom\nreturn redis.call('INCR', KEYS[1])"
 """Replicas confirm only writes, so each read is followed by this one."""
 _COUNT_ENTRIES = """#!lua flags=no-writes
@@ -161,7 +161,7 @@ class Audit:
         key = keys.named(stream)
         start = id_after(self._read_to[key])
         commands = [("EVAL", _COUNT_ENTRIES, 1, key), ("XRANGE", key, start, "+", "COUNT", size)]
-        if stream == "journal" or (stream in _OUTPUTS and self.trims_outputs):
+        if stream == "sent" or (stream in _OUTPUTS and self.trims_outputs):
             commands.insert(0, ("XTRIM", key, "MINID", start))
         *_, (added, length), page = self._read(keys, *commands)
         assert added - length <= self._read_counts[key], f"{key} was trimmed before it was read"
@@ -172,7 +172,7 @@ class Audit:
         return [fields for _, fields in page]
 
     def _add_page(self, shard_fold, stream, page):
-        if stream == "journal":
+        if stream == "sent":
             ids = b" ".join(fields[1] for fields in page).split()
             data = b"\n".join(fields[3] for fields in page).split(b"\n")
             shard_fold.add_entries(zip(ids, map(_fields_of, data), strict=True))

@@ -70,7 +70,7 @@ class Producer:
 
     def _append(self, shard, entries):
         keys = Keys(self._settings.namespace, shard)
-        arguments = keys.evidence, keys.named("journal"), self.chosen_ids.pop(shard, "*"), *entries
+        arguments = keys.evidence, keys.named("sent"), self.chosen_ids.pop(shard, "*"), *entries
         deadline = time.monotonic() + RETRY_SECONDS
         while True:
             try:

@@ -34,6 +34,7 @@ COMMANDS = {
     },
     "Operate": {
         "worker": "Run the fusion daemon.",
+        "record": "Move the journal from Redis into Parquet files.",
         "serve": "Run the HTTP API and the live page.",
         "mqtt": "Bridge MQTT topics to reports.",
         "reload": "Put a changed config in force on the running workers.",

@@ -26,6 +26,8 @@ FAMILIES = {
     "rejected": ("counter", "Entries sent to the rejected stream."),
     "forwarded": ("counter", "Reports passed on to their own shard."),
     "lost": ("counter", "Entries that something else removed before they were read."),
+    "history_pending": ("gauge", "Entries in the journal that no recorder has taken yet."),
+    "history_lost": ("counter", "Entries that left the journal before they were recorded."),
     "results": ("counter", "Results, by status."),
     "decisions": ("counter", "Results, by decision; empty for null."),
     "suspect": ("counter", "Results that named this source as the suspect."),
@@ -146,6 +148,8 @@ def _of_worker(health: WorkerHealth, records: Sequence[Any]) -> Iterator[Sample]
         yield Sample("shard_active", labels, active)
         yield Sample("lag_seconds", labels, lag_seconds(record) if active else 0)
         yield Sample("lost", labels, record["lost"])
+        for name in ("history_pending", "history_lost"):
+            yield Sample(name, labels, record[name] if active else 0)
 
 
 def _of_frame(

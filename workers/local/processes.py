@@ -52,7 +52,7 @@ def interruptible(reload: Callable[[], object] | None = None) -> Iterator[None]:
 
 
 class ChildProcesses:
-    """A worker and the HTTP server. Their output goes to `log`, or else to ours."""
+    """A worker, the recorder and the HTTP server. Their output goes to `log`, or else to ours."""
 
     def __init__(self, config_path: Path, url: str, log: Path | None = None) -> None:
         self._settings = {"DSFUSION_CONFIG": str(config_path), "DSFUSION_REDIS_URL": url}

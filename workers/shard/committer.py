@@ -17,6 +17,7 @@ from workers.shard.arrivals import ArrivalLog
 from workers.shard.cache import Fetch, StateCache
 from workers.shard.counting import count, gauge_sources
 from workers.shard.health import ShardHealth
+from workers.shard.journal import JournalWriter, PendingRecord
 from workers.shard.output_limit import OutputLimit
 from workers.shard.poison import EntityGuard, EntityWork
 from workers.shard.retention import Retention
@@ -38,6 +39,7 @@ class PreparedCommit(NamedTuple):
 
     writes: Writes
     output: Output
+    record: PendingRecord | None
 
 
 class Committer:
@@ -57,7 +59,7 @@ class Committer:
         output_limit: OutputLimit,
         arrival_log: ArrivalLog,
     ) -> None:
-        self.retention = Retention(store, config.redis, output_limit)
+        self.retention = Retention(store, config, output_limit)
         self._arrival_log = arrival_log
         self._guard = EntityGuard(store)
         self._store = store
@@ -84,6 +86,16 @@ class Committer:
         """The time that timers last ran to. Those up to it all run before any more input."""
         self._last_input_at = self._gauges_due_at = time.monotonic()
         self.load_source_stats()
+        self._journal = None
+        if config.history.keep != "off":
+            troubles = self.health.troubles
+            self._journal = JournalWriter(store, config, engines, troubles, output_limit)
+
+    def begin(self, writes: Writes) -> None:
+        """Send the first commit, and wait for it. It tells history which config is in force."""
+        record = self._journal.begin() if self._journal else None
+        self.commit(PreparedCommit(writes, Output(), record))
+        self.wait_for_commits()
 
     def load_source_stats(self) -> None:
         """Replace each engine's source statistics with the stored ones."""
@@ -155,7 +167,6 @@ class Committer:
             if self.engines[frame].settings.learn:
                 writes.put_sources(frame, self.engines[frame].source_stats.changes())
         writes.reject(output.rejects)
-        self.retention.add(writes, output)
         if (batch := output.batch) and page and page.replies:
             writes.forward(list(batch.forwards.values()))
             writes.consume(page.replies[-1][0])
@@ -167,11 +178,15 @@ class Committer:
             self._arrival_log.record(writes, page, output, self._woken_ms if is_late else 0)
             if is_late:
                 writes.meta["woken"] = self._woken_ms = 0
-        return PreparedCommit(writes, output)
+        record = self._journal.record(output, self._woken_ms) if self._journal else None
+        return PreparedCommit(writes, output, record)
 
     def commit(self, prepared: PreparedCommit) -> None:
         """Send a commit without waiting for its reply. At most two stay in flight."""
-        self._in_flight.append((self._store.commit(prepared.writes), prepared.output))
+        writes, output, record = prepared
+        record_bytes = self._journal.write(writes, record) if self._journal and record else 0
+        self.retention.add(writes, output, record_bytes)
+        self._in_flight.append((self._store.commit(writes), output))
         self._store.link.flush()
         self.wait_for_commits(max_in_flight=2)
 
@@ -267,6 +282,8 @@ class Committer:
             self.commit(self.prepare(Output()))
             self.wait_for_commits()
         self.health.gauge(self._tally)
+        if self._journal:
+            self._journal.gauge(self._tally)
         if time.monotonic() >= self._gauges_due_at:
             sources = sum(gauge_sources(self._tally, engine) for engine in self.engines.values())
             self._gauges_due_at = time.monotonic() + sources / _SOURCES_GAUGED_PER_SECOND

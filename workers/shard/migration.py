@@ -121,7 +121,7 @@ def switch(
 def settle(store: Store, config: Config, committer: Committer) -> Iterator[None]:
     """Sweep the frames that the shard's last switch has left to do. `config` has its frames."""
     stale = _stale(store, config)
-    store.commit(_declare(store, config, unsettled=set(stale)))()
+    committer.begin(_declare(store, config, unsettled=set(stale)))
     for frame, adapters in stale.items():
         yield from _sweep(store, committer.engines[frame], adapters, committer)
 

@@ -5,6 +5,7 @@ stores, in the meta field `sizes`, what its streams' entries take up.
 """
 
 import math
+import sys
 from collections.abc import Iterator
 
 import msgspec
@@ -12,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fusion.limits import TO_CHANGES, TO_RESULTS
-from workers.config import RedisSettings
+from workers.config import Config
 from workers.pipeline.core import Output
 from workers.shard.output_limit import OutputLimit
 from workers.storage.link import Script
@@ -82,25 +83,32 @@ class StreamSize(msgspec.Struct, array_like=True):
 
 
 class Retention:
-    """Adds the trims of the output streams to a shard's commits."""
+    """Adds the trims of the output streams and the journal to a shard's commits."""
 
-    def __init__(self, store: Store, settings: RedisSettings, limit: OutputLimit) -> None:
+    def __init__(self, store: Store, config: Config, limit: OutputLimit) -> None:
         self._store = store
         self._limit = limit
-        keys, most = store.keys, settings.retention
-        self._keys = keys.results, keys.changes, keys.rejected, keys.health
-        self._max_entries = most, most, settings.rejected_retention, most
+        keys, settings = store.keys, config.redis
+        max_entries = {
+            keys.results: settings.retention,
+            keys.changes: settings.retention,
+            keys.rejected: settings.rejected_retention,
+            keys.health: settings.retention,
+            keys.journal: 0 if config.history.keep == "off" else sys.maxsize,
+        }
+        self._keys, self._max_entries = list(max_entries), list(max_entries.values())
         self._sizes = msgspec.json.decode(store.meta.get("sizes", b"[]"), type=list[StreamSize])
         self._sizes += [StreamSize() for _ in self._keys[len(self._sizes) :]]
         self._is_counted = False
         """Whether the sizes cover every entry. Until they do, a trim could take too many."""
 
-    def add(self, writes: Writes, output: Output) -> None:
+    def add(self, writes: Writes, output: Output, record_bytes: int) -> None:
         """Count what a commit publishes, and trim for it."""
         routes, sizes = output.results.rows["route"], output.results.rows["size"]
         streams = [sizes[routes & route != 0] for route in (TO_RESULTS, TO_CHANGES)]
         streams.append(np.array([sum(map(len, reject)) for reject in output.rejects]))
         streams.append(np.array(list(map(len, output.health))))
+        streams.append(np.array([record_bytes] if record_bytes else []))
         added = [0] * len(self._keys)
         for index, new in enumerate(streams):
             if len(new):

@@ -31,6 +31,8 @@ def tally_dtype(config: Config) -> np.dtype[Any]:
             ("unframed", "i8"),  # the rejects that reached no frame
             ("forwarded", "i8"),
             ("lost", "i8"),
+            ("history_lost", "i8"),
+            ("history_pending", "i8"),
             ("waiting_since", "f8"),  # the `time.monotonic()` of the oldest unfinished work, or 0
             ("unhealthy_size", "i8"),
             ("unhealthy", "u1", _UNHEALTHY_BYTES),  # `UnhealthyCounts`, in MessagePack

@@ -45,7 +45,7 @@ def command(
     port: int | None,
     metrics_port: int | None,
 ) -> None:
-    """Run the workers, the HTTP API and the live page until Ctrl-C.
+    """Run the workers, the recorder, the HTTP API and the live page until Ctrl-C.
 
     If the URL names this machine and nothing listens there, a server is started there too. Its
     data is kept from one run to the next. SIGHUP puts the config file in force again.
@@ -73,6 +73,7 @@ def command(
         if metrics_port:
             addresses["Metrics"] = f"http://{HOST}:{metrics_port}/metrics"
             list(children.waiting_for(metrics_port, "/readyz"))
+        children.start("record")
         children.start("serve", "--port", port)
         list(children.waiting_for(port, "/readyz"))
         addresses["Live page"] = f"http://{HOST}:{port}"

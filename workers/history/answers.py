@@ -1,0 +1,47 @@
+"""What history is told, and what it answers. Nothing here loads the compiler or the database."""
+
+from datetime import UTC, datetime
+
+import msgspec
+
+from fusion.result import Explanation, Result
+
+
+class Truth(msgspec.Struct, frozen=True, kw_only=True):
+    """What was really so for an entity."""
+
+    frame: str
+    entity: str
+    hypothesis: str
+    since: float
+    """Unix seconds."""
+    until: float | None
+    """None if it holds until the entity's next truth."""
+
+
+class PastExplanation(Explanation, frozen=True, kw_only=True):
+    """An explanation as of an earlier time."""
+
+    exact: bool
+    """Whether it is certain to be what the workers concluded then."""
+    notes: list[str]
+    """Why it is not exact."""
+    config: dict[str, object]
+    """The frame's settings that were in force then."""
+
+
+class HistoryPage(msgspec.Struct, frozen=True, kw_only=True):
+    """A page of an entity's results, newest first."""
+
+    results: list[Result]
+    next: str | None
+    """Give it as `after` for the next page. None on the last."""
+    exact: bool
+    """Whether it is certain to be all that the workers concluded in that time."""
+    notes: list[str]
+    """Why it is not exact."""
+
+
+def utc(time_us: int) -> str:
+    """A time for a message, in a form that the commands take."""
+    return datetime.fromtimestamp(time_us // 1_000_000, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -1,0 +1,286 @@
+"""Moves the journals from Redis to the history folder."""
+
+import logging
+import math
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+from itertools import zip_longest
+from typing import Any
+
+import duckdb
+import redis
+from msgspec.structs import replace
+
+from workers.config import Config
+from workers.errors import UnavailableError
+from workers.history.folder import (
+    DamagedManifestError,
+    HistoryFolder,
+    Manifest,
+    Segment,
+    SegmentFile,
+    without_forgotten,
+)
+from workers.history.streams import (
+    FORGOTTEN,
+    TRUTHS,
+    Gap,
+    StreamCursor,
+    StreamReader,
+    journal_count,
+    key_of,
+)
+from workers.history.tables import TABLES, Rows, open_tables
+from workers.history.upkeep import Upkeep, segment_bytes
+from workers.keys import Keys
+from workers.storage.connection import FAILURES, AnyRedis
+from workers.storage.in_force import read_stored
+from workers.storage.journal import time_at
+from workers.storage.link import Link, Script
+from workers.storage.outage import Outage
+from workers.storage.replies import id_after, id_order, time_us
+
+FLUSH_SECONDS = 10.0
+POLL_SECONDS = 0.25
+GRACE_SECONDS = 600
+"""What is recorded stays in Redis this long, if there is room: for a second recorder that has its
+own folder, for readers that have none, and to write a damaged file again."""
+_FLUSH_REPORTS = 150_000
+_MAX_ROWS_BYTES = 64 << 20
+_JOINED_GAPS_US = 60_000_000
+_SET_FIELD = Script("set_field")
+
+log = logging.getLogger(__name__)
+
+
+class FolderError(UnavailableError):
+    """The history folder cannot be written."""
+
+
+class Recorder:
+    """Any number can run at once. Those that share a folder take turns."""
+
+    def __init__(self, client: AnyRedis, config: Config, folder: HistoryFolder | None = None):
+        self._redis: Any = client
+        self._file_config = self._config = config
+        self._stored = b""
+        self._namespace = config.redis.namespace
+        self.folder = folder or HistoryFolder.under(config.history.path, self._namespace)
+        self._cursors: dict[str, StreamCursor] = {}
+        self._due_at = -math.inf
+
+    def run(self, pause: Callable[[float], bool]) -> None:
+        """Record until `pause`, which sleeps, returns True. It outlasts any failure."""
+        outage = Outage(self._config.redis.url)
+        trouble = ""
+        is_last = False
+        while True:
+            seconds = POLL_SECONDS * min(max(1, len(self._cursors) // 8), 8)
+            try:
+                if (is_last or self._is_due()) and self.step():
+                    seconds = 0
+                if trouble:
+                    log.info("the history folder works again")
+                trouble = ""
+                outage.ended()
+            except FolderError as error:
+                if str(error) != trouble:
+                    log.error("cannot record; trying again", extra={"cause": str(error)})
+                trouble = str(error)
+                seconds = 1
+            except (UnavailableError, *FAILURES) as error:
+                seconds = outage.failed(error)
+            if is_last:
+                return
+            is_last = pause(seconds)
+
+    def drain(self) -> None:
+        """Record all that Redis holds, and finish the upkeep."""
+        while self.step():
+            pass
+
+    def step(self) -> bool:
+        """Write at most one segment, and do a little upkeep. True if more work is waiting."""
+        self._due_at = -math.inf
+        if (stored := read_stored(self._redis, self._namespace).config) != self._stored:
+            self._config = self._file_config.with_stored(stored) if stored else self._file_config
+            self._stored = stored
+        has_more = False
+        try:
+            if self._config.history.keep != "off" or self.folder.exists():
+                with self.folder.writing():
+                    has_more = self._work()
+        except (OSError, duckdb.Error) as error:
+            cause = error.strerror if isinstance(error, OSError) else str(error)
+            raise FolderError(
+                f"history.path: cannot write to {self.folder.root} ({cause}); make room or allow "
+                "writing there, lower `max_gb`, or give another path"
+            ) from None
+        if not has_more:
+            self._due_at = time.monotonic() + FLUSH_SECONDS
+        return has_more
+
+    def _is_due(self) -> bool:
+        """Soon, if a quarter of what a journal holds is unread: it may be short of room."""
+        if time.monotonic() >= self._due_at:
+            return True
+        reports = 0
+        for shard in range(journal_count(self._redis, self._namespace)):
+            keys, cursor = Keys(self._namespace, shard), self._cursor(str(shard))
+            number, consumed = (
+                int(count or 0) for count in self._redis.hmget(keys.meta, "journaled", "consumed")
+            )
+            if number > cursor.number:
+                reports += consumed - cursor.consumed
+                if 0 < self._redis.xlen(keys.journal) <= 4 * (number - cursor.number):
+                    return True
+        return reports >= _FLUSH_REPORTS
+
+    def _cursor(self, stream: str) -> StreamCursor:
+        return self._cursors.get(stream, StreamCursor())
+
+    def _work(self) -> bool:
+        manifest = self._load()
+        self.folder.remove_unlisted(manifest)
+        now_us = time_us(self._redis.time())
+        with closing(open_tables(str(self.folder.drafts), threads=1)) as database:
+            upkeep = Upkeep(self.folder, database, manifest, self._config.history)
+            upkeep.expire(now_us)
+            self._repair(database, manifest)
+            is_behind = self._record(database, manifest)
+            self._release(manifest, now_us)
+            upkeep.expire(now_us)
+            if upkeep.purge() or is_behind:
+                return True
+            is_purged = all(one.purged == manifest.all_tombstones for one in manifest.segments)
+            if manifest.tombstones and is_purged:
+                manifest.tombstones_done = manifest.all_tombstones
+                manifest.tombstones = []
+                self.folder.save(manifest)
+            return upkeep.merge()
+
+    def _load(self) -> Manifest:
+        with suppress(DamagedManifestError):
+            if self.folder.exists():
+                return self.folder.load()
+        if aside := self.folder.set_aside():
+            log.error("the manifest is lost; moved the files aside", extra={"folder": str(aside)})
+        self.folder.save(manifest := Manifest())
+        return manifest
+
+    def _record(self, database: duckdb.DuckDBPyConnection, manifest: Manifest) -> bool:
+        """Write what is new as one segment. True if some had to be left."""
+        reader = StreamReader(self._redis, self._namespace, manifest.cursors, Rows())
+        list(reader.read(FORGOTTEN))  # first, so that all that they remove is read after them
+        journals = map(str, range(journal_count(self._redis, self._namespace)))
+        most_bytes = segment_bytes(self._config.history)
+        is_behind = False
+        for _ in zip_longest(*map(reader.read, [TRUTHS, *journals])):
+            if is_behind := reader.bytes >= most_bytes or reader.rows.bytes >= _MAX_ROWS_BYTES:
+                break
+        sources = {
+            stream: (manifest.cursors.get(stream, StreamCursor()), cursor.id)
+            for stream, cursor in reader.cursors.items()
+            if cursor != manifest.cursors.get(stream)
+        }
+        if not sources:
+            return False
+        for shard in filter(str.isdigit, sources):
+            self._wait_for_replicas(int(shard))
+        manifest.cursors = reader.cursors
+        manifest.tombstones += reader.tombstones
+        sources.pop(FORGOTTEN, None)
+        files = self._write(database, manifest, reader, list(TABLES))
+        if files:
+            times_us = reader.times_us or list(map(time_at, reader.batches))
+            bounds = min(times_us), max(times_us), min(reader.batches), max(reader.batches)
+            manifest.segments.append(Segment(files, *bounds, sources, manifest.all_tombstones))
+        for gap in reader.gaps:
+            _add_gap(manifest, gap)
+        self.folder.publish(manifest, files)
+        for gap in reader.gaps:
+            log.warning("history has a gap", extra={"shard": gap.shard, "cause": gap.note()})
+        return is_behind
+
+    def _write(
+        self,
+        database: duckdb.DuckDBPyConnection,
+        manifest: Manifest,
+        reader: StreamReader,
+        tables: list[str],
+    ) -> dict[str, SegmentFile]:
+        reader.rows.insert(database)
+        queries = {table: without_forgotten(table, manifest.tombstones) for table in tables}
+        files = self.folder.write(database, manifest, queries)
+        database.execute("; ".join(f"TRUNCATE {table}" for table in TABLES))
+        return files
+
+    def _repair(self, database: duckdb.DuckDBPyConnection, manifest: Manifest) -> None:
+        """Write damaged files again, from what Redis still holds of them."""
+        for at, segment in enumerate(manifest.segments):
+            files = segment.files
+            if not (tables := [one for one in files if not self.folder.is_sound(one, files[one])]):
+                continue
+            cursors = {stream: before for stream, (before, _) in segment.sources.items()}
+            reader = StreamReader(self._redis, self._namespace, cursors, Rows())
+            is_whole = True
+            for stream, (_, last_id) in segment.sources.items():
+                list(reader.read(stream, last_id))
+                is_whole &= reader.cursors[stream].id == last_id
+            known = {gap.batch for gap in manifest.gaps}
+            if not is_whole or any(gap.batch not in known for gap in reader.gaps):
+                _add_gap(manifest, damage_gap(segment))
+            tombstones = StreamReader(self._redis, self._namespace, {}, Rows())
+            list(tombstones.read(FORGOTTEN))
+            manifest.tombstones += tombstones.tombstones
+            files = self._write(database, manifest, reader, tables)
+            sound = {table: file for table, file in segment.files.items() if table not in tables}
+            manifest.segments[at] = replace(segment, files=sound | files)
+            self.folder.publish(manifest, files)
+            log.error("files were damaged; wrote them again from Redis", extra={"tables": tables})
+
+    def _wait_for_replicas(self, shard: int) -> None:
+        """A commit that a failover could still undo would be done again, and recorded twice."""
+        keys = Keys(self._namespace, shard)
+        with Link(self._redis, keys.meta, self._config.redis.wait_replicas) as link:
+            link.replicate(link.run(_SET_FIELD, [keys.recorded], ["path", str(self.folder.root)]))()
+
+    def _release(self, manifest: Manifest, now_us: int) -> None:
+        """Tell the workers how far we are, and free what has had its grace."""
+        keep = self._config.history.keep
+        for stream, cursor in manifest.cursors.items():
+            # Tombstones also hide an entity's results in the output streams.
+            seconds = keep if stream == FORGOTTEN and keep != "off" else 0
+            grace_id = b"%d-0" % max(0, now_us // 1000 - 1000 * max(seconds, GRACE_SECONDS))
+            first_kept = min(id_after(cursor.id.encode()), grace_id, key=id_order)
+            self._redis.xtrim(key_of(self._namespace, stream), None, False, first_kept)
+            if stream.isdigit() and cursor != self._cursors.get(stream):
+                progress = {"consumed": cursor.consumed, "lost": manifest.lost.get(int(stream), 0)}
+                with suppress(redis.OutOfMemoryError):
+                    self._redis.hset(Keys(self._namespace, int(stream)).recorded, mapping=progress)
+        self._cursors = manifest.cursors
+
+
+def damage_gap(segment: Segment) -> Gap:
+    bounds = segment.since_us, segment.until_us, segment.last_batch + 1
+    return Gap(None, *bounds, 0, "a file of the history folder is damaged or missing")
+
+
+def _add_gap(manifest: Manifest, gap: Gap) -> None:
+    """Gaps that follow each other closely become one, so that the manifest stays small."""
+    if gap.shard is not None:
+        manifest.lost[gap.shard] = manifest.lost.get(gap.shard, 0) + gap.reports
+    for last in _alike(manifest.gaps, gap):
+        manifest.gaps.remove(last)
+        gap = replace(gap, since_us=last.since_us, reports=last.reports + gap.reports)
+    manifest.gaps.append(gap)
+
+
+def _alike(gaps: list[Gap], gap: Gap) -> list[Gap]:
+    return [
+        one
+        for one in gaps
+        if (one.shard, one.cause) == (gap.shard, gap.cause)
+        and 0 <= gap.since_us - one.until_us < _JOINED_GAPS_US
+    ]
