@@ -22,6 +22,8 @@ from workers.errors import UnavailableError
 Line = tuple[int, bytes]
 """A report's line number (0 if it has none) and its JSON."""
 
+_PACKED = (".gz", ".parquet", ".xlsx")
+"""Files whose bytes do not show how many lines they hold."""
 BATCH = 10_000
 LINGER_SECONDS = 0.1
 """The longest that a report waits for others to share its batch."""
@@ -31,7 +33,7 @@ def send_lines(client: Client, lines: Iterable[Line], file: str | None) -> tuple
     """Publish, and print the reason for each refusal. Also gives how many were accepted."""
     with _progress_bar() as bar, ThreadPoolExecutor(1) as pool:
         total = None
-        if file and not bar.disable and Path(file).is_file():
+        if file and not bar.disable and Path(file).is_file() and not file.endswith(_PACKED):
             total = _count_lines(Path(file))
         bar.add_task("", total=total, sent=0)
         sender = _Sender(client, bar)

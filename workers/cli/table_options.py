@@ -31,11 +31,12 @@ _OPTIONS = {
         help="Whether a row names the columns. [default: detect]",
     ),
     "timezone": click.option(
-        "--timezone", default="UTC", show_default=True, help="For times that have no offset."
+        "--timezone", metavar="ZONE", help="For times that have no offset.  [default: UTC]"
     ),
     "day_first": click.option(
         "--day-first/--month-first", default=None, help="How to read a date such as 01/02/2027."
     ),
+    "sheet": click.option("--sheet", metavar="NAME", help="A workbook's sheet, if it has several."),
     "encoding": click.option("--encoding", default="utf-8-sig", help="[default: UTF-8]"),
 }
 

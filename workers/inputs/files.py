@@ -1,17 +1,16 @@
 """Reports from a user's file: JSON Lines, a JSON array, or a table."""
 
-import codecs
-import io
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain
 from pathlib import Path
 
 import msgspec
 
+from fusion.memo import Memo
 from fusion.settings import FrameSettings
 from workers.inputs.json_splitting import array_items, numbered_lines
 from workers.inputs.tables.opening import open_input
-from workers.inputs.tables.options import TableOptions
+from workers.inputs.tables.options import Note, TableOptions
 
 Lines = Iterator[tuple[int, bytes]]
 
@@ -22,41 +21,31 @@ def read_reports(
     *,
     frame: str | None = None,
     table: TableOptions = TableOptions(),  # noqa: B008 (it is frozen)
-    note: Callable[[str], None] = lambda _: None,
+    note: Note = lambda _: None,
 ) -> Lines:
     """Each report's line number (in an array, its number from 1) and its JSON, as the file is read.
 
-    `frame` goes to the reports that name none, and `note` is told of columns that are left out.
+    `frame` goes to the reports that name none, and `note` is told of each choice that is made.
     A bad report is passed on, to be rejected with its reason. A row that cannot be read is passed
     on as a `BadRow`. A bad file raises `InputError`.
     """
-    with open_input(path) as file:
-        if is_json(str(path), file.peek()):
-            lines = json_reports(file)
+    with open_input(path, table) as (text, is_json):
+        if is_json:
+            lines = json_reports(text)
+            lines = _without_ignored(lines, table) if table.ignore else lines
             yield from _with_frame(lines, frame) if frame else lines
             return
         from workers.inputs.tables.reports import table_reports
-        from workers.inputs.tables.table import open_table
+        from workers.inputs.tables.table import Table
 
         frames = frames or {}
         known = ["entity", "source", *(name for one in frames.values() for name in one.sources)]
-        with open_table(file, str(path), table, known) as found:
-            yield from table_reports(found, frames, frame, note)
+        yield from table_reports(Table(text, str(path), table, known, note), frames, frame)
 
 
-def is_json(name: str, head: bytes) -> bool:
-    suffix = Path(name).suffix.lower()
-    if suffix in (".csv", ".tsv") or b"\0" in head[:4]:
-        return False
-    lines = head.removeprefix(codecs.BOM_UTF8).strip().splitlines() or [b"{"]
-    starts = (line.lstrip().startswith((b"{", b"[")) for line in lines[:5])
-    return suffix in (".json", ".jsonl", ".ndjson") or any(starts)
-
-
-def json_reports(file: io.BufferedReader) -> Lines:
+def json_reports(text: Iterable[str]) -> Lines:
     """JSON Lines are streamed. An array, or an object over several lines, is read whole."""
-    lines: Iterable[bytes] = chain([file.readline().removeprefix(codecs.BOM_UTF8)], file)
-    numbered = numbered_lines(lines)
+    numbered = numbered_lines(line.encode("utf-8", "surrogateescape") for line in text)
     first = next(numbered, None)
     if first is None:
         return iter(())
@@ -77,3 +66,18 @@ def _with_frame(lines: Lines, frame: str) -> Lines:
     for number, line in lines:
         has_fields = line.startswith(b"{") and line[1:].lstrip().startswith(b'"')
         yield number, opening + line[1:] if has_fields else line
+
+
+def _without_ignored(lines: Lines, options: TableOptions) -> Lines:
+    is_ignored = Memo(options.ignores)
+    for number, line in lines:
+        try:
+            report = msgspec.json.decode(line, type=dict)
+        except (ValueError, RecursionError):
+            report = {}
+        values = report.get("values")
+        if isinstance(values, dict) and any(map(is_ignored.__getitem__, values)):
+            if kept := {name: value for name, value in values.items() if not is_ignored[name]}:
+                yield number, msgspec.json.encode(report | {"values": kept})
+        elif "source" not in report or not is_ignored[str(report["source"])]:
+            yield number, line

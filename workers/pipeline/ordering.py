@@ -1,9 +1,17 @@
 """The order in which `replay` and `publish --now` take the reports of a file."""
 
+from array import array
 from collections.abc import Iterable
+from itertools import accumulate, islice
+from typing import IO
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
+
+from fusion.report import parse_time
+
+_CHUNK_REPORTS = 10_000
 
 
 def time_order(own_times_us: Iterable[int | None]) -> tuple[NDArray[np.intp], NDArray[np.int64]]:
@@ -11,12 +19,71 @@ def time_order(own_times_us: Iterable[int | None]) -> tuple[NDArray[np.intp], ND
 
     A report with no time takes that of the report before it. Equal times keep the file's order.
     """
-    filled = []
+    filled = array("q")
     last_us = 0
     for time_us in own_times_us:
         if time_us is not None:
             last_us = time_us
         filled.append(last_us)
-    times_us = np.array(filled, np.int64)
+    times_us = np.frombuffer(filled, np.int64)
     order = np.argsort(times_us, kind="stable")
-    return order, times_us[order]
+    times_us.sort(kind="stable")
+    return order, times_us
+
+
+class _Timed(msgspec.Struct, gc=False):
+    """The one field of a report that sorting needs."""
+
+    time: float | str | None = None
+
+
+_decode_time = msgspec.json.Decoder(_Timed).decode
+
+
+def _own_time_us(line: bytes) -> int | None:
+    try:
+        time = _decode_time(line).time
+        return None if time is None else parse_time(time)
+    except (ValueError, RecursionError):
+        return None  # the pipeline rejects it, and says why
+
+
+class SortedReports:
+    """Numbered reports in order of time. Their text waits in a file, and not in memory."""
+
+    def __init__(self, lines: Iterable[tuple[int, bytes]], spool: IO[bytes]) -> None:
+        self._spool = spool
+        self._numbers = array("q")
+        self._starts = array("q", [0])
+        self._whole = b""
+        self.order, self.times_us = time_order(self._store(lines))
+
+    def __len__(self) -> int:
+        return len(self.order)
+
+    def _store(self, lines: Iterable[tuple[int, bytes]]) -> Iterable[int | None]:
+        remaining = iter(lines)
+        while chunk := list(islice(remaining, _CHUNK_REPORTS)):
+            numbers, data = zip(*chunk, strict=True)
+            self._numbers.extend(numbers)
+            self._starts.extend(accumulate(map(len, data), initial=self._starts.pop()))
+            self._spool.write(b"".join(data))
+            yield from map(_own_time_us, data)
+
+    def read(self, start: int, end: int) -> tuple[list[int], list[bytes]]:
+        """The numbers and the text of a range of the reports, which must not be empty."""
+        indexes = self.order[start:end]
+        offsets = np.frombuffer(self._starts, np.int64)
+        starts, ends = offsets[indexes], offsets[indexes + 1]
+        first, last = int(starts.min()), int(ends.max())
+        if not self._whole and last - first > 100 * (ends - starts).sum():  # far out of order
+            self._spool.seek(0)
+            self._whole = self._spool.read()
+        if self._whole:
+            text, first = self._whole, 0
+        else:
+            self._spool.seek(first)
+            text = self._spool.read(last - first)
+        spans = zip((starts - first).tolist(), (ends - first).tolist(), strict=True)
+        numbers = np.frombuffer(self._numbers, np.int64)[indexes]
+        return numbers.tolist(), [text[low:high] for low, high in spans]

@@ -1,11 +1,13 @@
 """The worker's pipeline over a file, with state in memory and time taken from the reports."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
+from tempfile import SpooledTemporaryFile
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from fusion.engine.core import Step
 from fusion.engine.memory_store import MemoryStore
@@ -16,8 +18,11 @@ from fusion.report import parse_time
 from workers.config import Config
 from workers.pipeline.core import EntryBatch, Output, Pipeline
 from workers.pipeline.entries import Entries
-from workers.pipeline.ordering import time_order
+from workers.pipeline.ordering import SortedReports
+from workers.pipeline.timing_notes import timing_notes
 from workers.wire import Reject, encode
+
+_SPOOL_MEMORY_BYTES = 32 << 20
 
 
 @dataclass(slots=True)
@@ -37,26 +42,21 @@ class Replayed:
         return self.buffer.lines(TO_CHANGES)
 
 
-class _Timed(msgspec.Struct, gc=False):
-    """The one field of a report that sorting needs."""
-
-    time: float | str | None = None
-
-
-_decode_time = msgspec.json.Decoder(_Timed).decode
-
-
 def replay(
-    config: Config, lines: Iterable[tuple[int, bytes]], until: float | None = None
+    config: Config,
+    lines: Iterable[tuple[int, bytes]],
+    until: float | None = None,
+    note: Callable[[str], None] | None = None,
 ) -> Iterator[Replayed]:
     """Fuse (line number, JSON) pairs in order of time. Each report arrives at its own time.
 
-    Timers run up to the last report, or on to `until`, in Unix seconds.
+    Timers run up to the last report, or on to `until`, in Unix seconds. `note` is told of
+    times that are probably a mistake.
     """
     pipeline = Pipeline(config, None)
     memories = {name: MemoryStore(engine) for name, engine in pipeline.engines.items()}
     now_us = 0
-    for entries in _sorted_batches(lines, config.worker.batch_size):
+    for entries in _sorted_batches(config, lines, note):
         batch = pipeline.read(entries)
         output = apply_in_memory(pipeline, batch, memories)
         now_us = max([now_us, *map(_last_accepted_us, output.steps.values())])
@@ -83,20 +83,29 @@ def apply_in_memory(
     return output
 
 
-def _sorted_batches(lines: Iterable[tuple[int, bytes]], size: int) -> Iterator[Entries]:
-    numbers, data = [], []
-    for number, line in lines:
-        numbers.append(number)
-        data.append(line)
-    order, times_us = time_order(map(_own_time_us, data))
+def _sorted_batches(
+    config: Config, lines: Iterable[tuple[int, bytes]], note: Callable[[str], None] | None
+) -> Iterator[Entries]:
+    with SpooledTemporaryFile(_SPOOL_MEMORY_BYTES) as spool:
+        reports = SortedReports(lines, spool)
+        if note:
+            for message in timing_notes(config, reports):
+                note(message)
+        size = config.worker.batch_size
+        for start in range(0, len(reports), size):
+            numbers, data = reports.read(start, start + size)
+            ids = [b"%d" % number for number in numbers]
+            yield from _split_at_mutes(ids, data, reports.times_us[start : start + size])
+
+
+def _split_at_mutes(
+    ids: list[bytes], data: list[bytes], times_us: NDArray[np.int64]
+) -> Iterator[Entries]:
+    """A mute is a batch of its own."""
     mutes = {index for index, line in enumerate(data) if b'"mute"' in line and _is_mute(line)}
-    at_mutes = np.flatnonzero(np.isin(order, list(mutes))).tolist()
-    edges = {*range(0, len(order), size), *at_mutes, *(at + 1 for at in at_mutes), len(order)}
-    for start, end in pairwise(sorted(edges)):
-        indexes = order[start:end].tolist()
-        ids = [b"%d" % numbers[index] for index in indexes]
-        entries = Entries(ids, [data[index] for index in indexes], times_us[start:end])
-        if indexes[0] in mutes:
+    for start, end in pairwise(sorted({0, *mutes, *(index + 1 for index in mutes), len(data)})):
+        entries = Entries(ids[start:end], data[start:end], times_us[start:end])
+        if start in mutes:
             entries.mutes.add(0)
         yield entries
 
@@ -108,14 +117,6 @@ def _is_mute(line: bytes) -> bool:
     except (ValueError, RecursionError):
         return False
     return "mute" in fields and "entity" not in fields
-
-
-def _own_time_us(line: bytes) -> int | None:
-    try:
-        time = _decode_time(line).time
-        return None if time is None else parse_time(time)
-    except (ValueError, RecursionError):
-        return None  # the pipeline rejects it, and says why
 
 
 def _last_accepted_us(step: Step) -> int:

@@ -62,7 +62,7 @@ def command(
     config_path: Path | None,
     redis_url: str | None,
 ) -> None:
-    """Send the reports in FILE (JSON Lines or CSV), those on standard input, or one from flags.
+    """Send the reports in FILE (JSON Lines or a table), those on standard input, or one from flags.
 
     With no FILE, --entity, --source, --value and --time are the report's own, not columns.
 

@@ -48,7 +48,7 @@ def command(
     table: TableOptions,
     config_path: Path | None,
 ) -> None:
-    """Fuse FILE (JSON Lines or CSV; - for standard input) without Redis.
+    """Fuse FILE (JSON Lines or a table; - for standard input) without Redis.
 
     Reports are sorted by time, and each arrives at its own time. Results are printed as JSON
     Lines, with the report's line number as their cause; rejected reports go to standard error.
@@ -63,7 +63,7 @@ def command(
     with output.loading():
         from workers.pipeline.replay import replay
 
-        batches = replay(config, refusals.without_bad_rows(lines), until_seconds)
+        batches = replay(config, refusals.without_bad_rows(lines), until_seconds, output.warn)
         first = list(islice(batches, 1))
 
     quiet = {name for name, settings in config.frames.items() if settings.results == "off"}

@@ -1,16 +1,12 @@
-"""Reads numbers, times and missing values, however a spreadsheet spelled them."""
+"""Reads numbers and missing values, and recognises times, however a spreadsheet spelled them."""
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
-from datetime import UTC, datetime
-from zoneinfo import ZoneInfo
+from collections.abc import Iterable
 
-from dateutil import parser
+from fusion.errors import show
 
-from fusion.errors import InputError, show
-
-_MISSING = frozenset({"", "?", "-", "--", "na", "n/a", "#n/a", "nan", "\\n"})
+_MISSING = frozenset({"", "?", "-", "--", "na", "n/a", "#n/a", "nan", "\\n", "undefined"})
 _PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _WITH_MARK = {
     ".": re.compile(r"[+-]?([1-9]\d{0,2}([, ']\d{3})+|\d+)(\.\d+)?([eE][+-]?\d+)?", re.ASCII),
@@ -22,11 +18,11 @@ _DATE = re.compile(
     re.IGNORECASE,
 )
 _TIME_OF_DAY = re.compile(r"(\d\d?):(\d\d)(?::(\d\d(?:\.\d+)?))?(?: ?([ap])m)?", re.IGNORECASE)
-_SPREADSHEET_DAYS = re.compile(r"(3[7-9]|4\d|5[0-4])\d{3}([.,]\d+)?")
-"""The years 2001 to 2050, as a spreadsheet saves a date that has lost its format."""
-_COMPACT_DATE = re.compile(r"((?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d)([0-2]\d(?:[0-5]\d){1,2})?")
-"""20270113, 202701130930 or 20270113093000, each of which would pass for a Unix time."""
-_YEAR_LAST = re.compile(r"(\d\d?)([-/.])(\d\d?)\2")
+_WITH_UNIT = re.compile(
+    r"([+\-\u2212]?\d[\d.,' ]*?)\s*((?:[^\W\d_]|[°%])(?:[^\W\d_]|[°%/]){0,9}[23]?)"
+)
+_MULTIPLIERS = frozenset({"k", "K", "M", "Mil", "B", "Bil", "G", "T", "Tri"})
+"""What dashboards write after a large number."""
 
 
 def is_missing(cell: str) -> bool:
@@ -37,8 +33,14 @@ def is_date(cell: str) -> bool:
     return bool(_DATE.fullmatch(cell))
 
 
-def is_time_of_day(cell: str) -> bool:
-    return bool(_TIME_OF_DAY.fullmatch(cell))
+def seconds_of_day(cell: str) -> float | None:
+    """A time of day as seconds since midnight, else None."""
+    if not (parts := _TIME_OF_DAY.fullmatch(cell)):
+        return None
+    hours = int(parts[1])
+    if parts[4]:  # am or pm
+        hours = hours % 12 + (12 if parts[4] in "pP" else 0)
+    return 3600 * hours + 60 * int(parts[2]) + float(parts[3] or 0)
 
 
 def plain_number(cell: str, decimal: str) -> str | None:
@@ -55,88 +57,29 @@ def plain_number(cell: str, decimal: str) -> str | None:
     return cell if _PLAIN.fullmatch(cell) else None
 
 
+def split_unit(cell: str, decimal: str) -> tuple[str, str] | None:
+    """A cell such as "430 ppm" as a plain number and its unit, else None."""
+    parts = _WITH_UNIT.fullmatch(cell) if len(cell) <= 64 else None
+    number = parts and plain_number(parts[1], decimal)
+    return (number, parts[2]) if parts and number else None
+
+
+def unit_fault(unit: str, usual: str) -> str | None:
+    """Why a number with this unit cannot be taken as it is, in a column of the `usual` unit."""
+    if unit in _MULTIPLIERS:
+        return f"{show(unit)} may be a unit or a multiplier; export the numbers unformatted"
+    if unit != usual:
+        return f"it is in {show(unit)} and others in {show(usual)}; export the numbers unformatted"
+    return None
+
+
 def decimal_mark(cells: Iterable[str], separator: str) -> str:
     """The decimal mark of the first unambiguous number, or else a guess from the separator."""
     commas = False
-    for cell in cells:
+    for given in cells:
+        cell = parts[1] if len(given) <= 64 and (parts := _WITH_UNIT.fullmatch(given)) else given
         marks = [mark for mark, number in _WITH_MARK.items() if number.fullmatch(cell)]
         if len(marks) == 1:
             return marks[0]
         commas |= bool(marks) and "," in cell
     return "," if commas and separator == ";" else "."
-
-
-class TimeParser:
-    """Reads one column's times. Whether days come first is learned from `sample` if not given."""
-
-    def __init__(
-        self, sample: Sequence[str], decimal: str, zone: str, day_first: bool | None
-    ) -> None:
-        try:
-            self._zone = UTC if zone == "UTC" else ZoneInfo(zone)
-        except (KeyError, ValueError, OSError):
-            raise InputError(
-                f'--timezone: {show(zone)} is unknown; give one like "Europe/Paris"'
-            ) from None
-        if sample and all(map(_SPREADSHEET_DAYS.fullmatch, sample)):
-            raise InputError(
-                f"time: {show(sample[0])} may be a spreadsheet's count of days, or seconds; "
-                "save the column as dates, or as Unix seconds"
-            )
-        self._decimal = decimal
-        compact = [cell for cell in sample if _COMPACT_DATE.fullmatch(cell)]
-        self._is_compact = len(compact) > len(sample) / 2
-        clues = (clue for clue in map(_day_comes_first, sample) if clue is not None)
-        self._day_first = next(clues, None) if day_first is None else day_first
-
-    def seconds(self, cell: str) -> float | None:
-        """Unix seconds, or seconds since midnight if there is no date. None if it is not a time.
-
-        Raises `InputError` if the day and the month cannot be told apart.
-        """
-        if self._is_compact:
-            cell = re.sub(r"^(\d{4})(\d\d)(\d\d) ?", r"\1-\2-\3 ", cell).strip()
-        if not is_date(cell):
-            return self._without_date(cell)
-        try:
-            time = datetime.fromisoformat(cell)
-        except ValueError:
-            day_first = self._is_day_first(cell)
-            try:
-                time = parser.parse(cell, dayfirst=day_first, tzinfos=_known_offset)
-            except (ValueError, OverflowError):
-                return None
-        return (time if time.tzinfo else time.replace(tzinfo=self._zone)).timestamp()
-
-    def _without_date(self, cell: str) -> float | None:
-        if parts := _TIME_OF_DAY.fullmatch(cell):
-            hours = int(parts[1])
-            if parts[4]:  # am or pm
-                hours = hours % 12 + (12 if parts[4] in "pP" else 0)
-            return 3600 * hours + 60 * int(parts[2]) + float(parts[3] or 0)
-        if (number := plain_number(cell, self._decimal)) is None:
-            return None
-        return float(number) / (1000 if float(number) >= 1e11 else 1)
-
-    def _is_day_first(self, cell: str) -> bool:
-        if not _YEAR_LAST.match(cell):
-            return False
-        if self._day_first is None:
-            raise InputError(
-                f"{show(cell)} may be day/month or month/day; give --day-first or --month-first"
-            )
-        return self._day_first
-
-
-def _day_comes_first(cell: str) -> bool | None:
-    date = _YEAR_LAST.match(cell)
-    if date and (date[2] == "." or int(date[1]) > 12):
-        return True
-    return False if date and int(date[3]) > 12 else None
-
-
-def _known_offset(name: str | None, offset: int | None) -> int | None:
-    """Refuse a zone such as "CST", which names several, where dateutil would ignore it."""
-    if name and offset is None:
-        raise ValueError(name)
-    return offset

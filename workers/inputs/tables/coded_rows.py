@@ -11,16 +11,16 @@ import numpy as np
 
 from fusion.errors import InputError, show
 from fusion.fitting.samples import Array
-from fusion.limits import LAST_TIME_US
 from fusion.report import parse_time
 from fusion.settings import FrameSettings
 from workers.inputs.tables.cells import is_missing, plain_number
 from workers.inputs.tables.layout import fold_name, mostly
 from workers.inputs.tables.matrix import WORD_UNIT, Converter, Vocabulary, read_matrix, skip_cell
-from workers.inputs.tables.reports import source_columns
-from workers.inputs.tables.table import Table
+from workers.inputs.tables.sources import log_speller, source_columns
+from workers.inputs.tables.table import SOURCE_NAMES, Table
+from workers.inputs.tables.time_columns import time_columns
+from workers.inputs.tables.times import TimeParser
 
-Note = Callable[[str], None]
 VALUE = "value"
 """The one column of an event log."""
 
@@ -89,20 +89,20 @@ def _usual(name: str, part: CodedRows, spellings: dict[str, str]) -> str:
 
 
 def table_rows(
-    table: Table, target: str, vocabulary: Vocabulary, settings: FrameSettings | None, note: Note
+    table: Table, target: str, vocabulary: Vocabulary, settings: FrameSettings | None
 ) -> CodedRows:
     """A wide table has the truth as its first column."""
     options = table.options
     entity = table.column_for("--entity", options.entity, "entity")
-    source = table.column_for("--source", options.source, "source")
+    source = table.column_for("--source", options.source, *SOURCE_NAMES)
     if not options.source and table.find(target) is not None and table.find(VALUE) is None:
         source = None  # a wide table may have a sensor of that name
     truth = table.column("--target", target) if source is None else table.find(target)
-    times = [index for index in table.time_columns() if index != truth]
+    times = time_columns(table, truth)
     taken = {truth, entity, source, *times}
     converters: dict[int, Converter] = dict.fromkeys(range(len(table.names)), skip_cell)
     if source is None:
-        readings = source_columns(table, settings, taken, note)
+        readings = source_columns(table, settings, taken)
         for index, name in readings.items():
             del converters[index]
             if _gives_states(table, index, settings, name):
@@ -112,11 +112,18 @@ def table_rows(
         if value is None:
             raise InputError(f'{table.name} has sources but no "value"; name it with --value')
         if entity is None:
-            table.refuse_unused({*taken, value, table.find("frame")})
+            table.refuse_unused({*taken, value, table.find("frame"), table.find("confidence")})
+        if table.find("confidence") is not None:
+            table.note('left out "confidence": each reading counts as its value alone')
         readings = {value: VALUE}
         converters[value] = vocabulary.reading_converter(table.decimal)
     converters |= {at: vocabulary.name_converter() for at in (entity, source) if at is not None}
-    converters |= dict.fromkeys(times, _time_converter(table, times))
+    if source is not None and settings:
+        converters[source] = vocabulary.name_converter(log_speller(settings))
+    parser = TimeParser(table, times) if times else None
+    if parser:
+        converters |= _time_converters(parser, times)
+    vocabulary.decimal = table.decimal
     if truth is not None:
         converters[truth] = vocabulary.state_converter(table.decimal)
         readings = {truth: table.names[truth] if source is None else target} | readings
@@ -125,7 +132,7 @@ def table_rows(
         [table.name],
         np.zeros(len(lines), np.intp),
         lines,
-        matrix[:, times].sum(axis=1) if times else None,
+        _in_order(parser, matrix[:, max(times)]) if parser else None,
         None if entity is None else matrix[:, entity],
         None if source is None else matrix[:, source],
         {name: matrix[:, index] for index, name in readings.items()},
@@ -152,25 +159,34 @@ def _with_truth_events(rows: CodedRows, truths: Array, target: float, empty: flo
     )
 
 
-def _time_converter(table: Table, indexes: list[int]) -> Converter:
-    parser = table.time_parser(indexes)
-    for index in indexes:
-        if cells := table.cells(index):
-            parser.seconds(cells[0])  # raises now if its day and month cannot be told apart
-    last_cell, last_seconds = "", math.nan
+def _time_converters(parser: TimeParser, indexes: list[int]) -> dict[int, Converter]:
+    """If the time has two columns, the one that is read last gives all of it."""
+    cells = dict.fromkeys(indexes, "")
+    last_text, last_seconds = "", math.nan
+
+    def keep(cell: str) -> float:
+        cells[min(indexes)] = cell.strip()
+        return math.nan
 
     def convert(cell: str) -> float:
-        nonlocal last_cell, last_seconds
-        if cell != last_cell:
-            seconds = parser.seconds(cell.strip())
-            if seconds is None or not 0 <= seconds <= LAST_TIME_US / 1e6:
-                if not is_missing(cell.strip()):
-                    raise ValueError("a date and time or Unix seconds, or --ignore the column")
-                seconds = math.nan
-            last_cell, last_seconds = cell, seconds
+        nonlocal last_text, last_seconds
+        cells[last] = cell.strip()
+        if (text := " ".join(cells.values())) != last_text:
+            seconds = parser.seconds(text)
+            if seconds is None and not any(map(is_missing, cells.values())):
+                raise ValueError("a date and time or Unix seconds, or --ignore the column")
+            last_text, last_seconds = text, math.nan if seconds is None else seconds
         return last_seconds
 
-    return convert
+    last = max(indexes)
+    return {min(indexes): keep, last: convert}
+
+
+def _in_order(parser: TimeParser, times: Array) -> Array:
+    if parser.needs_order:
+        is_timed = ~np.isnan(times)
+        times[is_timed] = list(map(parser.in_order, times[is_timed].tolist()))
+    return times
 
 
 class _LoggedReport(msgspec.Struct, gc=False):

@@ -15,11 +15,10 @@ from fusion.report import check_name
 from fusion.settings import FrameSettings
 from fusion.settings.models import MAX_STATES
 from fusion.settings.readings import MAX_TEXT
-from workers.inputs.files import is_json, json_reports
+from workers.inputs.files import json_reports
 from workers.inputs.tables.coded_rows import (
     VALUE,
     CodedRows,
-    Note,
     join_rows,
     report_rows,
     table_rows,
@@ -29,9 +28,9 @@ from workers.inputs.tables.matrix import Vocabulary
 from workers.inputs.tables.meanings import DecodedSource, read_source, read_truths
 from workers.inputs.tables.non_sensors import TIMES, non_sensor_kind
 from workers.inputs.tables.opening import open_input
-from workers.inputs.tables.options import TableOptions
+from workers.inputs.tables.options import Note, TableOptions
 from workers.inputs.tables.recordings import recording_numbers
-from workers.inputs.tables.table import open_table
+from workers.inputs.tables.table import Table
 
 
 def read_labelled(
@@ -83,12 +82,11 @@ class _LabelledReader:
         return has_model and not self._options.ignores(source)
 
     def read_file(self, path: str) -> CodedRows:
-        with open_input(path) as file:
-            if is_json(path, file.peek()):
-                return report_rows(path, json_reports(file), self.vocabulary, self.is_used)
-            known = [self._target, "entity", "source"]
-            with open_table(file, path, self._options, known) as table:
-                return table_rows(table, self._target, self.vocabulary, self._settings, self._note)
+        with open_input(path, self._options) as (text, is_json):
+            if is_json:
+                return report_rows(path, json_reports(text), self.vocabulary, self.is_used)
+            table = Table(text, path, self._options, [self._target, "entity", "source"], self._note)
+            return table_rows(table, self._target, self.vocabulary, self._settings)
 
     def samples(self, rows: CodedRows, may_restart: bool = True) -> tuple[str, Samples]:
         name = rows.names[0] if len(rows.names) == 1 else f"{len(rows.names)} files"
@@ -201,7 +199,10 @@ class _LabelledReader:
     ) -> DecodedSource:
         origin = partial(_origin, rows, own_rows)
         check_name("source", source)
-        return read_source(source, codes, self.vocabulary, self._settings, origin)
+        decoded = read_source(source, codes, self.vocabulary, self._settings, origin)
+        if decoded.unit:
+            self._note(f"{show(source)} is read as numbers in {show(decoded.unit)}")
+        return decoded
 
 
 def _origin(rows: CodedRows, own_rows: Array | None, index: int) -> str:

@@ -4,14 +4,16 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterable
-from itertools import zip_longest
+from itertools import takewhile, zip_longest
 
-from workers.inputs.tables.cells import is_date, is_missing, plain_number
+from fusion.settings.readings import ABSENT
+from workers.inputs.tables.cells import is_date, is_missing, plain_number, split_unit
 
 Row = tuple[int, list[str]]
 """A line number and the cells."""
 
 MAX_TITLE_ROWS = 30
+MAX_UNIT_ROWS = 3
 
 
 def fold_name(name: str) -> str:
@@ -41,7 +43,8 @@ def mostly(facts: Iterable[bool]) -> bool:
 
 
 def _is_number_or_date(cell: str) -> bool:
-    return plain_number(cell, ".") is not None or is_date(cell)
+    has_unit = " " in cell and split_unit(cell, ".") is not None
+    return plain_number(cell, ".") is not None or is_date(cell) or has_unit
 
 
 def find_header(
@@ -50,18 +53,20 @@ def find_header(
     """The header, which is empty if there is none, and the index of the first row of data."""
     table = [cells for _, cells in rows[:200]]
     columns = [Counter(column) for column in zip_longest(*table, fillvalue="")]
-    is_numeric = [
-        mostly(_is_number_or_date(c) for c in column if not is_missing(c)) for column in columns
-    ]
+    is_numeric = _numeric_columns(table)
     names = {fold_name(name) for name in known if not _is_number_or_date(name)}
 
     def filled(index: int) -> int:
         return sum(map(bool, table[index]))
 
+    def has_known_name(row: int) -> bool:
+        cells = enumerate(table[row])
+        return any(fold_name(cell) in names and columns[index][cell] == 1 for index, cell in cells)
+
     def may_be_header(row: int) -> bool:
         """It has a known name, or words above numbers, or else only cells that never recur."""
         cells = [(index, cell) for index, cell in enumerate(table[row]) if not is_missing(cell)]
-        if any(fold_name(cell) in names and columns[index][cell] == 1 for index, cell in cells):
+        if has_known_name(row):
             return True
         if any(is_numeric[index] for index, _ in cells):
             return mostly(
@@ -72,15 +77,58 @@ def find_header(
         )
 
     top = range(min(len(table), MAX_TITLE_ROWS))
-    widest = max(map(filled, range(len(table))))
+    data = range(len(table) // 2, len(table))
+    widest = max(map(filled, data))
     candidates = [index for index in top if may_be_header(index)]
     eligible = top if header else candidates
     full = [index for index in eligible if filled(index) >= max(2, widest / 2)]
     if header is False or not full:
         # Skip the titles: rows of one cell of text.
         return [], next((i for i in top if i not in candidates or filled(i) > 1), 0)
-    index = max((i for i in full if i in candidates), key=filled, default=full[0])
+    width = max(_extent(table[row]) for row in data)
+
+    def fitness(row: int) -> tuple[bool, int, int]:
+        """A logger's line about itself may have more cells than the header has."""
+        return (
+            has_known_name(row) and _extent(table[row]) >= width - 1,
+            -abs(_extent(table[row]) - width),
+            filled(row),
+        )
+
+    index = max((i for i in full if i in candidates), key=fitness, default=full[0])
     return table[index], index + 1
+
+
+def _extent(cells: list[str]) -> int:
+    """The count of cells up to the last that is filled."""
+    return max((index + 1 for index, cell in enumerate(cells) if cell), default=0)
+
+
+def _numeric_columns(table: list[list[str]]) -> list[bool]:
+    """Whether each holds numbers or dates, as a whole or in the half below any titles."""
+
+    def is_numeric(cells: tuple[str, ...]) -> bool:
+        return mostly(_is_number_or_date(cell) for cell in set(cells) if not _is_gap(cell))
+
+    columns = zip_longest(*table, fillvalue="")
+    return [is_numeric(column) or is_numeric(column[len(table) // 2 :]) for column in columns]
+
+
+def _is_gap(cell: str) -> bool:
+    return is_missing(cell) or cell.lower() in ABSENT
+
+
+def count_unit_rows(rows: list[Row]) -> int:
+    """How many of the rows below a header have words, such as units, in place of all numbers."""
+    table = [cells for _, cells in rows[:200]]
+    is_numeric = _numeric_columns(table)
+
+    def has_units(cells: list[str]) -> bool:
+        pairs = zip(cells, is_numeric, strict=False)
+        words = [cell for cell, numeric in pairs if numeric and not _is_gap(cell)]
+        return bool(words) and sum(is_numeric) > 1 and not any(map(_is_number_or_date, cells))
+
+    return len(list(takewhile(has_units, table[:MAX_UNIT_ROWS])))
 
 
 def column_names(header: list[str], sample: list[list[str]]) -> list[str]:
@@ -92,4 +140,6 @@ def column_names(header: list[str], sample: list[list[str]]) -> list[str]:
         return [str(index + 1) for index in range(width)]
     has_row_names = width == len(header) + 1  # R writes no heading for them
     names = ["", *header] if has_row_names else header
-    return ["" if re.fullmatch(r"Unnamed: \d+", name) else name for name in names]
+    return [
+        "" if re.fullmatch(r"Unnamed: \d+|__index_level_\d+__", name) else name for name in names
+    ]

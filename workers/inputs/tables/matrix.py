@@ -24,6 +24,8 @@ class Vocabulary(dict[str, float]):
 
     def __init__(self) -> None:
         self.words: list[str] = []
+        self.decimal = "."
+        """The decimal mark of numbers that have a unit."""
 
     def __missing__(self, word: str) -> float:
         self.words.append(word)
@@ -33,8 +35,8 @@ class Vocabulary(dict[str, float]):
     def word_of(self, code: float) -> str:
         return self.words[int(code / WORD_UNIT) - 1]
 
-    def name_converter(self) -> Converter:
-        return Memo[str, float](lambda cell: self[cell.strip()]).__getitem__
+    def name_converter(self, spell: Callable[[str], str] = str) -> Converter:
+        return Memo[str, float](lambda cell: self[spell(cell.strip())]).__getitem__
 
     def state_converter(self, decimal: str) -> Converter:
         """Takes a number for a word too, so that its spelling is kept."""
@@ -131,6 +133,8 @@ def _read_rows(
         for index, cell in enumerate(cells):
             try:
                 numbers.append(converters[index](cell))
+            except InputError as error:
+                raise InputError(f"line {line}: {error}") from None
             except ValueError as error:
                 name = show(table.names[index])
                 raise InputError(

@@ -1,8 +1,8 @@
 """What a whole column of codes means: numbers, states, or the hypotheses that were true."""
 
 import math
-import re
 from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -13,12 +13,13 @@ from fusion.frame import Frame
 from fusion.limits import MAX_HYPOTHESES
 from fusion.settings import FrameSettings
 from fusion.settings.readings import ABSENT, spell
-from workers.inputs.tables.cells import is_missing, plain_number
+from workers.inputs.tables.cells import is_missing, plain_number, split_unit, unit_fault
+from workers.inputs.tables.layout import mostly
 from workers.inputs.tables.matrix import WORD_UNIT, Vocabulary
-from workers.inputs.tables.reports import is_model_state
+from workers.inputs.tables.sources import is_model_state
 
 _FEW_STATES = 12
-_WITH_UNIT = re.compile(r"[+-]?\d+([.,]\d+\s*[^\d\s]{1,8}|\s+[^\d\s]{1,8}|%)")
+_NOT_A_NUMBER = "give a finite number, or nothing"
 
 
 class DecodedSource(NamedTuple):
@@ -29,6 +30,7 @@ class DecodedSource(NamedTuple):
     states: list[str]
     withdrawals: Array
     """The rows in which it says that it has no reading, as by "unavailable"."""
+    unit: str = ""
 
 
 def read_source(
@@ -53,19 +55,36 @@ def read_source(
     withdraws = np.array([word in gaps and not is_missing(word) for word in words], bool)
     withdrawals = word_rows[withdraws[word_of_row]]
 
-    readings = codes.copy()
-    readings[word_rows] = np.array([_number(word) for word in words])[word_of_row]
-    is_stray = np.array([word not in gaps and math.isnan(_number(word)) for word in words], bool)
-    strays = word_rows[is_stray[word_of_row]]
-    if not needs_states and not len(strays):
-        return DecodedSource(readings, [], withdrawals)
-    first_stray = vocabulary.word_of(codes[strays[0]]) if len(strays) else ""
-    if needs_states or _are_states(readings, codes[strays], first_stray):
+    if needs_states:
         return DecodedSource(*_states(codes, vocabulary, gaps.__contains__), withdrawals)
-    raise InputError(
-        f"{origin(strays[0])}: {show(source)} is {show(first_stray)}; "
-        "give a finite number with no unit, or nothing"
-    )
+
+    numbers = list(map(_number, words))
+    is_stray = np.array([word not in gaps for word in words]) & np.isnan(numbers)
+    stray_words = list(compress(words, is_stray))
+    strays = word_rows[is_stray[word_of_row]]
+    readings = codes.copy()
+    readings[word_rows] = np.array(numbers)[word_of_row]
+    if not stray_words:
+        return DecodedSource(readings, [], withdrawals)
+    with_units = [split_unit(word, vocabulary.decimal) for word in stray_words]
+    unit = next((parts[1] for parts in with_units if parts), "")
+    faults = [unit_fault(parts[1], unit) if parts else _NOT_A_NUMBER for parts in with_units]
+    if not any(faults):
+        stray_numbers = [float(parts[0]) for parts in with_units if parts]
+        readings[strays] = np.array(stray_numbers)[np.unique(codes[strays], return_inverse=True)[1]]
+        return DecodedSource(readings, [], withdrawals, unit)
+    are_quantities = mostly(map(_is_quantity, stray_words))
+    if not are_quantities and _are_states(readings, codes[strays]):
+        return DecodedSource(*_states(codes, vocabulary, gaps.__contains__), withdrawals)
+    word, fault = next(pair for pair in zip(stray_words, faults, strict=True) if pair[1])
+    row = int(np.argmax(codes == vocabulary[word]))
+    cause = fault if fault == _NOT_A_NUMBER else f"that is ambiguous: {fault}"
+    raise InputError(f"{origin(row)}: {show(source)} is {show(word)}; {cause}")
+
+
+def _is_quantity(word: str) -> bool:
+    """Unlike a state such as "2nd" or "4G"."""
+    return split_unit(word, ".") is not None and any(mark in word for mark in " .,%")
 
 
 def _number(word: str) -> float:
@@ -73,14 +92,14 @@ def _number(word: str) -> float:
     return number if abs(number) < WORD_UNIT else math.nan
 
 
-def _are_states(readings: Array, stray_codes: Array, first_stray: str) -> bool:
+def _are_states(readings: Array, stray_codes: Array) -> bool:
     """Whether a column with both numbers and words holds states, or else numbers and mistakes."""
     numbers = readings[~np.isnan(readings)]
     count = len(numbers) + len(stray_codes)
     kinds = len(np.unique(numbers)) + len(np.unique(stray_codes))
     if kinds <= _FEW_STATES and 10 * len(stray_codes) > count:
         return True
-    return 2 * len(stray_codes) > count and not _WITH_UNIT.fullmatch(first_stray)
+    return 2 * len(stray_codes) > count
 
 
 def _states(

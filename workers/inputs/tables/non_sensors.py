@@ -5,14 +5,13 @@ import re
 import numpy as np
 
 from fusion.fitting.samples import Array
+from workers.inputs.tables.time_columns import UNIX_SECONDS
 
 TIMES, ROW_NUMBERS, IDS = "Unix times", "row numbers", "ids"
 
 _FEWEST_ROWS = 20
 """With fewer rows, a real sensor's readings could rise on every row by chance."""
 _SAMPLE_ROWS = 1000
-_UNIX_SECONDS = (9e8, 2.6e9)
-"""The years 1998 to 2052."""
 _ID_NAME = re.compile(r"(.*[\W_])?(?i:id|idx|row|serial)|.*[a-z]I[Dd]|(?i:index|nr\.?|no\.)|#")
 _LARGE_ID = 500_000
 """Above what sensors usually give as whole numbers, such as air pressure in pascals."""
@@ -34,7 +33,7 @@ def non_sensor_kind(name: str, column: Array, is_alone: bool) -> str | None:
             order(direction * part[1:], direction * part[:-1]).all() for part in (head, column)
         )
 
-    low, high = _UNIX_SECONDS
+    low, high = UNIX_SECONDS
     is_dated = any(
         low * unit < head.min() and head.max() < high * unit for unit in (1, 1e3, 1e6, 1e9)
     )

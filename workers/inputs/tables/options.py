@@ -1,7 +1,11 @@
 """What a user can say about a table, where the file itself does not."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+
+Note = Callable[[str], None]
+"""Tells the user of a choice that was made, in one line."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -13,7 +17,8 @@ class TableOptions:
     ignore: tuple[str, ...] = ()
     header: bool | None = None
     encoding: str = "utf-8-sig"
-    timezone: str = "UTC"
+    timezone: str | None = None
+    sheet: str | None = None
     day_first: bool | None = None
     source: str | None = None
     value: str | None = None

@@ -1,78 +1,58 @@
 """A table in a text file: its rows, and its columns by name."""
 
-import codecs
 import csv
-import io
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from itertools import chain, islice
-from typing import BinaryIO, TextIO
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import chain, islice, repeat
+from typing import TextIO
 
 from fusion.errors import InputError, show, suggest
-from workers.inputs.tables.cells import (
-    TimeParser,
-    decimal_mark,
-    is_date,
-    is_missing,
-    is_time_of_day,
-)
+from workers.inputs.tables.cells import decimal_mark, is_date, is_missing
 from workers.inputs.tables.layout import (
     Row,
     column_names,
+    count_unit_rows,
     find_header,
     find_separator,
     fold_name,
     mostly,
 )
-from workers.inputs.tables.options import TableOptions
+from workers.inputs.tables.options import Note, TableOptions
 
 SAMPLE_LINES = 1000
 """The layout is judged from this many lines."""
 _END = "\0end"
 """Added as a last line. If it ends up inside a cell, a quote was left open."""
-_TIME_NAMES = ("time", "timestamp", "datetime", "date")
-_VALUE_NAMES = ("value", "label", "state", "reading")
-
-
-@contextmanager
-def open_table(
-    file: BinaryIO, name: str, options: TableOptions, known: Iterable[str] = ()
-) -> Iterator["Table"]:
-    """The table in a file. `known` are names that its header is likely to hold."""
-    try:
-        codecs.lookup(options.encoding)
-    except LookupError:
-        raise InputError(f"--encoding: {show(options.encoding)} is unknown; try cp1252") from None
-    try:
-        with io.TextIOWrapper(file, options.encoding, newline="") as text:
-            yield Table(text, name, options, known)
-    except UnicodeError:
-        raise InputError(
-            f"{name} is not text in {options.encoding.removesuffix('-sig')}; save it as CSV in "
-            "UTF-8, or name its encoding, such as --encoding cp1252 or --encoding utf-16"
-        ) from None
-    except csv.Error as error:
-        raise InputError(f"{name}: {error}; look for a quote left open") from None
+SOURCE_NAMES = ("source", "_field")
+_VALUE_NAMES = ("value", "label", "state", "reading", "_value")
+_ANNOTATIONS = ("#group", "#datatype", "#default")
+"""Rows that InfluxDB writes above each header."""
+_MAX_NOTES = 100
 
 
 class Table:
     """A CSV file, read from top to bottom."""
 
     def __init__(
-        self, file: TextIO, name: str, options: TableOptions, known: Iterable[str]
+        self, file: TextIO, name: str, options: TableOptions, known: Iterable[str], note: Note
     ) -> None:
+        """`known` are names that its header is likely to hold."""
         self.name = name
+        self._note = note
+        self._notes: set[str] = set()
         self.options = options
         self._file = file
         self._head = next(line_blocks(file, SAMPLE_LINES), [])
-        if self._head and "\0" in self._head[0]:
-            raise UnicodeError  # UTF-16 without its mark, or not text at all
         self.separator = find_separator(self._head)
         rows = list(self._split(self._head))
         if not rows:
             raise InputError(f"{name} has no rows")
         self._header, start = find_header(rows, options.header, known)
+        if self._header and (units := count_unit_rows(rows[start:])):
+            lines = [line for line, _ in rows[start : start + units]]
+            self.note(f"skipped the units below the header, in the lines {show(lines)}")
+            start += units
+        self._header_names = {name for name in self._header if name[:1].isidentifier()}
         self.sample = [cells for _, cells in rows[start:] if cells != self._header]
         if not self.sample:
             raise InputError(f"{name} has a header but no rows")
@@ -81,6 +61,12 @@ class Table:
         """Each column's name: its number if there is no header, and "" if the header gives none."""
         self._folded = list(map(fold_name, self.names))
         self.decimal = decimal_mark(chain.from_iterable(self.sample), self.separator)
+
+    def note(self, message: str) -> None:
+        """Tell the user of a choice, once."""
+        if message not in self._notes and len(self._notes) < _MAX_NOTES:
+            self._notes.add(message)
+            self._note(f"{self.name}: {message}")
 
     def lines(self) -> Iterator[str]:
         """The text below the header."""
@@ -92,15 +78,29 @@ class Table:
         for line, cells in self._split(lines, before):
             if cells == self._header:  # repeated where files were joined
                 continue
+            if not self._header_names.isdisjoint(cells[:2]):
+                self._refuse_other_header(line, cells)
             if len(cells) != width and not any(cells[width:]):
                 cells = (cells + [""] * width)[:width]
             yield line, cells
+
+    def _refuse_other_header(self, line: int, cells: list[str]) -> None:
+        """Every cell below it would be taken for another column's."""
+        if self._may_be_header(self._header_names.intersection(cells)):
+            raise InputError(
+                f"{self.name}, line {line}: another table starts, with the columns "
+                f"{show(cells, 200)}; save each table as a file of its own"
+            )
+
+    def _may_be_header(self, names: Collection[str]) -> bool:
+        return len(names) >= max(min(len(self._header_names), 4), 2)
 
     def has_only_rows(self, lines: list[str]) -> bool:
         """False if numpy might split the lines otherwise than `rows`, or keep one that it skips."""
         text = "\n" + "".join(lines)
         marks = ("\n#", '\n"#', "\r#", ', "', "\n" + self.separator * (len(self.names) - 1))
-        has_header = bool(self._header) and all(name in text for name in self._header)
+        names = [name for name in self._header_names if name in text]
+        has_header = self._may_be_header(names) or len(names) == len(self._header_names) > 0
         return bool(lines[0].strip()) and not has_header and not any(m in text for m in marks)
 
     def too_long_message(self, cells: Sequence[str]) -> str:
@@ -139,14 +139,16 @@ class Table:
 
     def ignored(self) -> set[int]:
         """The indexes of the columns that the user left out, and of those with no name."""
+        return self.left_out() | {index for index, name in enumerate(self.names) if not name}
+
+    def left_out(self) -> set[int]:
         names: list[str] = []
         for given in self.options.ignore:
             is_list = self.find(given) is None  # a column's own name may have a comma
             names += map(str.strip, given.split(",")) if is_list else [given]
-        if self.options.source or self.find("source") is not None:  # the others name sources
+        if self.options.source or self.find(*SOURCE_NAMES) is not None:  # the others name sources
             names = [n for n in names if self.find(n) is not None or n.lstrip("-").isdecimal()]
-        unnamed = {index for index, name in enumerate(self.names) if not name}
-        return unnamed | {self.column("--ignore", name) for name in names}
+        return {self.column("--ignore", name) for name in names}
 
     def value_column(self, taken: int | None = None) -> int | None:
         """The readings of a long table."""
@@ -156,7 +158,8 @@ class Table:
     def refuse_unused(self, used: set[int | None]) -> None:
         """For a long table with no entities. They may be in an unused column, even "id"."""
         used = used | self.ignored()
-        unused = [name for index, name in enumerate(self.names) if index not in used]
+        others = (index for index in range(len(self.names)) if index not in used)
+        unused = [self.names[at] for at in others if not mostly(map(is_date, self.cells(at)[:20]))]
         if unused and not self.options.as_entity:
             raise InputError(
                 f'{self.name} has no "entity" column, but has {show(unused, 200)}; name the column '
@@ -169,28 +172,11 @@ class Table:
             row[index] for row in self.sample if index < len(row) and not is_missing(row[index])
         ]
 
-    def time_columns(self) -> list[int]:
-        """The column that the user chose, else one with a usual name, else one of dates.
-
-        If dates and times of day are in two columns, both are returned, in that order.
-        """
-        ignored = self.ignored()
-        indexes = [index for index in range(len(self.names)) if index not in ignored]
-        dates = [index for index in indexes if mostly(map(is_date, self.cells(index)[:20]))]
-        hours = [index for index in indexes if mostly(map(is_time_of_day, self.cells(index)[:20]))]
-        index = self.column_for("--time", self.options.time, *_TIME_NAMES)
-        found = dates[:1] if index is None else [index]
-        pair = dates[:1] + hours[:1]
-        if len(pair) == 2 and found[0] in pair and ":" not in self.cells(pair[0])[0]:
-            return pair
-        return found
-
-    def time_parser(self, indexes: Sequence[int]) -> TimeParser:
-        sample = self.cells(indexes[0]) if indexes else []
-        return TimeParser(sample, self.decimal, self.options.timezone, self.options.day_first)
-
     def _split(self, lines: Iterable[str], before: int = 0) -> Iterator[Row]:
-        reader = csv.reader(chain(lines, [_END]), delimiter=self.separator, skipinitialspace=True)
+        unmarked = map(str.removeprefix, lines, repeat("\ufeff"))  # joined files each have one
+        reader = csv.reader(
+            chain(unmarked, [_END]), delimiter=self.separator, skipinitialspace=True
+        )
         line = before + 1
         for row in reader:
             if row == [_END]:
@@ -214,4 +200,6 @@ def line_blocks(lines: Iterator[str], size: int) -> Iterator[list[str]]:
 
 
 def _is_comment(cells: list[str]) -> bool:
-    return cells[0].startswith(("#", "sep=")) and (cells[0][1:2] == " " or not any(cells[1:]))
+    if not cells[0].startswith(("#", "sep=")):
+        return False
+    return cells[0][1:2] == " " or cells[0] in _ANNOTATIONS or not any(cells[1:])
