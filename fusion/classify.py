@@ -7,10 +7,11 @@ import numpy as np
 
 from fusion.errors import InputError, show
 from fusion.fitting.chen import fit_chen
-from fusion.fitting.evidential import fit_accurate, fit_robust
-from fusion.fitting.frame_settings import UNTIMED_TTL_SECONDS, with_thresholds
+from fusion.fitting.frame_settings import with_thresholds
+from fusion.fitting.methods import fit
 from fusion.fitting.rows import judge
 from fusion.fitting.samples import Array, Samples
+from fusion.fitting.timing import UNTIMED_TTL_SECONDS
 from fusion.fitting.toml import to_toml
 from fusion.frame import Frame
 from fusion.limits import MAX_HYPOTHESES
@@ -55,7 +56,7 @@ class _Classifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         numbered = [f"x{index}" for index in range(self.n_features_in_)]
         sources = list(getattr(self, "feature_names_in_", numbered))
         samples = Samples(sources, _hypotheses(self.classes_), readings, labels)
-        self.settings_ = with_thresholds(self._fit(samples), samples)
+        self.settings_ = self._fit(samples)
         return self
 
     def predict(self, X: Any) -> Array:
@@ -65,7 +66,7 @@ class _Classifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         return classes
 
     def predict_proba(self, X: Any) -> Array:
-        """(rows, classes): the pignistic probability, which lies in the belief interval."""
+        """(rows, classes): each probability, which lies in the belief interval."""
         readings = self._readings(X)
         return judge(self.settings_, readings).probability
 
@@ -104,7 +105,7 @@ class ChenClassifier(_Classifier):
         """Whether to follow the paper more closely."""
 
     def _fit(self, samples: Samples) -> FrameSettings:
-        return fit_chen(samples, self.published)
+        return with_thresholds(fit_chen(samples, self.published), samples.readings)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -114,25 +115,25 @@ class ChenClassifier(_Classifier):
 
 
 class EvidentialClassifier(_Classifier):
-    """Each feature's likelihoods as a mass function, with reliabilities fitted by log-loss.
+    """What `dsfusion fit` makes: each feature's evidence, fitted together and calibrated.
 
-    `likelihood="bins"` suits features with several peaks. `robust=True` gives up some accuracy to
-    survive one stuck or missing feature, as `dsfusion fit` does.
+    `robust=True` gives up a little accuracy to survive one broken feature, as `fit` does.
     """
 
     def __init__(
-        self, likelihood: Literal["gaussian", "bins"] = "gaussian", robust: bool = False
+        self, likelihood: Literal["scores", "gaussian", "bins"] = "scores", robust: bool = False
     ) -> None:
         self.likelihood = likelihood
-        """How a feature's distribution under each class is modelled."""
+        """The shape of a feature's evidence, as `fit --method` names it."""
         self.robust = robust
-        """Whether to survive one stuck or missing feature."""
+        """Whether to survive one broken feature."""
 
     def _fit(self, samples: Samples) -> FrameSettings:
-        if self.likelihood not in ("gaussian", "bins"):
-            raise InputError(f'likelihood: {show(self.likelihood)}; give "gaussian" or "bins"')
-        fit = fit_robust if self.robust else fit_accurate
-        return fit(samples, binned=self.likelihood == "bins")
+        if self.likelihood not in ("scores", "gaussian", "bins"):
+            raise InputError(
+                f'likelihood: {show(self.likelihood)}; give "scores", "gaussian" or "bins"'
+            )
+        return fit(samples, self.likelihood, not self.robust, miss_cost=1, needs_information=False)
 
 
 def _hypotheses(classes: Array) -> list[str]:

@@ -7,16 +7,11 @@ from itertools import combinations
 import numpy as np
 
 from fusion.fitting.frame_settings import base_settings
-from fusion.fitting.likelihoods import (
-    DiscreteLikelihoods,
-    NormalLikelihoods,
-    readable,
-)
-from fusion.fitting.samples import Array, Samples, centre_and_spread
+from fusion.fitting.likelihoods import NormalCurves, as_masses, state_scores
+from fusion.fitting.samples import Array, Samples, centre_and_spread, readable
 from fusion.frame import Frame
 from fusion.settings import FrameSettings
 from fusion.settings.models import Bins, Sigmoid, States
-from fusion.settings.sources import SourceSettings
 
 IN_RANGE_MASS = 0.9
 _TIE_BREAK_WEIGHT = 0.001
@@ -43,15 +38,16 @@ def fit_chen(samples: Samples, published: bool = False) -> FrameSettings:
     def model(index: int, source: str) -> Sigmoid | Bins | States:
         readings, labels = samples.readings_of(index)
         if source in samples.states:
-            likelihoods = DiscreteLikelihoods.of(readings, labels, size, samples.states[source])
-            return likelihoods.model(samples.hypotheses, 1.0, np.zeros(size))
+            states = samples.states[source]
+            masses = as_masses(state_scores(readings, labels, size, len(states)), frame.hypotheses)
+            return States(kind="states", states=dict(zip(states, masses, strict=True)))
         if len(np.unique(labels)) < 2 or readings.min() == readings.max():
             return Bins(kind="bins", edges=[], masses=[{}])  # it carries no information
         if size == 2:
             high = majority_high if published else highs[index]
             return _sigmoid(readings, labels, frame, high, published)
         if index == tie_breaker:
-            means = NormalLikelihoods.of(readings, labels, size).means
+            means = NormalCurves.of(readings, labels, size).means
             middles = [a / 2 + b / 2 for a, b in combinations(means, 2)]
             return _ranges(readings, labels, frame, _TIE_BREAK_WEIGHT, middles)
         if published:
@@ -60,13 +56,12 @@ def fit_chen(samples: Samples, published: bool = False) -> FrameSettings:
         cuts = [readable(step, np.ptp(steps) / 10) for step in steps]
         return _ranges(readings, labels, frame, 1, cuts)
 
-    sources = [SourceSettings(model=model(*source)) for source in enumerate(samples.sources)]
-    return base_settings(samples, sources, "dempster", np.ones(size))
+    return base_settings(samples, [model(*source) for source in enumerate(samples.sources)])
 
 
 def _higher(readings: Array, labels: Array) -> int:
     """Which of two hypotheses has the higher mean."""
-    means = NormalLikelihoods.of(readings, labels, 2).means
+    means = NormalCurves.of(readings, labels, 2).means
     return int(means[1] >= means[0])
 
 
@@ -97,7 +92,7 @@ def _ranges(
     Nearness is a normal likelihood to the power `mean_weight`. It is constant between the `cuts`.
     """
     lows, highs = _bounds(readings, labels, len(frame))
-    curves = NormalLikelihoods.of(readings, labels, len(frame))
+    curves = NormalCurves.of(readings, labels, len(frame))
     edges = np.unique([*lows, *np.nextafter(highs, np.inf)[highs >= lows], *cuts])
     edges = edges[np.isfinite(edges)]
 

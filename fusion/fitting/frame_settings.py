@@ -1,104 +1,139 @@
-"""The parts of a fitted frame that do not depend on the method: defaults, thresholds and timing."""
+"""The parts of a fitted frame besides its sensor models: costs, hysteresis and thresholds."""
 
-import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
+from fusion.belief.judging import configure_judge
+from fusion.fitting.features import TrainingRows
 from fusion.fitting.rows import judge
 from fusion.fitting.samples import Array, Samples
-from fusion.limits import NormalRule
+from fusion.fitting.timing import UNTIMED_TTL_SECONDS, Timing
+from fusion.fitting.training import TILT
+from fusion.fitting.validation import keeps_every_class, recalls
+from fusion.frame import Frame
+from fusion.kernels.rows import decide_rows
+from fusion.kernels.verdict.records import Judge
 from fusion.settings import FrameSettings
-from fusion.settings.decisions import ConflictSettings, DecisionSettings
-from fusion.settings.sources import SourceSettings
+from fusion.settings.models import SensorModel
 
-UNTIMED_TTL_SECONDS = 3600.0
-"""The `ttl` when the rows have no times."""
+MissCost = float | Mapping[str, float] | None
+"""By hypothesis; or one number for all but the commonest; or None for costs that follow rarity."""
+
 CONTESTED_SHARE = 0.05
 """At most this share of healthy rows has a disagreement above `warn`."""
 CONFLICT_SHARE = 0.005
 """The same for `limit`."""
-_MISSED_REPORTS = 5
-"""A report expires after this many usual intervals between reports."""
-_STUCK_FACTOR = 3
-"""A source is stuck after this many times the longest that it was constant while healthy."""
-_ROUND_SECONDS = (1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 10800, 21600, 43200)
+_THRESHOLD_ROWS = 5000
+_HYSTERESES = (0.0, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9)
+_HYSTERESIS_COST = 0.003
+"""The most accuracy, weighted by the costs, that is given up for a steadier decision."""
+_CHANGES_PER_TRUE_CHANGE = 1.1
+"""With so few, a decision is steady enough."""
 
 
-def base_settings(
-    samples: Samples, sources: Sequence[SourceSettings], rule: NormalRule, prior_odds: Array
-) -> FrameSettings:
+def base_settings(samples: Samples, models: Sequence[SensorModel]) -> FrameSettings:
     """A frame of fitted sources. It has no margin and no fallback, so it decides as was fitted."""
-    decision: dict[str, object] = {"margin": 0}
-    if np.ptp(prior_odds):
-        shares = [float(f"{share:.3g}") for share in (prior_odds / prior_odds.sum()).tolist()]
-        decision["prior"] = dict(zip(samples.hypotheses, shares, strict=True))
-    return FrameSettings(
-        hypotheses=list(samples.hypotheses),
-        ttl=UNTIMED_TTL_SECONDS,
-        rule=rule,
-        conflict=ConflictSettings(fallback="none"),
-        decision=DecisionSettings.model_validate(decision),
-        sources=dict(zip(samples.sources, sources, strict=True)),
+    sources = {name: {"model": model} for name, model in zip(samples.sources, models, strict=True)}
+    return FrameSettings.model_validate(
+        {
+            "hypotheses": list(samples.hypotheses),
+            "ttl": UNTIMED_TTL_SECONDS,
+            "conflict": {"fallback": "none"},
+            "decision": {"margin": 0},
+            "sources": sources,
+        }
     )
 
 
-def with_thresholds(settings: FrameSettings, healthy: Samples) -> FrameSettings:
-    """Put `warn` and `limit` above the disagreement that healthy sources usually show."""
-    disagreements = judge(settings, healthy.subsample(20_000).readings).disagreement
+def amend(settings: FrameSettings, changes: Mapping[str, Any]) -> FrameSettings:
+    """The settings with some more, which are nested as in a config."""
+
+    def merge(old: Any, new: Any) -> Any:
+        if not (isinstance(new, dict) and old):
+            return new
+        given = (
+            old if isinstance(old, dict) else {k: v for k, v in old if k in old.model_fields_set}
+        )
+        return given | {key: merge(given.get(key), value) for key, value in new.items()}
+
+    return FrameSettings.model_validate(merge(settings, changes))
+
+
+def with_ttl(settings: FrameSettings, timings: Sequence[Timing]) -> FrameSettings:
+    """The slowest regular source sets the frame's, and each that sends on change has its own."""
+    ttls = [timing.ttl for timing in timings if timing.ttl and not timing.holds]
+    ttl = max(ttls or [timing.ttl for timing in timings]) or settings.ttl
+    own = {
+        name: {"ttl": timing.ttl}
+        for name, timing in zip(settings.sources, timings, strict=True)
+        if timing.ttl > ttl
+    }
+    return amend(settings, {"ttl": ttl, "sources": own})
+
+
+def with_prior(settings: FrameSettings, prior: Array) -> FrameSettings:
+    """Make `probability` what Bayes's rule gives from the sources' scores."""
+    decision: dict[str, object] = {"probability": "plausibility"}
+    if np.ptp(prior):
+        decision["prior"] = {
+            h: float(f"{p:.3g}") for h, p in zip(settings.frame, prior, strict=True)
+        }
+    return amend(settings, {"decision": decision, "conflict": {"veto": False}})
+
+
+def miss_costs(frame: Frame, prior: Array, miss_cost: MissCost) -> Array:
+    """Each hypothesis's. By default one that is a hundred times rarer costs ten times as much."""
+    if miss_cost is None:
+        return np.array([float(f"{cost:.2g}") for cost in (prior.max() / prior) ** TILT])
+    if isinstance(miss_cost, Mapping):
+        named = frame.by_index(miss_cost, "miss cost")
+        return np.array([named.get(index, 1.0) for index in range(len(frame))])
+    return np.where(np.arange(len(frame)) == prior.argmax(), 1.0, miss_cost)
+
+
+def with_costs(settings: FrameSettings, costs: Array) -> FrameSettings:
+    named = {
+        name: cost for name, cost in zip(settings.frame, costs.tolist(), strict=True) if cost != 1
+    }
+    return amend(settings, {"decision": {"miss_cost": named}}) if named else settings
+
+
+def with_hysteresis(
+    settings: FrameSettings, rows: TrainingRows, probabilities: Array, costs: Array
+) -> FrameSettings:
+    """As much as makes the decision steady on held-out rows, if that costs next to nothing."""
+    if rows.starts.all():
+        return settings
+    record = Judge()
+    configure_judge(record, settings)
+
+    def decisions_with(hysteresis: float) -> Array:
+        record.decision.hysteresis = hysteresis
+        decisions = np.empty(len(rows), np.int64)
+        decide_rows(record.box, probabilities, rows.starts, decisions)
+        return decisions
+
+    def changes(series: Array) -> int:
+        return int(np.count_nonzero((series[1:] != series[:-1]) & ~rows.starts[1:]))
+
+    tried = {hysteresis: decisions_with(hysteresis) for hysteresis in _HYSTERESES}
+    weights = rows.weights * costs[rows.labels]
+    accuracies = {h: np.average(own == rows.labels, weights=weights) for h, own in tried.items()}
+    chosen = 0.0
+    for hysteresis, decisions in tried.items():
+        is_cheap = accuracies[hysteresis] >= max(accuracies.values()) - _HYSTERESIS_COST
+        if is_cheap and keeps_every_class(recalls(rows, decisions), recalls(rows, tried[0])):
+            chosen = hysteresis
+            if changes(decisions) <= _CHANGES_PER_TRUE_CHANGE * changes(rows.labels):
+                break
+    return amend(settings, {"decision": {"hysteresis": chosen}}) if chosen else settings
+
+
+def with_thresholds(settings: FrameSettings, healthy: Array) -> FrameSettings:
+    """Put `warn` and `limit` above the disagreement that healthy rows of readings usually show."""
+    disagreements = judge(settings, healthy[:: len(healthy) // _THRESHOLD_ROWS + 1]).disagreement
     usual = np.quantile(disagreements, [1 - CONTESTED_SHARE, 1 - CONFLICT_SHARE], method="higher")
     warn, limit = (np.ceil(100 * usual) / 100).clip([0.05, 0.1], 1).tolist()
-    conflict = ConflictSettings(warn=warn, limit=limit, fallback="none")
-    return settings.model_copy(update={"conflict": conflict})
-
-
-def with_timing(settings: FrameSettings, samples: Samples) -> FrameSettings:
-    """Set `ttl` from how often sources report, and `stuck_after` from how often they change."""
-    if samples.times is None:
-        return settings
-    entities = np.zeros(len(samples)) if samples.entities is None else samples.entities
-    order = np.argsort(entities, kind="stable")
-    times, entities = samples.times[order], entities[order]
-    sources = dict(settings.sources)
-    longest_interval = 0.0
-    for index, name in enumerate(samples.sources):
-        readings = samples.readings[order, index]
-        present = ~np.isnan(readings)
-        interval, constant, recorded = _timing_seconds(
-            times[present], entities[present], readings[present]
-        )
-        longest_interval = max(longest_interval, interval)
-        stuck_after = _STUCK_FACTOR * max(constant, _MISSED_REPORTS * interval)
-        # A healthy door or switch can keep one state for very long, so only numbers can be stuck.
-        # And the record must be long enough to show that a constant reading is unusual.
-        if name not in samples.states and 0 < stuck_after <= recorded / 2:
-            sources[name] = sources[name].model_copy(update={"stuck_after": _round_up(stuck_after)})
-    ttl = _round_up(_MISSED_REPORTS * longest_interval) if longest_interval else settings.ttl
-    fields = {name: getattr(settings, name) for name in settings.model_fields_set}
-    return FrameSettings.model_validate(fields | {"ttl": ttl, "sources": sources})
-
-
-def _timing_seconds(times: Array, entities: Array, readings: Array) -> tuple[float, float, float]:
-    """Three durations of one source, whose rows are sorted by entity and then by time.
-
-    They are its usual interval between reports (the 90th percentile), the longest time for which
-    its reading was constant, and the total time that was recorded.
-    """
-    same_entity = entities[1:] == entities[:-1]
-    gaps = np.diff(times)[same_entity]
-    if not gaps.any():
-        return 0.0, 0.0, 0.0
-    unchanged = same_entity & (readings[1:] == readings[:-1])
-    run_edges = np.flatnonzero(np.diff(unchanged, prepend=False, append=False))  # start, end, ...
-    run_lengths = times[run_edges[1::2]] - times[run_edges[::2]]
-    interval = np.quantile(gaps[gaps > 0][:: len(gaps) // 20_000 + 1], 0.9, method="lower")
-    return float(interval), float(run_lengths.max(initial=0)), float(gaps.sum())
-
-
-def _round_up(seconds: float) -> float:
-    """Round up to a duration that people would write, of at most ten years.
-
-    A duration up to 2% over a round one is rounded down to it, to allow for clock jitter.
-    """
-    days = min(math.ceil(seconds / 86400), 3650)
-    return float(next((step for step in _ROUND_SECONDS if 1.02 * step >= seconds), days * 86400))
+    return amend(settings, {"conflict": {"warn": warn, "limit": limit}})

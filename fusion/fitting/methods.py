@@ -1,22 +1,101 @@
-"""The entry point of `dsfusion fit`: run the chosen method, then set thresholds and timing."""
+"""The entry point of `dsfusion fit`: clean the readings, run a method, then complete the frame."""
 
+from collections.abc import Callable
 from typing import Literal
 
+from fusion.errors import NoInformation, printable, show
+from fusion.fitting import frame_settings as frames
+from fusion.fitting.additive import Additive, fit_additive
 from fusion.fitting.chen import fit_chen
-from fusion.fitting.evidential import fit_accurate, fit_robust
-from fusion.fitting.frame_settings import with_thresholds, with_timing
+from fusion.fitting.features import TrainingRows
 from fusion.fitting.samples import Samples
+from fusion.fitting.sentinels import fitted_range, without_sentinels
+from fusion.fitting.timing import source_timings
 from fusion.settings import FrameSettings
 
-Method = Literal["gaussian", "bins", "chen"]
+Method = Literal["scores", "gaussian", "bins", "chen"]
+
+FEW_ROWS = 10
+"""A hypothesis with fewer gets a note."""
 
 
-def fit(samples: Samples, method: Method = "gaussian", accurate: bool = False) -> FrameSettings:
-    """A frame with a model for each source. Unless `accurate`, it survives one broken source."""
+def fit(
+    samples: Samples,
+    method: Method = "scores",
+    accurate: bool = False,
+    miss_cost: frames.MissCost = None,
+    note: Callable[[str], None] = lambda text: None,
+    needs_information: bool = True,
+) -> FrameSettings:
+    """A frame with a model for each source. Unless `accurate`, it is made to survive a broken one.
+
+    Raises `NoInformation` if it `needs_information`, and the readings have none.
+    """
+    _note_rare_hypotheses(samples, note)
+    samples = without_sentinels(samples, note).by_entity()
+    timings = source_timings(samples)
+    # A mean of three or more states has no meaning.
+    for index, source in enumerate(samples.sources):
+        if method != "scores" or len(samples.states.get(source, ())) > 2:
+            timings[index] = timings[index]._replace(window=0.0)
+    rows = TrainingRows(samples, timings)
+    costs = frames.miss_costs(
+        samples.frame, rows.prior, 1 if method == "chen" and miss_cost is None else miss_cost
+    )
+
     if method == "chen":
-        settings = fit_chen(samples)
-    elif accurate:
-        settings = fit_accurate(samples, binned=method == "bins")
+        settings = frames.with_costs(fit_chen(samples), costs)
+        models = (source.model for source in settings.sources.values())
+        is_informative = any(model and model.is_informative(settings.frame) for model in models)
     else:
-        settings = fit_robust(samples, binned=method == "bins")
-    return with_timing(with_thresholds(settings, samples), samples)
+        fitted = fit_additive(rows, method, accurate)
+        settings = frames.with_prior(frames.base_settings(samples, fitted.models), rows.prior)
+        settings = frames.with_costs(settings, costs)
+        settings = frames.with_hysteresis(settings, rows, fitted.held_out.probabilities, costs)
+        if fitted.joint:
+            settings = frames.amend(settings, {"joint": fitted.joint})
+        is_informative = fitted.held_out.is_informative()
+        if is_informative:
+            _note_findings(samples, fitted, note)
+    if needs_information and not is_informative:
+        raise NoInformation(
+            f"the readings of {show(list(samples.sources), 120)} say nothing about the truth: "
+            "on held-out rows, a model does no better than the hypotheses' shares alone; check "
+            "--target, and that it lines up with the readings, or give more rows or other sources"
+        )
+    settings = _with_ranges(frames.with_ttl(settings, timings), samples)
+    return frames.with_thresholds(settings, rows.features)
+
+
+def _with_ranges(settings: FrameSettings, samples: Samples) -> FrameSettings:
+    ranges = {
+        source: {"range": bounds}
+        for source, column in zip(samples.sources, samples.readings.T, strict=True)
+        if source not in samples.states and (bounds := fitted_range(column))
+    }
+    return frames.amend(settings, {"sources": ranges})
+
+
+def _note_rare_hypotheses(samples: Samples, note: Callable[[str], None]) -> None:
+    for name, count in zip(samples.hypotheses, samples.counts().tolist(), strict=True):
+        if count < FEW_ROWS:
+            note(
+                f"{show(name)} is the truth in only {count:,} of {samples.counts().sum():,} rows, "
+                "too few to learn well; record more of it, or correct it if it is a misspelling"
+            )
+
+
+def _note_findings(samples: Samples, fitted: Additive, note: Callable[[str], None]) -> None:
+    if not fitted.held_out.is_empty:
+        note(f"balanced accuracy on rows that were held out: {fitted.held_out.recalls.mean():.1%}")
+    if fitted.joint:
+        note("the sources say little alone and much together, so the config has a joint model")
+    if weakness := fitted.weakness:
+        source, kind = samples.sources[weakness.fault.source_index], printable(weakness.fault.kind)
+        missing, broken = (
+            round(100 * max(harm, 0)) for harm in (weakness.harm_if_missing, weakness.harm)
+        )
+        note(
+            f"the model depends most on {show(source)}: balanced accuracy falls by {missing} "
+            f"points without it, and by {broken} if it is {kind}"
+        )

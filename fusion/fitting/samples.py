@@ -1,11 +1,14 @@
 """Labelled readings in memory."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+
+from fusion.frame import Frame
 
 Array: TypeAlias = NDArray[Any]
 
@@ -50,6 +53,19 @@ class Samples:
             withdrawn=None if self.withdrawn is None else self.withdrawn[rows],
         )
 
+    @property
+    def frame(self) -> Frame:
+        return Frame(self.hypotheses)
+
+    def by_entity(self) -> Self:
+        """Timed rows in order of entity, and then of time."""
+        if self.times is None:
+            return self
+        timed = replace(self, times=self.times.astype(float))
+        if self.entities is None:
+            return replace(timed, entities=np.zeros(len(self), np.int64))
+        return timed.take(np.argsort(self.entities, kind="stable"))
+
     def only(self, sources: Sequence[str]) -> Self:
         """The same rows with only these sources' columns."""
         if list(sources) == list(self.sources):
@@ -72,9 +88,10 @@ class Samples:
         return np.bincount(self.labels + 1, minlength=len(self.hypotheses) + 1)[1:]
 
     def shares(self) -> Array:
-        """Each hypothesis's share of the rows. One with no rows counts as half a row."""
-        counts = self.counts().clip(0.5)
-        shares: Array = counts / counts.sum()
+        """Each hypothesis's share of the rows, by weight. One with none counts as half a row."""
+        weights = np.bincount(self.labels + 1, self.weights, len(self.hypotheses) + 1)[1:]
+        weights = weights.clip(weights.sum() / self.counts().sum() / 2)
+        shares: Array = weights / weights.sum()
         return shares
 
     def readings_of(self, source_index: int) -> tuple[Array, Array]:
@@ -92,3 +109,8 @@ def centre_and_spread(readings: Array) -> tuple[float, float]:
     scaled = readings / unit  # so that squares neither overflow nor vanish
     spread = float(scaled.std())
     return unit * float(scaled.mean()), unit * (spread if spread > 1e-14 else 1)
+
+
+def readable(number: float, grain: float) -> float:
+    """Drop the digits below a thousandth of `grain`, so that a config is easy to read."""
+    return round(float(number), 3 - math.floor(math.log10(grain))) + 0.0  # never -0.0

@@ -1,33 +1,50 @@
 """Write a fitted frame as a config that people can read and edit."""
 
+import re
+from typing import Any
+
 import tomli_w
 
 from fusion.settings import FrameSettings
 
 _UNIT_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+_LIST_OF_NUMBERS = re.compile(r"\[\n((?: +[-+.e\d]+,\n)+) *\]")
 
 # tomli-w writes no comments, so they go in one block at the top. tomlkit could put each beside its
 # key, but takes seconds over a large model.
-_LEGEND = """\
-# ttl          How long a report counts.
-# warn, limit  Set just above the disagreement that healthy sources showed.
-# fallback     With "none", conflict changes the status but not the decision.
-# margin       Raise it to abstain on close calls.
-# stuck_after  A source is left out once its reading has not changed for this long.
-
-"""
+_LEGEND = {
+    "ttl": "How long a report counts.",
+    "warn": "With limit: set just above the disagreement that healthy sources showed.",
+    "fallback": 'With "none", conflict changes the status but not the decision.',
+    "margin": "Raise it to abstain on close calls.",
+    "miss_cost": "What it costs to miss a hypothesis; the others cost 1. Raise it to catch more.",
+    "hysteresis": "How far another hypothesis must lead before the decision changes.",
+    "range": "A reading outside it cannot be real, and is no evidence.",
+    "scores": "Logs of plausibility, `at` each value of a feature. A lead of 1 is odds of 2.7.",
+    "window": "`mean` and `change` are taken over it; `rise` is the reading less a slow mean.",
+    "holds": "The device may send only on change, so its last reading lasts.",
+    "joint": "While the readings fit this one distribution, it replaces its sources' own models.",
+}
 
 
 def to_toml(settings: FrameSettings, name: str) -> str:
     """A whole config, with `settings` as its only frame."""
     frame = settings.model_dump(exclude_unset=True)
-    frame["ttl"] = _duration(frame["ttl"])
     for source in frame["sources"].values():
-        if "stuck_after" in source:
-            source["stuck_after"] = _duration(source["stuck_after"])
         # tomli-w writes no heading for a table that has only subtables, and people edit this one.
         source.setdefault("reliability", 1.0)
-    return _LEGEND + tomli_w.dumps({"frames": {name: frame}})
+    _spell_durations(frame)
+    text = tomli_w.dumps({"frames": {name: frame}})
+    text = _LIST_OF_NUMBERS.sub(lambda found: f"[{' '.join(found[1].split())[:-1]}]", text)
+    used = (key for key in _LEGEND if re.search(rf"^{key} =|\.{key}\]$", text, re.MULTILINE))
+    return "".join(f"# {key:12} {_LEGEND[key]}\n" for key in used) + "\n" + text
+
+
+def _spell_durations(frame: dict[str, Any]) -> None:
+    sources = list(frame["sources"].values())
+    for table in (frame, *sources, *(source["model"] for source in sources)):
+        for key in table.keys() & {"ttl", "window"}:
+            table[key] = _duration(table[key])
 
 
 def _duration(seconds: float | str) -> float | str:

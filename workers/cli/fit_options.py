@@ -2,15 +2,38 @@
 
 import click
 
+from fusion.errors import show
+
+
+def _parse_miss_cost(
+    context: click.Context, parameter: click.Parameter, given: tuple[str, ...]
+) -> float | dict[str, float] | None:
+    costs = {}
+    for text in given:
+        name, _, number = text.rpartition("=")
+        costs[name.strip()] = click.FloatRange(1e-6, 1e12)(number, parameter, context)
+    if "" in costs and len(given) > 1:
+        raise click.BadParameter(f"{show(given)}: give one number, or NAME=COST for each")
+    return costs.get("", costs or None)
+
+
 files_argument = click.argument("files", metavar="FILE...", nargs=-1, required=True)
 target_option = click.option(
     "--target", required=True, metavar="NAME", help="The column or source that says what was true."
 )
 method_option = click.option(
     "--method",
-    type=click.Choice(["gaussian", "bins", "chen"]),
-    help="The model of a numeric source.  [default: gaussian]",
+    type=click.Choice(["scores", "gaussian", "bins", "chen"]),
+    help="The model of a numeric source.  [default: scores]",
 )
 accurate_option = click.option(
     "--accurate", is_flag=True, help="Fit for healthy sources only: one that breaks may mislead."
+)
+miss_cost_option = click.option(
+    "--miss-cost",
+    metavar="[NAME=]COST",
+    multiple=True,
+    callback=_parse_miss_cost,
+    help="How many false alarms one miss is worth: of that hypothesis, or of each but the "
+    "commonest.  [default: more, the rarer it is]",
 )

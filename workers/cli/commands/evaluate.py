@@ -13,6 +13,7 @@ from workers.cli.fit_options import (
     accurate_option,
     files_argument,
     method_option,
+    miss_cost_option,
     target_option,
 )
 from workers.cli.options import Exit, config_option, find_config, frame_option, json_option
@@ -44,6 +45,7 @@ _SPLITS = {
 )
 @method_option
 @accurate_option
+@miss_cost_option
 @click.option("--faults/--no-faults", default=True, help="Also break each source in turn.")
 @click.option(
     "--plot",
@@ -61,6 +63,7 @@ def command(
     fold_count: int | None,
     method: "Method | None",
     accurate: bool,
+    miss_cost: float | dict[str, float] | None,
     faults: bool,
     picture: Path | None,
     as_json: bool,
@@ -68,12 +71,14 @@ def command(
 ) -> None:
     """Score a config on labelled tables or logs of events, through the service's own engine.
 
-    With no config, or with --folds, --method or --accurate, it scores what `fit` would make:
+    With no config, or with --folds or an option of `fit`, it scores what `fit` would make:
     each split is tested on entities that were not fitted, or else on later or other rows.
     """
-    refits = fold_count or method or accurate
+    refits = fold_count or method or accurate or miss_cost
     if refits and config_path:
-        raise click.UsageError("--folds, --method and --accurate fit afresh; leave out --config")
+        raise click.UsageError(
+            "--folds, --method, --accurate and --miss-cost fit afresh; leave out --config"
+        )
     if picture and picture.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise click.BadParameter("name a .png, .svg or .pdf file", param_hint="--plot")
     config = None if refits else find_config(config_path)
@@ -93,8 +98,8 @@ def command(
         how = "the config"
     else:
         folds = make_folds(samples, fold_count or _FOLDS)
-        fitter = partial(fit, method=method) if method else partial(fit)
-        splits = fitted_splits(samples, folds, partial(fitter, accurate=accurate))
+        fitter = partial(fit, method=method or "scores", accurate=accurate, miss_cost=miss_cost)
+        splits = fitted_splits(samples, folds, fitter)
         how = f"{len(folds.tests)} {_SPLITS[folds.kind]}"
     with output.loading():
         evaluation = evaluate(splits, faults)

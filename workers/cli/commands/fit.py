@@ -12,6 +12,7 @@ from workers.cli.fit_options import (
     accurate_option,
     files_argument,
     method_option,
+    miss_cost_option,
     target_option,
 )
 from workers.cli.table_options import table_options
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
 @click.option("--config", "-c", hidden=True, expose_value=False)  # unused, but documented as shared
 @method_option
 @accurate_option
+@miss_cost_option
 @table_options()
 def command(
     files: tuple[str, ...],
@@ -45,12 +47,13 @@ def command(
     frame: str | None,
     method: "Method | None",
     accurate: bool,
+    miss_cost: float | dict[str, float] | None,
     table: TableOptions,
 ) -> None:
     """Turn labelled tables or logs of events (- for standard input) into a config.
 
     Each value of the target becomes a hypothesis, and each other column a source with a fitted
-    model. By default the result survives one stuck or missing source.
+    model. By default it is also fitted to survive one broken source.
     """
     if destination != "-" and Path(destination).resolve() in {Path(f).resolve() for f in files}:
         raise click.BadParameter("that is the table itself; name another", param_hint="--output")
@@ -63,11 +66,16 @@ def command(
     from workers.inputs.tables.labelled import read_labelled
 
     column, samples = read_labelled(files, target, table, output.warn)
-    with output.loading():
-        settings = fit(samples, method or "gaussian", accurate)
+    notes: list[str] = []
+    try:
+        with output.loading():
+            settings = fit(samples, method or "scores", accurate, miss_cost, notes.append)
+    finally:
+        for note in notes:
+            output.warn(note)
     name = frame or _frame_name(column)
     parse_config({"frames": {name: settings}}, "--frame")  # checks the name
-    flags = f"--method {method or 'gaussian'}{' --accurate' if accurate else ''}"
+    flags = f"--method {method or 'scores'}{' --accurate' if accurate else ''}"
     heading = f"# Fitted by dsfusion on {output.counted(len(samples), 'row')}, with {flags}.\n\n"
     text = heading + to_toml(settings, name)
     _write(destination, text)

@@ -1,0 +1,115 @@
+"""The default method: scores that add up, as robust as they can be made at little cost."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from fusion.fitting.faults import Fault
+from fusion.fitting.features import FOLDS, TrainingRows
+from fusion.fitting.joint import fit_joint
+from fusion.fitting.samples import Array
+from fusion.fitting.shapes import Form
+from fusion.fitting.training import Trainer
+from fusion.fitting.validation import HeldOut, keeps_every_class
+from fusion.settings.joint import JointSettings
+from fusion.settings.models import Scores, SensorModel
+
+BROKEN_SHARES = (0.5, 0.25, 0.1, 0.03)
+"""The weights of broken rows that are tried, in this order."""
+ROBUSTNESS_COST = 0.02
+"""The most balanced accuracy that they may cost while all sources are healthy."""
+_JOINT_GAIN = 0.05
+_ACCURATE_JOINT_GAIN = 0.005
+"""What a joint model must add to the balanced accuracy. It suffers more from a broken source."""
+
+
+class Weakness(NamedTuple):
+    """The fault that costs the most balanced accuracy on held-out rows."""
+
+    fault: Fault
+    harm: float
+    harm_if_missing: float
+
+
+class Additive(NamedTuple):
+    """A fitted model for each source, and what validation found."""
+
+    models: Sequence[SensorModel]
+    held_out: HeldOut
+    joint: JointSettings | None = None
+    weakness: Weakness | None = None
+
+
+def fit_additive(rows: TrainingRows, form: Form, accurate: bool) -> Additive:
+    """Unless `accurate`, it is also fitted on rows in which a source is broken."""
+    trainer = Trainer(rows, form)
+    sources = range(len(rows.timings))
+    if not trainer.shapes.size:  # no source ever varies
+        nothing = np.zeros((len(rows), len(rows.prior)))
+        return Additive([Scores(kind="scores") for _ in sources], HeldOut(rows, nothing))
+    trainer.prepare()
+    scores = trainer.solve(0)
+    healthy = chosen = _validate(trainer, 0, [np.zeros_like(scores)] * FOLDS)
+    faults = trainer.faults(scores)
+    if not accurate:
+        robust = _aim_broken_rows(trainer, faults, scores)
+        before = healthy.held_out.recalls
+        for share in BROKEN_SHARES:
+            tried = _validate(trainer, share, healthy.by_fold)
+            after = tried.held_out.recalls
+            if after.mean() >= before.mean() - ROBUSTNESS_COST and keeps_every_class(after, before):
+                scores, chosen = trainer.solve(share, robust), tried
+                break
+    scores = scores.astype(float) * chosen.held_out.sharpness
+    models = [trainer.shapes.model(index, scores) for index in sources]
+    enough = healthy.held_out.recalls.mean() + (_ACCURATE_JOINT_GAIN if accurate else _JOINT_GAIN)
+    if form == "scores" and (found := fit_joint(rows, trainer.folds, enough)):
+        joint, held_out = found
+        return Additive(models, held_out, joint)
+    return Additive(models, chosen.held_out, None, _weakness(trainer, faults, chosen))
+
+
+class _Validation(NamedTuple):
+    """The scores that are fitted without each fold, and what they make of it."""
+
+    by_fold: list[Array]
+    held_out: HeldOut
+
+
+def _validate(trainer: Trainer, broken_share: float, starts: Sequence[Array]) -> _Validation:
+    sums = np.zeros((len(trainer.rows), len(trainer.bias)))
+    by_fold = list(starts)
+    for fold in range(FOLDS):
+        is_held_out = trainer.folds == fold
+        if is_held_out.any() and not is_held_out.all():
+            by_fold[fold] = trainer.solve(broken_share, starts[fold], ~is_held_out)
+            sums[is_held_out] = trainer.healthy[is_held_out] @ by_fold[fold]
+    return _Validation(by_fold, HeldOut(trainer.rows, sums))
+
+
+def _aim_broken_rows(trainer: Trainer, faults: Sequence[Fault], scores: Array) -> Array:
+    """Break rows by the faults that harm these scores, and then also the refitted ones."""
+
+    def shares(scores: Array) -> Array:
+        squares: Array = trainer.harms([scores] * FOLDS, faults, trainer.weights).clip(1e-4) ** 2
+        return squares / float(squares.sum())
+
+    first = shares(scores)
+    trainer.break_rows(faults, first)
+    scores = trainer.solve(BROKEN_SHARES[1], scores)
+    trainer.break_rows(faults, first + shares(scores))
+    return scores
+
+
+def _weakness(trainer: Trainer, faults: Sequence[Fault], validation: _Validation) -> Weakness:
+    rows = trainer.rows
+    by_fold = [scores * validation.held_out.sharpness for scores in validation.by_fold]
+    harms = trainer.harms(by_fold, faults, rows.weights / rows.prior[rows.labels]).tolist()
+    harm, worst = max(zip(harms, faults, strict=True), key=lambda pair: pair[0])
+    own = {
+        f.kind: h
+        for h, f in zip(harms, faults, strict=True)
+        if f.source_index == worst.source_index
+    }
+    return Weakness(worst, harm, own["missing"])

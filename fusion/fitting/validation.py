@@ -1,0 +1,75 @@
+"""What a model makes of rows that it was not fitted on."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+from scipy import optimize, special
+
+from fusion.fitting.features import TrainingRows
+from fusion.fitting.samples import Array
+from fusion.fitting.training import TILT
+
+_SHARPNESS_BOUNDS = (0.1, 3.0)
+
+
+class HeldOut:
+    """Each row's sum of scores under a model of the other folds, made into honest probabilities."""
+
+    def __init__(self, rows: TrainingRows, sums: Array) -> None:
+        self._rows, self._sums = rows, sums.astype(float)
+        # The only row of a hypothesis cannot be predicted from the others.
+        self._weights = rows.weights * (np.bincount(rows.labels)[rows.labels] > 1)
+        self.is_empty = not self._weights.any()
+
+    @cached_property
+    def sharpness(self) -> float:
+        """The factor on all scores that gives the least log-loss."""
+        if self.is_empty:
+            return 1.0
+        best = optimize.minimize_scalar(
+            self._loss, bounds=_SHARPNESS_BOUNDS, options={"xatol": 0.01}
+        )
+        return round(float(best.x), 2)
+
+    @cached_property
+    def probabilities(self) -> Array:
+        return np.exp(self._log_probabilities(self.sharpness))
+
+    @cached_property
+    def recalls(self) -> Array:
+        """With the default costs."""
+        decisions = (self.probabilities * self._rows.prior**-TILT).argmax(axis=1)
+        return recalls(self._rows, decisions)
+
+    def is_informative(self) -> bool:
+        """Whether the loss is below that of the prior alone, by more than chance would give."""
+        if self.is_empty:
+            return True
+        alone = self._loss(0)
+        least_gain = min(max(3 / len(self._rows), 0.01 * alone), 0.25 * alone)
+        return alone - self._loss(self.sharpness) > least_gain
+
+    def _loss(self, sharpness: float) -> float:
+        """Each label is doubted a little, or classes that lie apart would get 0 and 1."""
+        logs = self._log_probabilities(sharpness)
+        doubt = 1 / (len(logs) + 2)
+        own = logs[np.arange(len(logs)), self._rows.labels]
+        losses = -(1 - doubt) * own - doubt * logs.clip(math.log(doubt) - 5).mean(axis=1)
+        return float(np.average(losses, weights=self._weights))
+
+    def _log_probabilities(self, sharpness: float) -> Array:
+        logs: Array = special.log_softmax(sharpness * self._sums + np.log(self._rows.prior), axis=1)
+        return logs
+
+
+def recalls(rows: TrainingRows, decisions: Array) -> Array:
+    """For each hypothesis that has rows, the share of them that was decided rightly."""
+    totals = np.bincount(rows.labels, rows.weights)
+    right = np.bincount(rows.labels, rows.weights * (decisions == rows.labels))
+    return right[totals > 0] / totals[totals > 0]
+
+
+def keeps_every_class(recalls: Array, before: Array) -> bool:
+    """The more clearly a hypothesis was seen before, the less of its recall it may lose."""
+    return bool((before - recalls <= 0.03 + 0.25 * (1 - before)).all())
