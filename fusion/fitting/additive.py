@@ -19,6 +19,8 @@ BROKEN_SHARES = (0.5, 0.25, 0.1, 0.03)
 """The weights of broken rows that are tried, in this order."""
 ROBUSTNESS_COST = 0.02
 """The most balanced accuracy that they may cost while all sources are healthy."""
+_LEAST_ROBUSTNESS_GAIN = 0.03
+_ALONE_WEIGHT = 10.0
 _JOINT_GAIN = 0.05
 _ACCURATE_JOINT_GAIN = 0.005
 """What a joint model must add to the balanced accuracy. It suffers more from a broken source."""
@@ -51,22 +53,18 @@ def fit_additive(rows: TrainingRows, form: Form, accurate: bool) -> Additive:
     trainer.prepare()
     scores = trainer.solve(0)
     healthy = chosen = _validate(trainer, 0, [np.zeros_like(scores)] * FOLDS)
-    faults = trainer.faults(scores)
-    if not accurate:
-        robust = _aim_broken_rows(trainer, faults, scores)
-        before = healthy.held_out.recalls
-        for share in BROKEN_SHARES:
-            tried = _validate(trainer, share, healthy.by_fold)
-            after = tried.held_out.recalls
-            if after.mean() >= before.mean() - ROBUSTNESS_COST and keeps_every_class(after, before):
-                scores, chosen = trainer.solve(share, robust), tried
-                break
-    scores = scores.astype(float) * chosen.held_out.sharpness
-    models = [trainer.shapes.model(index, scores) for index in sources]
     enough = healthy.held_out.recalls.mean() + (_ACCURATE_JOINT_GAIN if accurate else _JOINT_GAIN)
     if form == "scores" and (found := fit_joint(rows, trainer.folds, enough)):
-        joint, held_out = found
-        return Additive(models, held_out, joint)
+        # The sources' own models are then for few readings, so they must not rely on each other.
+        scores = trainer.solve(0, sparse_weight=_ALONE_WEIGHT)
+        return Additive([trainer.shapes.model(index, scores) for index in sources], *found)
+    faults = trainer.faults(scores)
+    if not accurate:
+        start = _aim_broken_rows(trainer, faults, scores)
+        if found_robust := _most_robust(trainer, faults, healthy):
+            share, chosen = found_robust
+            scores = trainer.solve(share, start)
+    models = [trainer.shapes.model(index, scores * chosen.held_out.sharpness) for index in sources]
     return Additive(models, chosen.held_out, None, _weakness(trainer, faults, chosen))
 
 
@@ -75,6 +73,31 @@ class _Validation(NamedTuple):
 
     by_fold: list[Array]
     held_out: HeldOut
+
+    def harms(self, trainer: Trainer, faults: Sequence[Fault], weights: Array) -> Array:
+        by_fold = [scores * self.held_out.sharpness for scores in self.by_fold]
+        return trainer.harms(by_fold, faults, weights)
+
+
+def _most_robust(
+    trainer: Trainer, faults: Sequence[Fault], healthy: _Validation
+) -> tuple[float, _Validation] | None:
+    """The highest share of broken rows that costs little, if it is of any use.
+
+    It is not if it neither lessens the worst harm nor lowers the loss: it would only bend the odds.
+    """
+    before = healthy.held_out.recalls
+    for share in BROKEN_SHARES:
+        tried = _validate(trainer, share, healthy.by_fold)
+        after = tried.held_out.recalls
+        if after.mean() >= before.mean() - ROBUSTNESS_COST and keeps_every_class(after, before):
+            if tried.held_out.loss <= healthy.held_out.loss:
+                return share, tried
+            worst, was = (
+                one.harms(trainer, faults, trainer.weights).max() for one in (tried, healthy)
+            )
+            return (share, tried) if worst < was - _LEAST_ROBUSTNESS_GAIN else None
+    return None
 
 
 def _validate(trainer: Trainer, broken_share: float, starts: Sequence[Array]) -> _Validation:
@@ -104,8 +127,7 @@ def _aim_broken_rows(trainer: Trainer, faults: Sequence[Fault], scores: Array) -
 
 def _weakness(trainer: Trainer, faults: Sequence[Fault], validation: _Validation) -> Weakness:
     rows = trainer.rows
-    by_fold = [scores * validation.held_out.sharpness for scores in validation.by_fold]
-    harms = trainer.harms(by_fold, faults, rows.weights / rows.prior[rows.labels]).tolist()
+    harms = validation.harms(trainer, faults, rows.weights / rows.prior[rows.labels]).tolist()
     harm, worst = max(zip(harms, faults, strict=True), key=lambda pair: pair[0])
     own = {
         f.kind: h

@@ -13,7 +13,7 @@ from fusion.kernels.rows import ColumnWindow, follow_column
 from fusion.limits import FEATURES
 
 FOLDS = 3
-_RUNS_PER_FOLD = 3
+_RUNS = 3 * FOLDS
 _BLOCK_ROWS = 500
 """Of a long time series, blocks of so many rows are fitted."""
 _MAX_CELLS = 8_000_000
@@ -55,17 +55,24 @@ class TrainingRows:
     def folds(self) -> Array:
         """Each row's fold, for validation. Each fold has some of every hypothesis.
 
-        A row's neighbours resemble it, so folds have whole entities, or else long runs of rows.
+        A row's neighbours resemble it, so folds have long runs of rows. They have whole entities
+        if there are many, or if no entity's truth ever changes.
         """
-        entities = self.samples.entities
+        entities = (
+            np.zeros(len(self))
+            if self.samples.entities is None
+            else self.samples.entities[self._fitted]
+        )
+        _, entities = np.unique(entities, return_inverse=True)
+        pairs = np.unique(entities * len(self.prior) + self.labels)
+        truth_is_fixed = len(pairs) == entities.max() + 1
         folds = np.empty(len(self), np.intp)
         for label in np.unique(self.labels):
             rows = np.flatnonzero(self.labels == label)
-            runs = np.arange(len(rows)) * min(len(rows), FOLDS * _RUNS_PER_FOLD) // len(rows)
-            if entities is not None:
-                names, of_row = np.unique(entities[self._fitted[rows]], return_inverse=True)
-                runs = of_row if len(names) >= FOLDS * _RUNS_PER_FOLD else runs
-            folds[rows] = runs % FOLDS
+            own, groups = np.unique(entities[rows], return_inverse=True)
+            if len(own) < (2 if truth_is_fixed else _RUNS):
+                groups = np.arange(len(rows)) * min(len(rows), _RUNS) // len(rows)
+            folds[rows] = groups % FOLDS
         return folds
 
 

@@ -21,11 +21,11 @@ from fusion.settings.models import SensorModel
 MissCost = float | Mapping[str, float] | None
 """By hypothesis; or one number for all but the commonest; or None for costs that follow rarity."""
 
-CONTESTED_SHARE = 0.05
+CONTESTED_SHARE = 0.01
 """At most this share of healthy rows has a disagreement above `warn`."""
-CONFLICT_SHARE = 0.005
+CONFLICT_SHARE = 0.001
 """The same for `limit`."""
-_THRESHOLD_ROWS = 5000
+_THRESHOLD_ROWS = 10_000
 _HYSTERESES = (0.0, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9)
 _HYSTERESIS_COST = 0.003
 """The most accuracy, weighted by the costs, that is given up for a steadier decision."""

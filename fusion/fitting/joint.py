@@ -21,7 +21,7 @@ _LEAST_OUTLIER = 4.0
 
 def fit_joint(
     rows: TrainingRows, folds: Array, least_recall: float
-) -> tuple[JointSettings, HeldOut] | None:
+) -> tuple[HeldOut, JointSettings] | None:
     """The model of all numeric sources, if its mean recall on held-out rows is at least that."""
     samples = rows.samples
     readings = rows.features[:, :, 0]
@@ -34,10 +34,9 @@ def fit_joint(
     names = [samples.sources[index] for index in members]
     readings = np.ascontiguousarray(readings[:, members])
     is_complete = ~np.isnan(readings).any(axis=1)
-    counts = np.bincount(
-        rows.labels[is_complete] * FOLDS + folds[is_complete], minlength=FOLDS * len(rows.prior)
-    )
-    if not counts.all() or counts.sum() < _ROWS_PER_SOURCE * len(members):
+    counts = np.zeros((len(rows.prior), FOLDS), np.intp)
+    np.add.at(counts, (rows.labels[is_complete], folds[is_complete]), 1)
+    if np.count_nonzero(counts, axis=1).min() < 2 or counts.sum() < _ROWS_PER_SOURCE * len(members):
         return None
 
     def estimate(use: Array) -> JointSettings:
@@ -51,7 +50,7 @@ def fit_joint(
     held_out = HeldOut(rows, np.nan_to_num(sums))
     if held_out.recalls.mean() < least_recall:
         return None
-    return estimate(is_complete).model_copy(update={"sharpness": held_out.sharpness}), held_out
+    return held_out, estimate(is_complete).model_copy(update={"sharpness": held_out.sharpness})
 
 
 def _estimate(

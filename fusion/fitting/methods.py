@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Literal
 
+import numpy as np
+
 from fusion.errors import NoInformation, printable, show
 from fusion.fitting import frame_settings as frames
 from fusion.fitting.additive import Additive, fit_additive
@@ -86,16 +88,18 @@ def _note_rare_hypotheses(samples: Samples, note: Callable[[str], None]) -> None
 
 
 def _note_findings(samples: Samples, fitted: Additive, note: Callable[[str], None]) -> None:
-    if not fitted.held_out.is_empty:
-        note(f"balanced accuracy on rows that were held out: {fitted.held_out.recalls.mean():.1%}")
+    if fitted.held_out.is_empty:
+        return
+    healthy = fitted.held_out.recalls.mean()
+    note(f"balanced accuracy on rows that were held out: {healthy:.1%}")
     if fitted.joint:
         note("the sources say little alone and much together, so the config has a joint model")
     if weakness := fitted.weakness:
         source, kind = samples.sources[weakness.fault.source_index], printable(weakness.fault.kind)
-        missing, broken = (
-            round(100 * max(harm, 0)) for harm in (weakness.harm_if_missing, weakness.harm)
+        missing, broken = np.clip(
+            healthy - np.array([weakness.harm_if_missing, weakness.harm]), 0, 1
         )
         note(
-            f"the model depends most on {show(source)}: balanced accuracy falls by {missing} "
-            f"points without it, and by {broken} if it is {kind}"
+            f"the model depends most on {show(source)}: that would be about {missing:.0%} "
+            f"without it, and {broken:.0%} if it were {kind}"
         )

@@ -27,7 +27,7 @@ _EVEN_SHARE = 1 / 3
 _OUTER_KNOT_SPANS = 0.25
 
 # Penalties, beside a loss that is the mean over rows.
-_SIZE_PENALTY = 3e-5
+_SIZE_PENALTY = 1e-4
 _STEP_PENALTY = 3e-4
 _WINDOW_PENALTY_FACTOR = 10
 """A window feature repeats itself from row to row, so its rows are worth less."""
@@ -58,14 +58,14 @@ class Knots:
             position = np.searchsorted(self.at, known, "right").astype(float)
         else:
             position = np.interp(known, self.at, np.arange(self.size))
-        low = np.minimum(position.astype(np.int32), self.size - 2)
+        low = position.astype(np.int32)
         shares = np.column_stack([low + 1 - position, position - low]) * ~np.isnan(values)[:, None]
-        return self.first + np.column_stack([low, low + 1]), shares
+        return self.first + np.column_stack([low, np.minimum(low + 1, self.size - 1)]), shares
 
-    def penalty(self, rows: int) -> sparse.csr_array:
+    def penalty(self, rows: float) -> sparse.csr_array:
         """The matrix of a quadratic form in its scores."""
         scarcity = _FEW_ROWS / rows
-        if self.form == "states":
+        if self.form == "states" or self.size == 1:
             return sparse.eye_array(self.size, format="csr") * (_SIZE_PENALTY + 0.03 / rows)
         identity = np.eye(self.size)
         steps, bends = np.diff(identity, axis=0), np.diff(identity, 2, axis=0)
@@ -88,15 +88,19 @@ class Shapes:
             own = []
             states = rows.samples.states.get(source)
             for feature, values in enumerate(rows.features[:, index].T):
-                own_form: Form = "states" if states and not feature else form
                 is_known = ~np.isnan(values)
-                if is_known.any() and values[is_known].min() < values[is_known].max():
-                    if own_form == "states":
-                        at = np.arange(len(states or ()))
-                    else:
-                        at = _place(values[is_known], weights[is_known], form)
-                    own.append(Knots(feature, own_form, at, self.size))
-                    self.size += own[-1].size
+                known = values[is_known]
+                varies = len(known) > 0 and known.min() < known.max()
+                # A source that has one thing to say tells something by when it says it.
+                if not (varies or (feature == 0 and 0 < len(known) < len(values) * 0.99)):
+                    continue
+                if states and feature == 0:
+                    own.append(Knots(feature, "states", np.arange(len(states)), self.size))
+                else:
+                    own.append(
+                        Knots(feature, form, _place(known, weights[is_known], form), self.size)
+                    )
+                self.size += own[-1].size
             self.by_source.append(own)
 
     def matrix(self, features: Array) -> sparse.csr_array:
@@ -114,7 +118,11 @@ class Shapes:
         return self._join(parts, len(features))
 
     def penalty(self) -> sparse.csr_array:
-        blocks = [knots.penalty(len(self._rows)) for own in self.by_source for knots in own]
+        counts = np.unique(self._rows.labels, return_counts=True)[1]
+        rows = float(
+            len(counts) ** 2 / (1 / counts).sum()
+        )  # as many as would tell as much, if balanced
+        blocks = [knots.penalty(rows) for own in self.by_source for knots in own]
         return sparse.csr_array(sparse.block_diag(blocks), dtype=np.float32)
 
     def _join(self, parts: Sequence[tuple[Array, Array]], count: int) -> sparse.csr_array:
@@ -132,7 +140,7 @@ class Shapes:
         names, states = samples.hypotheses, samples.states.get(samples.sources[index], ())
         own = {knots.feature: knots for knots in self.by_source[index]}
         tables = {
-            feature: scores[knots.first : knots.first + knots.size]
+            feature: scores[knots.first : knots.first + knots.size].astype(float)
             for feature, knots in own.items()
         }
         has_window = any(own)
@@ -155,8 +163,9 @@ class Shapes:
 
 
 def _place(values: Array, weights: Array, form: Form) -> Array:
-    """Knots for a feature that has at least two values."""
     distinct, of_row = np.unique(values, return_inverse=True)
+    if len(distinct) == 1:
+        return distinct[: form != "bins"]
     span = distinct[-1] - distinct[0]
     # A value that is very common must not draw several knots.
     shares = np.minimum(np.bincount(of_row, weights / weights.sum()), 1 / KNOTS)

@@ -20,7 +20,7 @@ from fusion.fitting.shapes import Form, Shapes
 
 TILT = 0.5
 """A hypothesis's rows are weighted by its share to the power of minus this."""
-_SPARSE_WEIGHT = 0.1
+_SPARSE_WEIGHT = 0.3
 _FRESH_SHARE = 0.25
 """Of the sparse rows, these also have no history, as an entity's first reports have none."""
 _MAX_SOURCES_TO_BREAK = 32
@@ -41,7 +41,7 @@ class Trainer:
         weights = rows.weights * rows.prior[rows.labels] ** -TILT
         self.weights = (weights / weights.sum()).astype(np.float32)
         self.bias = ((1 - TILT) * np.log(rows.prior)).astype(np.float32)
-        self.shapes = Shapes(rows, form, weights)
+        self.shapes = Shapes(rows, form, rows.weights / rows.prior[rows.labels])
         self._random = np.random.default_rng(0)
 
     def prepare(self) -> None:
@@ -54,7 +54,11 @@ class Trainer:
         self._whiteners = self._whiten()
 
     def solve(
-        self, broken_share: float, start: Array | None = None, use: Array | None = None
+        self,
+        broken_share: float,
+        start: Array | None = None,
+        use: Array | None = None,
+        sparse_weight: float = _SPARSE_WEIGHT,
     ) -> Array:
         """The scores with the least loss on the rows to `use`, searched for from `start`."""
         weights = self.weights if use is None else self.weights * use / self.weights[use].sum()
@@ -77,7 +81,9 @@ class Trainer:
                 loss, slopes = loss + more, slopes + own
                 slope += self._broken.T @ own
             more, own = _log_loss(
-                self._sparse @ scores + self.bias, labels, weights * _SPARSE_WEIGHT
+                self._sparse @ scores + self.bias,
+                labels,
+                weights * sparse_weight,
             )
             slope += self._sparse.T @ own + self.healthy.T @ slopes
             whitened = np.vstack([matrix @ slope[part] for part, matrix in self._whiteners])

@@ -32,6 +32,10 @@ class HeldOut:
         )
         return round(float(best.x), 2)
 
+    @property
+    def loss(self) -> float:
+        return 0.0 if self.is_empty else self._loss(self.sharpness)
+
     @cached_property
     def probabilities(self) -> Array:
         return np.exp(self._log_probabilities(self.sharpness))
@@ -48,7 +52,7 @@ class HeldOut:
             return True
         alone = self._loss(0)
         least_gain = min(max(3 / len(self._rows), 0.01 * alone), 0.25 * alone)
-        return alone - self._loss(self.sharpness) > least_gain
+        return alone - self.loss > least_gain
 
     def _loss(self, sharpness: float) -> float:
         """Each label is doubted a little, or classes that lie apart would get 0 and 1."""

@@ -135,11 +135,7 @@ class TableModel(SensorModel):
             [sum(mass for bits, mass in row.items() if bits >> h & 1) for h in range(len(frame))]
             for row in self._rows(frame)
         ]
-        # Some row must favour a hypothesis, and the rows must differ.
-        takes_sides = any(map(_varies, contours))
-        return takes_sides and (
-            len(contours) == 1 or any(map(_varies, zip(*contours, strict=True)))
-        )
+        return _tells_apart(contours)
 
 
 class States(TableModel):
@@ -335,8 +331,8 @@ class Scores(SensorModel):
 
     def _discriminates(self, frame: Frame) -> bool:
         tables = (shape.rows(frame, name) for name, shape in self._shapes().items())
-        leads = ([[score - row[0] for score in row] for row in rows] for rows in tables)
-        return any(any(map(_varies, zip(*rows, strict=True))) for rows in leads)
+        leads = [[[score - row[0] for score in row] for row in rows] for rows in tables]
+        return any(map(_tells_apart, leads))
 
 
 class Label(SensorModel):
@@ -399,6 +395,12 @@ else:
 
 Model = Annotated[AnyModel, Field(discriminator="kind"), BeforeValidator(_as_table)]
 """A source's sensor model: a kind's name, or a table with `kind` and its parameters."""
+
+
+def _tells_apart(rows: Sequence[Sequence[float]]) -> bool:
+    """Whether some row favours a hypothesis, and the rows, if there are several, differ."""
+    differ = len(rows) == 1 or any(map(_varies, zip(*rows, strict=True)))
+    return differ and any(map(_varies, rows))
 
 
 def _varies(numbers: Sequence[float]) -> bool:

@@ -26,8 +26,8 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 def scores(**options):
     train = office()
     settings = fit(train, **options)
-    unwatched = replace(office(600, seed=1), times=None)  # so that `stuck_after` cannot help
-    return evaluate([Split(settings, train, unwatched)])
+    unwatched = settings.model_copy(update={"health": "off"})
+    return evaluate([Split(unwatched, train, office(600, seed=1))])
 
 
 def test_the_default_survives_a_broken_sensor_and_accurate_trades_that_away():
@@ -61,23 +61,22 @@ def test_fit_says_when_it_replaces_a_file(tmp_path):
 
 
 def test_conflict_thresholds_are_quiet_on_healthy_data_and_loud_on_a_stuck_sensor():
-    evaluation = scores()
+    evaluation = scores(accurate=True)
     flagged = {(score.source, score.fault): score.flagged for score in evaluation.faults}
-    assert 0.01 < evaluation.flagged < 0.08
-    assert flagged["light", "stuck high"] > 4 * evaluation.flagged
+    assert evaluation.flagged < 0.04
+    assert flagged["light", "stuck high"] > 0.2
 
 
 def test_timing_comes_from_each_entitys_own_intervals():
     samples = office()
     samples.readings[:1000, 0] = 0  # dark for most of the record
-    samples.readings[100:141, 1] = 400  # level for 40 minutes
     settings = fit(replace(samples, entities=np.arange(1500) % 2))
-    stuck_after = {name: source.stuck_after for name, source in settings.sources.items()}
     assert settings.ttl == 600
-    assert stuck_after == {"light": math.inf, "co2": 7200, "heat": 1800, "noise": 1800}
+    timings = {(one.ttl, one.model.window, one.model.holds) for one in settings.sources.values()}
+    assert timings == {(None, 1200, False)}
 
 
-@pytest.mark.parametrize("method", ["gaussian", "bins", "chen"])
+@pytest.mark.parametrize("method", ["scores", "gaussian", "bins", "chen"])
 def test_replay_of_a_fitted_config_makes_the_decisions_that_evaluate_counts(tmp_path, method):
     samples = office(300)
     table = write_table(tmp_path / "office.csv", samples)
@@ -92,7 +91,7 @@ def test_replay_of_a_fitted_config_makes_the_decisions_that_evaluate_counts(tmp_
     assert json.loads(evaluated.stdout)["accuracy"] == right > 0.9
 
 
-@pytest.mark.parametrize("method", ["gaussian", "bins", "chen"])
+@pytest.mark.parametrize("method", ["scores", "gaussian", "bins", "chen"])
 @pytest.mark.parametrize("classes", [2, 3])
 def test_each_sort_of_column_gets_a_fitting_model(tmp_path, method, classes):
     rows = [
@@ -120,9 +119,9 @@ def test_any_name_comes_back_from_the_config_as_it_was():
     ("ttl", "written"), [(5400, "90m"), (86400, "1d"), (0.25, 0.25), (math.inf, "never")]
 )
 def test_the_config_has_readable_durations_and_explains_its_settings(ttl, written):
-    text = to_toml(fit(office()).model_copy(update={"ttl": ttl}), "room")
+    text = to_toml(fit(office(200), accurate=True).model_copy(update={"ttl": ttl}), "room")
     frame = tomllib.loads(text)["frames"]["room"]
-    assert (frame["ttl"], frame["sources"]["co2"]["stuck_after"]) == (written, "30m")
+    assert (frame["ttl"], frame["sources"]["co2"]["model"]["window"]) == (written, "10m")
     assert "# margin       Raise it to abstain" in text
 
 

@@ -61,6 +61,7 @@ def command(
         fault = f"there is no folder {show(str(folder), 200)}; create it, or name another"
         raise click.BadParameter(fault, param_hint="--output")
 
+    from fusion.fitting.frame_settings import amend
     from fusion.fitting.methods import fit
     from fusion.fitting.toml import to_toml
     from workers.inputs.tables.labelled import read_labelled
@@ -73,6 +74,10 @@ def command(
     finally:
         for note in notes:
             output.warn(note)
+    if samples.weights is not None:
+        # A log has the truth among its sources. It is accepted, and counts for nothing.
+        truth = {"reliability": 0, "health": "off", "model": "label"}
+        settings = amend(settings, {"sources": {column: truth}})
     name = frame or _frame_name(column)
     parse_config({"frames": {name: settings}}, "--frame")  # checks the name
     flags = f"--method {method or 'scores'}{' --accurate' if accurate else ''}"
