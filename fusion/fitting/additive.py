@@ -90,7 +90,9 @@ def _most_robust(
     for share in BROKEN_SHARES:
         tried = _validate(trainer, share, healthy.by_fold)
         after = tried.held_out.recalls
-        if after.mean() >= before.mean() - ROBUSTNESS_COST and keeps_every_class(after, before):
+        is_cheap = after.mean() >= before.mean() - ROBUSTNESS_COST
+        keeps_classes = keeps_every_class(after, before)
+        if is_cheap and keeps_classes and tried.held_out.keeps_clear_cases(healthy.held_out):
             if tried.held_out.loss <= healthy.held_out.loss:
                 return share, tried
             worst, was = (

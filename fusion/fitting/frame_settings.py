@@ -26,11 +26,9 @@ CONTESTED_SHARE = 0.01
 CONFLICT_SHARE = 0.001
 """The same for `limit`."""
 _THRESHOLD_ROWS = 10_000
-_HYSTERESES = (0.0, 0.1, 0.2, 0.3, 0.5, 0.7, 0.9)
-_HYSTERESIS_COST = 0.003
-"""The most accuracy, weighted by the costs, that is given up for a steadier decision."""
-_CHANGES_PER_TRUE_CHANGE = 1.1
-"""With so few, a decision is steady enough."""
+_HYSTERESES = (0.0, 0.1, 0.2, 0.3, 0.5, 0.7, 0.8, 0.9)
+_STEADINESS_WORTH = 0.01
+"""The accuracy, weighted by the costs, that is given up to halve the changes of decision."""
 
 
 def base_settings(samples: Samples, models: Sequence[SensorModel]) -> FrameSettings:
@@ -118,16 +116,16 @@ def with_hysteresis(
     def changes(series: Array) -> int:
         return int(np.count_nonzero((series[1:] != series[:-1]) & ~rows.starts[1:]))
 
+    def worth(decisions: Array) -> float:
+        """Having fewer changes than the truth is no gain."""
+        accuracy = np.average(decisions == rows.labels, weights=rows.weights * costs[rows.labels])
+        excess = max((changes(decisions) + 1) / (changes(rows.labels) + 1), 1)
+        return float(accuracy - _STEADINESS_WORTH * np.log2(excess))
+
     tried = {hysteresis: decisions_with(hysteresis) for hysteresis in _HYSTERESES}
-    weights = rows.weights * costs[rows.labels]
-    accuracies = {h: np.average(own == rows.labels, weights=weights) for h, own in tried.items()}
-    chosen = 0.0
-    for hysteresis, decisions in tried.items():
-        is_cheap = accuracies[hysteresis] >= max(accuracies.values()) - _HYSTERESIS_COST
-        if is_cheap and keeps_every_class(recalls(rows, decisions), recalls(rows, tried[0])):
-            chosen = hysteresis
-            if changes(decisions) <= _CHANGES_PER_TRUE_CHANGE * changes(rows.labels):
-                break
+    before = recalls(rows, tried[0])
+    safe = [h for h, own in tried.items() if keeps_every_class(recalls(rows, own), before)]
+    chosen = max(safe, key=lambda hysteresis: worth(tried[hysteresis]))
     return amend(settings, {"decision": {"hysteresis": chosen}}) if chosen else settings
 
 

@@ -22,6 +22,7 @@ Form = Literal["scores", "gaussian", "bins", "states"]
 """Straight between knots; a parabola; level between knots; or one knot for each state."""
 
 KNOTS = 11
+BINS = 30
 _EVEN_SHARE = 1 / 3
 """Knots follow the readings' quantiles, mixed with this much of an even spread."""
 _OUTER_KNOT_SPANS = 0.25
@@ -69,7 +70,10 @@ class Knots:
             return sparse.eye_array(self.size, format="csr") * (_SIZE_PENALTY + 0.03 / rows)
         identity = np.eye(self.size)
         steps, bends = np.diff(identity, axis=0), np.diff(identity, 2, axis=0)
-        matrix = (1 + scarcity) * (_SIZE_PENALTY * identity + _STEP_PENALTY * steps.T @ steps)
+        sizes = identity.copy()
+        if self.form != "bins":  # an outer knot that has no rows follows its neighbour
+            sizes[[0, -1]] = 0
+        matrix = (1 + scarcity) * (_SIZE_PENALTY * sizes + _STEP_PENALTY * steps.T @ steps)
         matrix += scarcity * _BEND_PENALTY * bends.T @ bends
         if self.form == "gaussian":
             parabolas, _ = np.linalg.qr(np.vander((self.at - self.at[0]) / np.ptp(self.at), 3))
@@ -167,20 +171,18 @@ def _place(values: Array, weights: Array, form: Form) -> Array:
     if len(distinct) == 1:
         return distinct[: form != "bins"]
     span = distinct[-1] - distinct[0]
-    # A value that is very common must not draw several knots.
-    shares = np.minimum(np.bincount(of_row, weights / weights.sum()), 1 / KNOTS)
-    ranks = np.cumsum(shares) - shares / 2 - shares[0] / 2
-    even_share = 0 if form == "bins" else _EVEN_SHARE
-    mixed = (1 - even_share) * ranks / ranks[-1] + even_share * (distinct - distinct[0]) / span
-    at = np.interp(np.linspace(0, 1, KNOTS), mixed, distinct) if len(distinct) > KNOTS else distinct
+    count, even_share = (BINS + 1, 0.0) if form == "bins" else (KNOTS, _EVEN_SHARE)
+    at = distinct
+    if len(distinct) > count:
+        # A value that is very common must not draw several knots.
+        shares = np.minimum(np.bincount(of_row, weights / weights.sum()), 1 / count)
+        ranks = np.cumsum(shares) - shares / 2 - shares[0] / 2
+        mixed = (1 - even_share) * ranks / ranks[-1] + even_share * (distinct - distinct[0]) / span
+        at = np.interp(np.linspace(0, 1, count), mixed, distinct)
     if form == "bins":
-        at = np.concatenate(
-            [at[:1], at[1:-1] if len(distinct) > KNOTS else at[1:] / 2 + at[:-1] / 2, at[-1:]]
-        )
-    else:
-        at = np.concatenate(
-            [[at[0] - _OUTER_KNOT_SPANS * span], at, [at[-1] + _OUTER_KNOT_SPANS * span]]
-        )
+        at = at[1:-1] if len(distinct) > count else at[1:] / 2 + at[:-1] / 2
+    reach = _OUTER_KNOT_SPANS * span
+    at = np.concatenate([[distinct[0] - reach], at, [distinct[-1] + reach]])
     at = np.unique(at)
     gaps = [math.inf, *np.diff(at).tolist(), math.inf]
     rounded = [

@@ -11,6 +11,8 @@ from fusion.fitting.samples import Array
 from fusion.fitting.training import TILT
 
 _SHARPNESS_BOUNDS = (0.1, 3.0)
+_CLEAR = 0.8
+_CLEAR_CASES_LOST = 0.05
 
 
 class HeldOut:
@@ -45,6 +47,17 @@ class HeldOut:
         """With the default costs."""
         decisions = (self.probabilities * self._rows.prior**-TILT).argmax(axis=1)
         return recalls(self._rows, decisions)
+
+    def keeps_clear_cases(self, before: "HeldOut") -> bool:
+        """Whether, of each hypothesis, nearly all rows that were clear before are still likely.
+
+        A broken source looks most like the gravest of real events, so those would be lost first.
+        """
+        labels = self._rows.labels
+        now, then = (one.probabilities[np.arange(len(labels)), labels] for one in (self, before))
+        clear = self._rows.weights * (then >= _CLEAR)
+        lost = np.bincount(labels, clear * (now < 0.5))
+        return bool((lost <= _CLEAR_CASES_LOST * np.bincount(labels, clear)).all())
 
     def is_informative(self) -> bool:
         """Whether the loss is below that of the prior alone, by more than chance would give."""

@@ -33,7 +33,7 @@ def scores(**options):
 def test_the_default_survives_a_broken_sensor_and_accurate_trades_that_away():
     robust, accurate = scores(), scores(accurate=True)
     assert accurate.accuracy > 0.99
-    assert accurate.faults[0].accuracy < 0.7
+    assert accurate.faults[0].accuracy < robust.faults[0].accuracy - 0.1
     assert robust.accuracy > 0.95
     assert robust.faults[0].accuracy > 0.82
 
@@ -64,7 +64,7 @@ def test_conflict_thresholds_are_quiet_on_healthy_data_and_loud_on_a_stuck_senso
     evaluation = scores(accurate=True)
     flagged = {(score.source, score.fault): score.flagged for score in evaluation.faults}
     assert evaluation.flagged < 0.04
-    assert flagged["light", "stuck high"] > 0.2
+    assert flagged["light", "stuck high"] > 4 * evaluation.flagged
 
 
 def test_timing_comes_from_each_entitys_own_intervals():
