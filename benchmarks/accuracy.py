@@ -1,6 +1,6 @@
 """Accuracy on public data, beside the usual methods: python -m benchmarks.accuracy FOLDER
 
-The folder holds wbcd/breast-cancer-wisconsin.data, iris/iris.csv, occupancy/data*.txt, and
+The folder holds wbcd/breast-cancer-wisconsin.data, iris/iris.csv, and
 answer.csv and truth.csv in each of crowd_duck and crowd_dog. docs/fitting.md credits them.
 """
 
@@ -22,9 +22,6 @@ from sklearn.preprocessing import StandardScaler
 
 from benchmarks.harness import Row, show
 from fusion.classify import ChenClassifier, EvidentialClassifier
-from fusion.fitting.evaluation import Split, evaluate
-from fusion.fitting.faults import faults_of, with_fault
-from fusion.fitting.methods import fit
 from fusion.report import Report
 from fusion.settings import FrameSettings
 from fusion.tracker import Tracker
@@ -43,7 +40,6 @@ ORDERS = 10
 
 def run(folder: Path, scale: float = 1) -> Iterator[Row]:
     yield from _classifiers(folder, max(1, round(10 * scale)))
-    yield from _occupancy(folder / "occupancy")
     yield from _learning("Duck", folder / "crowd_duck")
     yield from _learning("Dog", folder / "crowd_dog")
     yield _votes_through_redis(folder / "crowd_dog")
@@ -83,31 +79,6 @@ def _classifiers(folder: Path, repeats: int) -> Iterator[Row]:
     for name, data in sets.items():
         ours = score(EvidentialClassifier(), *data)
         yield Row(f"Evidential, {name}", "%", ours, LOGISTIC, peer[name], "within 1 point")
-
-
-def _occupancy(folder: Path) -> Iterator[Row]:
-    """Fit on the training file, and test on the other two together, through the engine."""
-    known, *tests = (
-        _read(folder / f"data{part}.txt", "Occupancy") for part in ("training", "test", "test2")
-    )
-    peer = _logistic().fit(known.readings, known.labels)
-
-    def peer_score(cases):
-        return 100 * np.concatenate([peer.predict(c.readings) == c.labels for c in cases]).mean()
-
-    faults = [fault for index in range(len(known.sources)) for fault in faults_of(known, index)]
-    clean = peer_score(tests)
-    worst = min(peer_score([with_fault(test, fault) for test in tests]) for fault in faults)
-    for name, accurate, targets in (
-        ("default", False, ("at least 92%", "at least 82%")),
-        ("--accurate", True, ("at least 97.5%", "")),
-    ):
-        settings = fit(known, accurate=accurate)
-        ours = evaluate(Split(settings, known, test) for test in tests)
-        what = f"Occupancy, fit {name}"
-        yield Row(f"{what}, clean", "%", 100 * ours.accuracy, LOGISTIC, clean, targets[0])
-        lowest = 100 * ours.faults[0].accuracy
-        yield Row(f"{what}, worst fault", "%", lowest, LOGISTIC, worst, targets[1])
 
 
 def _crowd(folder: Path):

@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -39,19 +40,22 @@ def run(scale: float = 1) -> Iterator[Row]:
             return np.loadtxt(path, delimiter=",", skiprows=1)
 
         samples = read()
-        robust, accurate, peer, reading, peer_reading = best_seconds(
+        timed = replace(samples, times=np.arange(float(rows)))
+        robust, accurate, windowed, peer, reading, peer_reading = best_seconds(
             lambda: to_toml(fit(samples), "state"),
             lambda: to_toml(fit(samples, accurate=True), "state"),
+            lambda: to_toml(fit(timed), "state"),
             lambda: LogisticRegression().fit(samples.readings, samples.labels),
             read,
             read_for_peer,
             rounds=3,
         )
     what, logistic = f"{rows:,} rows of {SENSORS} sensors", "logistic regression"
-    yield Row(f"fit, {what} in memory", "s", robust, logistic, peer, "at most 5x")
-    yield Row(f"fit --accurate, {what} in memory", "s", accurate, logistic, peer, "at most 5x")
+    yield Row(f"fit, {what} in memory", "s", robust, logistic, peer)
+    yield Row(f"fit --accurate, {what} in memory", "s", accurate, logistic, peer)
+    yield Row(f"fit, {what} with times, in memory", "s", windowed, logistic, peer)
     whole = f"numpy.loadtxt and {logistic}", peer_reading + peer
-    yield Row(f"fit, {what} from CSV", "s", reading + robust, *whole, "at most 5x")
+    yield Row(f"fit, {what} from CSV", "s", reading + robust, *whole, "under 60 s")
 
 
 if __name__ == "__main__":

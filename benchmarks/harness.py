@@ -40,7 +40,7 @@ def best_seconds(*jobs: Callable[[], object], rounds: int = 5) -> list[float]:
     return best
 
 
-def show(rows: Iterable[Row]) -> None:
+def show(rows: Iterable[Row | str]) -> None:
     for row in rows:
         print(row, flush=True)
 
