@@ -35,7 +35,7 @@ from workers.local.server import run_server
 LOGISTIC = "logistic regression"
 VOTE = 0.7
 """The mass that one person's answer gets."""
-ORDERS = 10
+ORDERS = 30
 
 
 def run(folder: Path, scale: float = 1) -> Iterator[Row]:

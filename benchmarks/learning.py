@@ -1,6 +1,6 @@
 """`learn` on against off, on the streams of streams.py: python -m benchmarks.learning [SEED [PART]]
 
-PART is the share of the scenes to run. The constants of `learn` were chosen on seeds below 1000.
+PART is the share of the scenes to run. The constants of `learn` were chosen on seeds below 2000.
 """
 
 import functools
@@ -99,7 +99,7 @@ def _lines(seed: int, part: float) -> Iterator[str]:
             )
 
 
-def main(seed: str = "1000", part: str = "1") -> None:
+def main(seed: str = "2000", part: str = "1") -> None:
     for line in _lines(int(seed), float(part)):
         print(line, flush=True)
 

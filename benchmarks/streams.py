@@ -34,7 +34,7 @@ class Sensor:
     only: int | None = None
     """The one label that it sends. In place of any other it is silent."""
     stuck: int | None = None
-    """The label that it sends whatever is true."""
+    """The label that it takes for true, whatever is."""
 
 
 def _sensors(*errors: float) -> list[Sensor]:
@@ -53,6 +53,8 @@ PANELS = {
     "9 unequal": _sensors(0.45, 0.4, 0.35, 0.3, 0.25, 0.2, 0.15, 0.1, 0.05),
     "5 that miss": [Sensor(0.02, miss=0.35)] * 5,
     "1 stuck of 5": [*_sensors(0.1) * 4, Sensor(0, stuck=1)],
+    "1 nearly stuck of 3": [*_sensors(0.1) * 2, Sensor(0.05, stuck=0)],
+    "1 nearly stuck of 5": [*_sensors(0.15) * 4, Sensor(0.05, stuck=1)],
     "4 one-sided": [Sensor(0.1, only=1), Sensor(0.1, only=0)] * 2,
     "2 one-sided of 5": [*_sensors(0.1, 0.2, 0.3), Sensor(0.02, 0.2, 1), Sensor(0.05, only=0)],
     "3 alarm-only of 5": [*_sensors(0.15, 0.15), *[Sensor(0.03, 0.1, 1)] * 3],
@@ -108,7 +110,7 @@ class Scene:
 
     def _labels(self, random: np.random.Generator, sensor: Sensor, truth: np.ndarray) -> np.ndarray:
         if sensor.stuck is not None:
-            return np.full(truth.shape, sensor.stuck)
+            truth = np.full(truth.shape, sensor.stuck)
         error = np.where(truth, sensor.error if sensor.miss is None else sensor.miss, sensor.error)
         other = (truth + random.integers(1, self.classes, truth.shape)) % self.classes
         labels = np.where(random.random(truth.shape) < error, other, truth)

@@ -49,6 +49,7 @@ def _pool(accounts: list[Account], shards: int) -> Account:
         judged=judged,
         dissent=sum(account.dissent * account.judged for account in accounts) / max(judged, 1),
         silences=sum(account.silences for account in accounts),
+        lessons=max(account.lessons for account in accounts),
         peer_skill=sum(account.peer_skill for account in accounts) / len(accounts),
         strength=sum(account.strength for account in accounts) / len(accounts),
         confusion=(sum(alike[1:], alike[0]) / min(len(alike), shards)).tobytes(),

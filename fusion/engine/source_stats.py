@@ -9,14 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fusion.kernels.runtime.record import pages
-from fusion.kernels.step.confusion import PRIOR_ACCURACY
+from fusion.kernels.step.confusion import PRIOR_ACCURACY, TRUST_COUNTS
 from fusion.kernels.step.sources import FIRST_SKILL, SourceRow, SourceTable
 from fusion.limits import MAX_SOURCES, NONE
 from fusion.result import SourceHealth
 from fusion.settings import FrameSettings
-
-TRUST_COUNTS = 4
-"""For each hypothesis: what `PRIOR_ACCURACY` is worth in the trust that is shown."""
 
 
 class Account(msgspec.Struct, array_like=True, gc=False):
@@ -40,6 +37,8 @@ class Account(msgspec.Struct, array_like=True, gc=False):
     """
     silences: int = 0
     peer_skill: float = FIRST_SKILL
+    lessons: int = 30
+    """Few, so that counts which were made with no class prior soon give way to better ones."""
 
     def counts(self) -> NDArray[np.float64]:
         return np.frombuffer(self.confusion).reshape(len(self.hypotheses), len(self.hypotheses) + 1)

@@ -32,7 +32,7 @@ class Reputation:
         self.counts = {truth: dict.fromkeys(names, ZERO) for truth in names}
         self.reports = self.claims = 0
         self.usual_strength = ZERO
-        self.peer_skill = Decimal("0.4")
+        self.peer_skill = ONE
 
     def strength(self, mass):
         """The mass that a report commits."""
@@ -52,8 +52,8 @@ class Reputation:
     def seen(self, *truths):
         return sum(sum(self.counts[truth].values()) for truth in truths or self.names)
 
-    def accuracy(self):
-        assumed = 25 * len(self.names)
+    def accuracy(self, prior_counts=25):
+        assumed = prior_counts * len(self.names)
         right = sum(self.counts[name][name] for name in self.names)
         return (right + Decimal("0.7") * assumed) / (self.seen() + assumed)
 
@@ -132,7 +132,8 @@ def learn(witnesses, frame, repeats):
     ]
     before = _product(witnesses, sent, names)
     if sources > 1:
-        truths = _times(_product(witnesses, learned, names), prior) if peer_skill >= 0 else before
+        believed = _times(_product(witnesses, learned, names), prior)
+        truths = _shares_of(before if peer_skill < Decimal("0.4") else believed)
         _count(known, truths, sources, repeats)
 
     given = given and {name: exact(share) for name, share in given.items()}
@@ -140,12 +141,16 @@ def learn(witnesses, frame, repeats):
     if not given:
         learned = _with_prior(witnesses, learned, prior, favourites)
     after = _times(_product(witnesses, learned, names), given)
-    is_trusted = peer_skill >= Decimal("0.125") and _is_clear(after, favourites, sources)
+    is_trusted = peer_skill >= Decimal("0.45") and _is_clear(after, favourites, sources)
     return list(map(_mass, witnesses, learned if is_trusted else sent))
 
 
 def _mean(numbers):
     return sum(numbers) / len(numbers)
+
+
+def _shares_of(numbers):
+    return {name: number / sum(numbers.values()) for name, number in numbers.items()}
 
 
 def _times(numbers, factors):
@@ -163,7 +168,7 @@ def _is_read(witness, varied, prior):
     return witness in varied or not witness.reputation.is_selective(witness.mass, prior)
 
 
-def _shares(witnesses):
+def _group_shares(witnesses):
     sizes = Counter(each.group for each in witnesses)
     return [ONE / sizes[each.group] if each.group else ONE for each in witnesses]
 
@@ -171,16 +176,16 @@ def _shares(witnesses):
 def _product(witnesses, likelihoods, names):
     """Of the discounted inputs' plausibilities. A group has the geometric mean of its own."""
     contours = []
-    for each, own, share in zip(witnesses, likelihoods, _shares(witnesses), strict=True):
+    for each, own, share in zip(witnesses, likelihoods, _group_shares(witnesses), strict=True):
         mass = discount(from_likelihoods(own), each.factor, frozenset(names))
         contours.append({name: plausibility(mass, name) ** share for name in names})
     return {name: prod(contour[name] for contour in contours) for name in names}
 
 
 def _count(known, truths, sources, repeats):
-    truths = {name: each / sum(truths.values()) for name, each in truths.items()}
     chance = ONE / len(truths)
-    skill = (_mean([each.reputation.accuracy() for each in known]) - chance) / (1 - chance)
+    skills = [(each.reputation.accuracy(4) - chance) / (1 - chance) for each in known]
+    skill = _mean([min(max(4 * each, ZERO), ONE) for each in skills])
     for each in known:
         each.reputation.peer_skill += (skill - each.reputation.peer_skill) / 10
         each.reputation.count(each.mass, each.factor, truths, sources, repeats)
@@ -188,7 +193,7 @@ def _count(known, truths, sources, repeats):
 
 def _with_prior(witnesses, likelihoods, prior, favourites):
     ceiling = max(prior[name] for name in favourites)
-    shares = zip(witnesses, _shares(witnesses), strict=True)
+    shares = zip(witnesses, _group_shares(witnesses), strict=True)
     parts = max(ONE, sum(share for each, share in shares if each.reputation))
     part = {name: min(count / ceiling, ONE) ** (1 / parts) for name, count in prior.items()}
     return [
@@ -202,7 +207,9 @@ def _is_clear(scores, favourites, sources):
     if not rivals:
         return True
     lead = (max(rivals) / max(scores[name] for name in favourites)).ln()
-    return lead < Decimal("-0.25") or lead > 2 * min(ONE * sources / 3, (ONE * 3 / sources).sqrt())
+    return lead < Decimal("-0.25") or lead > Decimal("2.3") * min(
+        ONE * sources / 3, (ONE * 3 / sources).sqrt()
+    )
 
 
 def _mass(witness, likelihoods):

@@ -69,6 +69,13 @@ def test_learning_ends_false_alarms_and_still_finds_the_true_ones(order):
     assert on.recall > 85 > off.recall
 
 
+@pytest.mark.parametrize("classes", [2, 4])
+def test_a_stuck_source_that_reports_first_does_not_become_the_truth(classes):
+    for seed in (3, 4):
+        on, off = compare(Scene("1 stuck of 5", 0.5, "source", classes, entities=1000), seed)
+        assert on.accuracy >= off.accuracy - 1
+
+
 def test_a_stuck_source_is_not_taken_for_a_one_sided_one():
     frame = tracker(ROOM, learn=True)
     for room in range(300):

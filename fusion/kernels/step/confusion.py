@@ -12,6 +12,8 @@ from fusion.kernels.step.sources import SourceTable, confusion_start
 PRIOR_ACCURACY = 0.7
 ACCURACY_COUNTS = 25.0
 """A source's accuracy starts at `PRIOR_ACCURACY`, worth so many counts for each hypothesis."""
+TRUST_COUNTS = 4.0
+"""The same for its trust, which follows the counts sooner."""
 ROW_COUNTS = 6.0
 """Each row starts at its source's accuracy, worth so many counts..."""
 ROW_SHARE = 0.08
@@ -38,11 +40,11 @@ def total_count(table: SourceTable, slot: int, size: int) -> float:
 
 
 @kernel
-def accuracy(table: SourceTable, slot: int, size: int) -> float:
+def accuracy(table: SourceTable, slot: int, size: int, prior_counts: float) -> float:
     right = 0.0
     for truth in range(size):
         right += view(table.confusions)[confusion_start(table, slot) + truth * (size + 2)]
-    assumed = ACCURACY_COUNTS * size
+    assumed = prior_counts * size
     return (right + PRIOR_ACCURACY * assumed) / (total_count(table, slot, size) + assumed)
 
 
@@ -66,7 +68,7 @@ def find_chances(
 ) -> None:
     """Fill `out` with the chance that a source makes a claim when each hypothesis is true."""
     counts = view(table.confusions)
-    right = accuracy(table, slot, size)
+    right = accuracy(table, slot, size, ACCURACY_COUNTS)
     wrong = (1 - right) / (size - 1)
     assumed = ROW_COUNTS + ROW_SHARE * total_count(table, slot, size) / sources
     for truth in range(size):

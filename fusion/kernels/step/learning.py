@@ -12,36 +12,41 @@ as they were sent only if it is clearly against them, both with the prior and wi
 import math
 
 from fusion.kernels.runtime.jit import kernel
-from fusion.kernels.runtime.record import Array, Record, array
+from fusion.kernels.runtime.record import Array
 from fusion.kernels.step.confusion import (
     MEMORY_COUNTS,
+    TRUST_COUNTS,
     accuracy,
     count_claim,
     find_chances,
     is_only_claim,
     truth_count,
 )
-from fusion.kernels.step.entity import ACCUMULATED, LEARNED, Entity, name_of
+from fusion.kernels.step.entity import Entity
 from fusion.kernels.step.likelihoods import (
-    measure_likelihoods,
     read_claim,
-    read_plausibilities,
     store_likelihoods,
 )
-from fusion.kernels.step.policy import StepSettings, weigh
-from fusion.kernels.step.sources import SourceTable, slot_of
-from fusion.limits import MAX_HYPOTHESES, MAX_POLICIES, MAX_STORED, NONE, TOLERANCE
+from fusion.kernels.step.policy import StepSettings
+from fusion.kernels.step.sources import SourceTable
+from fusion.kernels.step.witnesses import Lesson, add_up, list_witnesses, read_as_sent
+from fusion.limits import NONE, TOLERANCE
 
 CLASS_COUNTS = 0.5
 """Added to each hypothesis's count for the prior."""
 SELECTIVE_ODDS = 2.0
 """A source with one claim is one-sided, not stuck, if its speaking raises that claim's odds so."""
-OVERRULING_LEAD = 2.0
+OVERRULING_LEAD = 2.3
 """The log odds that overrule three sources. Fewer say less, and more are better known."""
 CONFIRMING_LEAD = 0.25
 """The log odds that confirm them. Less could leave undecided what they decide."""
-LEAST_SKILL = 0.125
-"""A model fits as well with its hypotheses swapped. In the true one, sources beat chance."""
+CLEAR_SKILL = 0.25
+"""A source clearly beats chance once its trust is this far from there to 1."""
+LEAST_SKILL = 0.45
+"""A model fits as well with its hypotheses swapped, or with a stuck source as the truth. It is used
+only if this share of the sources clearly beat chance."""
+RESTART_SKILL = 0.4
+"""Below this share, the truth is taken from the reports as sent, so that the model recovers."""
 SKILL_REPORTS = 10
 """`SourceRow.peer_skill` is an average over about this many."""
 REPEAT_WEIGHT = 0.15
@@ -49,33 +54,6 @@ REPEAT_WEIGHT = 0.15
 EARLY_FORGETTING = 3.0
 EARLY_REPORTS = 10
 """A source's first counts rest on a poor model, so a young matrix forgets faster."""
-
-
-class Witness(Record):
-    """A stored report that gives an input."""
-
-    index: int  # in `Entity.stored`
-    slot: int  # of its source, or NONE if it is not learned from
-    weight: float  # its discount
-    share: float  # 1 over the number of inputs in its group
-    has_one_claim: bool  # its source says nothing else
-
-
-class Lesson(Record):
-    """The working memory of one call of `learn`. Arrays of numbers are by hypothesis."""
-
-    count: int
-    witnesses: Array[Witness] = array(MAX_STORED)
-    sources: int
-    group_sizes: Array[int] = array(MAX_POLICIES)
-    skill: float  # the witnesses' mean accuracy, from 0 for chance to 1
-    peer_skill: float  # the mean of their `SourceRow.peer_skill`
-    prior: Array[float] = array(MAX_HYPOTHESES)  # in counts
-    sent: Array[float] = array(MAX_HYPOTHESES)  # log likelihoods, of the reports as they were sent
-    learned: Array[float] = array(MAX_HYPOTHESES)  # and as they are read
-    truths: Array[float] = array(MAX_HYPOTHESES)  # probabilities
-    claim: Array[float] = array(MAX_HYPOTHESES)
-    likelihoods: Array[float] = array(MAX_HYPOTHESES)
 
 
 @kernel
@@ -94,13 +72,13 @@ def learn(
     from sources that had reported on the entity before.
     """
     size = entity.layout.size
-    _list_witnesses(lesson, table, entity, settings, time_us)
+    list_witnesses(lesson, table, entity, settings, time_us)
     # 1. Read the reports as they were sent, and then through their sources' matrices.
-    _read_as_sent(lesson, entity)
-    _add_up(lesson, entity, lesson.sent)
+    read_as_sent(lesson, entity)
+    add_up(lesson, entity, lesson.sent)
     has_varied_source = _survey(lesson, table, entity)
     _read_as_learned(lesson, table, entity, has_varied_source)
-    _add_up(lesson, entity, lesson.learned)
+    add_up(lesson, entity, lesson.learned)
     # 2. Count them. One source alone teaches nothing.
     if lesson.sources > 1:
         _find_truths(lesson, size)
@@ -112,68 +90,10 @@ def learn(
             lesson.learned[hypothesis] += math.log(given_prior[hypothesis])
     else:
         _share_prior(lesson, entity)
-        _add_up(lesson, entity, lesson.learned)
+        add_up(lesson, entity, lesson.learned)
     # 4. In doubt, go back.
     if lesson.peer_skill < LEAST_SKILL or not _is_clear(lesson, size):
-        _read_as_sent(lesson, entity)
-
-
-@kernel
-def _list_witnesses(
-    lesson: Lesson, table: SourceTable, entity: Entity, settings: StepSettings, time_us: int
-) -> None:
-    for index in range(entity.count):
-        lesson.group_sizes[settings.policies[entity.stored[index].policy].group] = 0
-    lesson.count = lesson.sources = 0
-    name_at = NONE
-    for index in range(entity.count):
-        stored = entity.stored[index]
-        policy = settings.policies[stored.policy]
-        weight, _ = weigh(policy, entity, stored, time_us)
-        if not weight:
-            continue
-        witness = lesson.witnesses[lesson.count]
-        lesson.count += 1
-        lesson.sources += stored.name_at != name_at
-        name_at = stored.name_at
-        lesson.group_sizes[policy.group] += 1
-        witness.index, witness.weight = index, weight
-        slot = slot_of(table, name_of(entity, stored), stored.name_size)
-        witness.slot = NONE if stored.flags & ACCUMULATED else slot
-    for number in range(lesson.count):
-        witness = lesson.witnesses[number]
-        group = settings.policies[entity.stored[witness.index].policy].group
-        witness.share = 1 / lesson.group_sizes[group] if group else 1.0
-
-
-@kernel
-def _read_as_sent(lesson: Lesson, entity: Entity) -> None:
-    for number in range(lesson.count):
-        stored = entity.stored[lesson.witnesses[number].index]
-        if not stored.flags & ACCUMULATED:
-            read_plausibilities(entity, stored, lesson.likelihoods)
-            store_likelihoods(entity, stored, lesson.likelihoods, 1.0)
-
-
-@kernel
-def _add_up(lesson: Lesson, entity: Entity, logs: Array[float]) -> None:
-    """The logarithm of the product of the inputs' plausibilities. A group counts as one input."""
-    size = entity.layout.size
-    for hypothesis in range(size):
-        logs[hypothesis] = 0.0
-    for number in range(lesson.count):
-        witness = lesson.witnesses[number]
-        stored = entity.stored[witness.index]
-        if stored.flags & LEARNED:
-            _, total = measure_likelihoods(entity, stored)
-            first = stored.first + stored.count
-            for hypothesis in range(size):
-                lesson.likelihoods[hypothesis] = entity.masses[first + hypothesis] / total
-        else:
-            read_plausibilities(entity, stored, lesson.likelihoods)
-        for hypothesis in range(size):
-            plausibility = (1 - witness.weight) + witness.weight * lesson.likelihoods[hypothesis]
-            logs[hypothesis] += witness.share * math.log(plausibility)
+        read_as_sent(lesson, entity)
 
 
 @kernel
@@ -184,7 +104,7 @@ def _survey(lesson: Lesson, table: SourceTable, entity: Entity) -> bool:
     """
     size = entity.layout.size
     known = varied = 0
-    accuracies = peer_skills = 0.0
+    skills = peer_skills = 0.0
     for number in range(lesson.count):
         witness = lesson.witnesses[number]
         if witness.slot != NONE:
@@ -192,9 +112,10 @@ def _survey(lesson: Lesson, table: SourceTable, entity: Entity) -> bool:
             witness.has_one_claim = is_only_claim(table, witness.slot, size, lesson.claim)
             known += 1
             varied += not witness.has_one_claim
-            accuracies += accuracy(table, witness.slot, size)
+            skill = (accuracy(table, witness.slot, size, TRUST_COUNTS) * size - 1) / (size - 1)
+            skills += min(max(skill / CLEAR_SKILL, 0.0), 1.0)
             peer_skills += table.rows[witness.slot].peer_skill
-    lesson.skill = (accuracies / max(known, 1) * size - 1) / (size - 1)
+    lesson.skill = skills / max(known, 1)
     lesson.peer_skill = peer_skills / max(known, 1)
     for truth in range(size):
         lesson.prior[truth] = CLASS_COUNTS
@@ -243,11 +164,10 @@ def _is_selective(lesson: Lesson, table: SourceTable, slot: int, size: int) -> b
 
 @kernel
 def _find_truths(lesson: Lesson, size: int) -> None:
-    """A model whose sources are worse than chance learns from the reports as sent, to recover."""
     truths = lesson.truths
     for truth in range(size):
         learned = lesson.learned[truth] + math.log(lesson.prior[truth])
-        truths[truth] = lesson.sent[truth] if lesson.peer_skill < 0 else learned
+        truths[truth] = lesson.sent[truth] if lesson.peer_skill < RESTART_SKILL else learned
     best = _largest(truths, size)
     total = 0.0
     for truth in range(size):
@@ -269,7 +189,7 @@ def _count(lesson: Lesson, table: SourceTable, entity: Entity, repeats: int) -> 
         source = table.rows[witness.slot]
         source.peer_skill += (lesson.skill - source.peer_skill) / SKILL_REPORTS
         weight = witness.weight * step
-        early = EARLY_FORGETTING / (source.reports + EARLY_REPORTS) / sources
+        early = EARLY_FORGETTING / (source.lessons + EARLY_REPORTS) / sources
         kept = 1 - weight / (MEMORY_COUNTS * size) - early
         weight *= REPEAT_WEIGHT if repeats else 1.0
         read_claim(entity, entity.stored[witness.index], lesson.claim)

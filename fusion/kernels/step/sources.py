@@ -13,7 +13,7 @@ BUCKET_SLOTS = 16
 """A source can be in any slot of one bucket. If all are taken, the longest silent gives way."""
 RECENT_REPORTS = 100
 """Dissent and strength are averages over about this many."""
-FIRST_SKILL = 0.4
+FIRST_SKILL = 1.0
 """A new source's `peer_skill`."""
 
 
@@ -27,7 +27,8 @@ class SourceRow(Record):
     dissent: float
     strength: float  # the usual mass that it keeps off the whole frame
     silences: int  # reports that said nothing, withdrawals too
-    peer_skill: float  # under `learn`, how far above chance it and those beside it have seemed
+    peer_skill: float  # under `learn`, the share of it and those beside it that beat chance
+    lessons: int  # its reports since `learn` began
 
 
 class SourceTable(Record):
@@ -81,7 +82,7 @@ def count_report(table: SourceTable, report: IncomingReport) -> int:
     source = table.rows[slot]
     if source.digest != digest:
         source.digest = digest
-        source.reports = source.last_us = source.judged = source.silences = 0
+        source.reports = source.last_us = source.judged = source.silences = source.lessons = 0
         source.dissent = source.strength = 0.0
         source.peer_skill = FIRST_SKILL
         for cell in range(confusion_start(table, slot), confusion_start(table, slot + 1)):
@@ -89,6 +90,7 @@ def count_report(table: SourceTable, report: IncomingReport) -> int:
         table.has_new = True
     table.changed[slot] = True
     source.reports += 1
+    source.lessons = source.lessons + 1 if table.confusions.size else 0
     source.last_us = max(source.last_us, report.time_us)
     evidence = report.evidence
     strength = 0.0
