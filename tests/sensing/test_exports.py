@@ -236,11 +236,12 @@ def test_a_workbook():
     rows = [["time", "power", "state"], [datetime(2027, 1, 13, 9, 30), 120, "idle"]]
     for row in [["Shed log"], [], *rows, [datetime(2027, 1, 13, 9, 40), 950.0, "busy"]]:
         workbook.active.append(row)
-    notes = workbook.create_sheet("Notes")
+    notes = workbook.create_sheet("Notes", 0)
+    notes.append(["A remark"])
     workbook.save("t.xlsx")
     assert_read_as_clean("t.xlsx")
     assert '"cause":4' in cli("replay", "t.xlsx").stdout
-    notes.append(["calibrated"])
+    notes.append(["calibrated", "May"])
     workbook.save("t.xlsx")
     assert "name one with --sheet" in cli("replay", "t.xlsx").stderr
     assert_read_as_clean("t.xlsx", "--sheet", "Sheet")

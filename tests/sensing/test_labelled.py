@@ -69,7 +69,7 @@ FORMS = {
     "table": [table(LONG, LOG)],
     "by source": [table(LONG, sorted(LOG, key=lambda event: event[1]))],
     "newest first": [table(LONG, LOG[::-1])],
-    "json": [json_lines(LOG)],
+    "json": [json_lines(LOG) + '{"time": 5, "mute": {"source": "pir"}}'],
     "a file a period": [table(LONG, LOG[4:]), json_lines(LOG[:4]).replace('"e"', '""')],
     "a file a source": [
         table(LONG, [event for event in LOG if event[1] == source])
@@ -91,6 +91,16 @@ def test_a_log_becomes_rows_that_count_by_their_time(read, texts):
     assert seconds_of_each_truth(samples) == pytest.approx({"in": 200, "out": 600})
     assert samples.entities is None
     assert read.notes == []
+
+
+def test_a_row_that_names_the_target_is_not_the_header(read):
+    rows = [
+        (0, "truth", "a", 0),
+        *((n, "x", n, n) for n in range(1, 300)),
+        (300, "truth", "b", 300),
+    ]
+    samples = read("," + table("name reading time", rows), source="name")
+    assert (samples.sources, samples.hypotheses) == (["x"], ["a", "b"])
 
 
 def test_a_long_silence_gets_a_bounded_count_of_empty_rows(read):

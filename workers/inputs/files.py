@@ -1,7 +1,7 @@
 """Reports from a user's file: JSON Lines, a JSON array, or a table."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import chain
+from itertools import chain, repeat
 from pathlib import Path
 
 import msgspec
@@ -29,7 +29,7 @@ def read_reports(
     A bad report is passed on, to be rejected with its reason. A row that cannot be read is passed
     on as a `BadRow`. A bad file raises `InputError`.
     """
-    with open_input(path, table) as (text, is_json):
+    with open_input(path, table, note) as (text, is_json):
         if is_json:
             lines = json_reports(text)
             lines = _without_ignored(lines, table) if table.ignore else lines
@@ -45,7 +45,7 @@ def read_reports(
 
 def json_reports(text: Iterable[str]) -> Lines:
     """JSON Lines are streamed. An array, or an object over several lines, is read whole."""
-    numbered = numbered_lines(line.encode("utf-8", "surrogateescape") for line in text)
+    numbered = numbered_lines(map(str.encode, text, repeat("utf-8"), repeat("surrogateescape")))
     first = next(numbered, None)
     if first is None:
         return iter(())

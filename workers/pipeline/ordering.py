@@ -1,17 +1,20 @@
 """The order in which `replay` and `publish --now` take the reports of a file."""
 
 from array import array
-from collections.abc import Iterable
-from itertools import accumulate, islice
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import accumulate, chain, islice
+from operator import attrgetter
 from typing import IO
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from fusion.limits import to_microseconds
 from fusion.report import parse_time
 
-_CHUNK_REPORTS = 10_000
+_CHUNK_REPORTS = 500
 
 
 def time_order(own_times_us: Iterable[int | None]) -> tuple[NDArray[np.intp], NDArray[np.int64]]:
@@ -40,6 +43,15 @@ class _Timed(msgspec.Struct, gc=False):
 _decode_time = msgspec.json.Decoder(_Timed).decode
 
 
+def _own_times_us(lines: Sequence[bytes]) -> Iterable[int | None]:
+    """The usual reports, whose times are all numbers, take the fewest calls."""
+    with suppress(ValueError, TypeError, RecursionError):
+        times_us = list(map(to_microseconds, map(attrgetter("time"), map(_decode_time, lines))))
+        if min(times_us) >= 0:
+            return times_us
+    return map(_own_time_us, lines)
+
+
 def _own_time_us(line: bytes) -> int | None:
     try:
         time = _decode_time(line).time
@@ -56,19 +68,20 @@ class SortedReports:
         self._numbers = array("q")
         self._starts = array("q", [0])
         self._whole = b""
-        self.order, self.times_us = time_order(self._store(lines))
+        self.order, self.times_us = time_order(chain.from_iterable(self._store(lines)))
 
     def __len__(self) -> int:
         return len(self.order)
 
-    def _store(self, lines: Iterable[tuple[int, bytes]]) -> Iterable[int | None]:
+    def _store(self, lines: Iterable[tuple[int, bytes]]) -> Iterator[Iterable[int | None]]:
+        """Write the reports a chunk at a time, and give the times of each chunk."""
         remaining = iter(lines)
         while chunk := list(islice(remaining, _CHUNK_REPORTS)):
             numbers, data = zip(*chunk, strict=True)
             self._numbers.extend(numbers)
             self._starts.extend(accumulate(map(len, data), initial=self._starts.pop()))
             self._spool.write(b"".join(data))
-            yield from map(_own_time_us, data)
+            yield _own_times_us(data)
 
     def read(self, start: int, end: int) -> tuple[list[int], list[bytes]]:
         """The numbers and the text of a range of the reports, which must not be empty."""

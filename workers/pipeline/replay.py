@@ -102,6 +102,9 @@ def _split_at_mutes(
     ids: list[bytes], data: list[bytes], times_us: NDArray[np.int64]
 ) -> Iterator[Entries]:
     """A mute is a batch of its own."""
+    if b'"mute"' not in b"".join(data):
+        yield Entries(ids, data, times_us)
+        return
     mutes = {index for index, line in enumerate(data) if b'"mute"' in line and _is_mute(line)}
     for start, end in pairwise(sorted({0, *mutes, *(index + 1 for index in mutes), len(data)})):
         entries = Entries(ids[start:end], data[start:end], times_us[start:end])

@@ -197,6 +197,7 @@ class _LoggedReport(msgspec.Struct, gc=False):
     time: float | str | None = None
     value: Any = msgspec.UNSET
     values: dict[str, Any] | None = None
+    mute: Any = None
 
 
 def report_rows(
@@ -213,6 +214,8 @@ def report_rows(
     for line, data in lines:
         try:
             report = decode(data)
+            if report.mute is not None and report.entity == "":  # `replay` takes such a line
+                continue
             if report.time is not None:
                 seconds = parse_time(report.time) / 1e6
             entity = math.nan if report.entity == "" else vocabulary[str(report.entity)]

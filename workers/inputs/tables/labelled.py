@@ -82,7 +82,7 @@ class _LabelledReader:
         return has_model and not self._options.ignores(source)
 
     def read_file(self, path: str) -> CodedRows:
-        with open_input(path, self._options) as (text, is_json):
+        with open_input(path, self._options, self._note) as (text, is_json):
             if is_json:
                 return report_rows(path, json_reports(text), self.vocabulary, self.is_used)
             table = Table(text, path, self._options, [self._target, "entity", "source"], self._note)

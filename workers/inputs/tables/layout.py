@@ -66,7 +66,7 @@ def find_header(
     def may_be_header(row: int) -> bool:
         """It has a known name, or words above numbers, or else only cells that never recur."""
         cells = [(index, cell) for index, cell in enumerate(table[row]) if not is_missing(cell)]
-        if has_known_name(row):
+        if has_known_name(row) and not any(map(is_date, table[row])):
             return True
         if any(is_numeric[index] for index, _ in cells):
             return mostly(
@@ -87,13 +87,10 @@ def find_header(
         return [], next((i for i in top if i not in candidates or filled(i) > 1), 0)
     width = max(_extent(table[row]) for row in data)
 
-    def fitness(row: int) -> tuple[bool, int, int]:
-        """A logger's line about itself may have more cells than the header has."""
-        return (
-            has_known_name(row) and _extent(table[row]) >= width - 1,
-            -abs(_extent(table[row]) - width),
-            filled(row),
-        )
+    def fitness(row: int) -> tuple[int, bool, int]:
+        """A logger's own line may be wider than the data, and a log's row may name a source."""
+        has_only_words = not any(map(_is_number_or_date, table[row]))
+        return -abs(_extent(table[row]) - width), has_only_words, filled(row)
 
     index = max((i for i in full if i in candidates), key=fitness, default=full[0])
     return table[index], index + 1

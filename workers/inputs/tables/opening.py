@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from fusion.errors import InputError, show, suggest
-from workers.inputs.tables.options import TableOptions
+from workers.inputs.tables.options import Note, TableOptions
 
 _GZIP, _PARQUET = b"\x1f\x8b", b"PAR1"
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
@@ -32,7 +32,7 @@ class OpenInput(NamedTuple):
 
 
 @contextmanager
-def open_input(path: Path | str, options: TableOptions) -> Iterator[OpenInput]:
+def open_input(path: Path | str, options: TableOptions, note: Note) -> Iterator[OpenInput]:
     """A file, or standard input for "-". A file that cannot be read raises `InputError`."""
     name, encoding = str(path), options.encoding
     try:
@@ -43,7 +43,8 @@ def open_input(path: Path | str, options: TableOptions) -> Iterator[OpenInput]:
                 file = io.BufferedReader(unpacked, 1 << 16)
             if file.peek().startswith((_PARQUET, *_WORKBOOKS)):
                 folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-                file = stack.enter_context(_as_table(file, folder, name, options).open("rb"))
+                table = _as_table(file, folder, name, options.sheet, note)
+                file = stack.enter_context(table.open("rb"))
                 encoding, is_json = "utf-8", False
             else:
                 is_json = _is_json(name, _decoded(file.peek(), encoding))
@@ -90,7 +91,9 @@ def _is_json(name: str, head: str) -> bool:
     return suffix in (".json", ".jsonl", ".ndjson") or any(starts)
 
 
-def _as_table(file: io.BufferedReader, folder: Path, name: str, options: TableOptions) -> Path:
+def _as_table(
+    file: io.BufferedReader, folder: Path, name: str, sheet: str | None, note: Note
+) -> Path:
     """Parquet or a workbook as a table of text, so that its cells are read as any others are."""
     packed, table = folder / "packed", folder / "table.tsv"
     is_parquet = file.peek().startswith(_PARQUET)
@@ -99,7 +102,7 @@ def _as_table(file: io.BufferedReader, folder: Path, name: str, options: TableOp
     if is_parquet:
         _convert_parquet(packed, table, name)
     else:
-        _convert_workbook(packed, table, name, options.sheet)
+        _convert_workbook(packed, table, name, sheet, note)
     return table
 
 
@@ -122,7 +125,7 @@ def _convert_parquet(packed: Path, table: Path, name: str) -> None:
         raise InputError(f"{name} cannot be read as Parquet: {cause}; export it again") from None
 
 
-def _convert_workbook(packed: Path, table: Path, name: str, chosen: str | None) -> None:
+def _convert_workbook(packed: Path, table: Path, name: str, chosen: str | None, note: Note) -> None:
     from python_calamine import CalamineError, CalamineWorkbook, CellError
 
     try:
@@ -141,8 +144,11 @@ def _convert_workbook(packed: Path, table: Path, name: str, chosen: str | None) 
             f"{name} cannot be read as a workbook: {show(str(error), 200)}; "
             "save the table as CSV, or unpack the file if it is a zip archive"
         ) from None
+    tables = [key for key, sheet in filled.items() if sheet.width > 1] or list(filled)
+    if len(tables) > 1:
+        raise InputError(f"{name} has the sheets {show(tables, 200)}; name one with --sheet")
     if len(filled) > 1:
-        raise InputError(f"{name} has the sheets {show(list(filled), 200)}; name one with --sheet")
+        note(f"{name}: only the sheet {show(tables[0])} has columns; --sheet names another")
 
     def text(cell: object) -> object:
         if isinstance(cell, CellError):
@@ -151,5 +157,5 @@ def _convert_workbook(packed: Path, table: Path, name: str, chosen: str | None) 
 
     with table.open("w", encoding="utf-8", newline="") as output:
         writer = csv.writer(output, delimiter="\t")
-        for sheet in filled.values():
-            writer.writerows(map(text, row) for row in sheet.iter_rows(preserve_errors=True))
+        for key in tables:
+            writer.writerows(map(text, row) for row in filled[key].iter_rows(preserve_errors=True))

@@ -2,7 +2,8 @@
 
 import csv
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from itertools import chain, islice, repeat
 from typing import TextIO
 
@@ -86,22 +87,24 @@ class Table:
 
     def _refuse_other_header(self, line: int, cells: list[str]) -> None:
         """Every cell below it would be taken for another column's."""
-        if self._may_be_header(self._header_names.intersection(cells)):
+        if len(self._header_names.intersection(cells)) >= max(min(len(self._header_names), 4), 2):
             raise InputError(
                 f"{self.name}, line {line}: another table starts, with the columns "
                 f"{show(cells, 200)}; save each table as a file of its own"
             )
 
-    def _may_be_header(self, names: Collection[str]) -> bool:
-        return len(names) >= max(min(len(self._header_names), 4), 2)
-
     def has_only_rows(self, lines: list[str]) -> bool:
         """False if numpy might split the lines otherwise than `rows`, or keep one that it skips."""
-        text = "\n" + "".join(lines)
-        marks = ("\n#", '\n"#', "\r#", ', "', "\n" + self.separator * (len(self.names) - 1))
-        names = [name for name in self._header_names if name in text]
-        has_header = self._may_be_header(names) or len(names) == len(self._header_names) > 0
-        return bool(lines[0].strip()) and not has_header and not any(m in text for m in marks)
+        text = "\n" + "\n".join(lines)
+        return bool(lines[0].strip()) and ', "' not in lines[0] and not self._not_a_row.search(text)
+
+    @cached_property
+    def _not_a_row(self) -> re.Pattern[str]:
+        """The start of a comment, of an empty row, or of a header."""
+        mark = re.escape(self.separator)
+        names = "|".join(map(re.escape, self._header_names)) or "(?!)"
+        header = rf'(?:[^{mark}\n]*+{mark})?[ "]*+(?:{names})[ "]*[{mark}\r\n]'
+        return re.compile(rf'\n(?:[ "]*#|\ufeff|{mark}{{{len(self.names) - 1}}}|{header})')
 
     def too_long_message(self, cells: Sequence[str]) -> str:
         return f"the row has {len(cells)} cells for {len(self.names)} columns; quote or remove some"
