@@ -71,6 +71,14 @@ FORMS = {
     "newest first": [table(LONG, LOG[::-1])],
     "json": [json_lines(LOG) + '{"time": 5, "mute": {"source": "pir"}}'],
     "a file a period": [table(LONG, LOG[4:]), json_lines(LOG[:4]).replace('"e"', '""')],
+    "a log and a table of truths": [
+        table("time source state", [event for event in LOG if event[1] != "truth"]),
+        table("time truth", [(time, value) for time, source, value in LOG if source == "truth"]),
+    ],
+    "a table of readings and one of truths": [
+        "time,pir,lux\n0,off,\n100,,3\n710,on,NA\n720,,unavailable\n1000,,250.5\n",
+        "time,truth\n100,out\n700,in\n900,unknown\n",
+    ],
     "a file a source": [
         table(LONG, [event for event in LOG if event[1] == source])
         for source in ("truth", "pir", "lux")
@@ -181,7 +189,6 @@ def test_recordings_that_overlap_or_start_again_are_separate_entities(read, file
     ("texts", "message"),
     [
         ([table(LONG, LOG).replace("truth", "truths")], 'did you mean "truths"'),
-        ([table(LONG, LOG), recording(range(4))], "give files of one kind"),
         ([recording(range(4)), "x,truth\n1,a\n"], "1.txt does not"),
         ([table(LONG + " room", [(*event, event[0]) for event in LOG])], "--as-entity"),
         (

@@ -48,16 +48,15 @@ class CodedRows:
         return f"{self.names[self.files[row]]}, line {self.lines[row]}"
 
 
-def join_rows(parts: Sequence[CodedRows]) -> CodedRows:
+def join_rows(parts: Sequence[CodedRows], vocabulary: Vocabulary) -> CodedRows:
     """The rows of several files. A column is matched by name, and may be missing from some."""
     if len(parts) == 1:
         return parts[0]
-    for what, field in (("times", "times"), ("a column of sources", "sources")):
-        by_kind = {getattr(part, field) is None: part.names[0] for part in parts}
-        if len(by_kind) > 1:
-            raise InputError(
-                f"{by_kind[False]} has {what} and {by_kind[True]} does not; give files of one kind"
-            )
+    by_kind = {part.times is None: part.names[0] for part in parts}
+    if len(by_kind) > 1:
+        raise InputError(f"{by_kind[False]} has times and {by_kind[True]} does not; name --time")
+    if any(part.sources is not None for part in parts):
+        parts = [_as_log(part, vocabulary) for part in parts]
 
     def joined(arrays: Sequence[Array | None]) -> Array:
         pairs = zip(arrays, parts, strict=True)
@@ -82,6 +81,20 @@ def join_rows(parts: Sequence[CodedRows]) -> CodedRows:
     )
 
 
+def _as_log(rows: CodedRows, vocabulary: Vocabulary) -> CodedRows:
+    """Each cell of a wide table that is not missing as an event."""
+    if rows.sources is not None:
+        return rows
+    cells = np.column_stack(list(rows.columns.values()))
+    missing = [code for word, code in vocabulary.items() if is_missing(word)]
+    indexes, columns = np.nonzero(~np.isnan(cells) & ~np.isin(cells, missing))
+    return replace(
+        replace(rows, columns={}).take(indexes),
+        sources=np.array([vocabulary[name] for name in rows.columns])[columns],
+        columns={VALUE: cells[indexes, columns]},
+    )
+
+
 def _usual(name: str, part: CodedRows, spellings: dict[str, str]) -> str:
     """A column's name as the first file spells it, unless its own file has both spellings."""
     first = spellings.setdefault(fold_name(name), name)
@@ -89,20 +102,32 @@ def _usual(name: str, part: CodedRows, spellings: dict[str, str]) -> str:
 
 
 def table_rows(
-    table: Table, target: str, vocabulary: Vocabulary, settings: FrameSettings | None
+    table: Table,
+    target: str,
+    vocabulary: Vocabulary,
+    settings: FrameSettings | None,
+    is_alone: bool,
 ) -> CodedRows:
-    """A wide table has the truth as its first column."""
+    """A wide table has the truth as its first column.
+
+    Unless it `is_alone`, it may lack the truth or have nothing else, and is then read as a log.
+    """
     options = table.options
     entity = table.column_for("--entity", options.entity, "entity")
     source = table.column_for("--source", options.source, *SOURCE_NAMES)
     if not options.source and table.find(target) is not None and table.find(VALUE) is None:
         source = None  # a wide table may have a sensor of that name
-    truth = table.column("--target", target) if source is None else table.find(target)
+    truth = table.find(target)
+    if source is None and (is_alone or target.lstrip("-").isdecimal()):
+        truth = table.column("--target", target)
+    if source is not None and table.value_column(truth) in (None, truth):
+        truth = None  # the readings have the name of the source that is the truth
     times = time_columns(table, truth)
     taken = {truth, entity, source, *times}
     converters: dict[int, Converter] = dict.fromkeys(range(len(table.names)), skip_cell)
     if source is None:
-        readings = source_columns(table, settings, taken)
+        has_others = len((taken | table.ignored()) - {None}) < len(table.names)
+        readings = source_columns(table, settings, taken) if has_others else {}
         for index, name in readings.items():
             del converters[index]
             if _gives_states(table, index, settings, name):
@@ -137,7 +162,12 @@ def table_rows(
         None if source is None else matrix[:, source],
         {name: matrix[:, index] for index, name in readings.items()},
     )
-    if source is None or truth is None:
+    if source is None:
+        is_whole = is_alone or (truth is not None and len(readings) > 1)
+        if not readings:
+            raise InputError(f"{table.name} has neither {show(target)} nor a source; leave it out")
+        return rows if is_whole else _as_log(rows, vocabulary)
+    if truth is None:
         return rows
     return _with_truth_events(rows, matrix[:, truth], vocabulary[target], vocabulary[""])
 

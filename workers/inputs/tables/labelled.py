@@ -47,7 +47,8 @@ def read_labelled(
     """
     reader = _LabelledReader(target, options, note, settings)
     names = [paths] if isinstance(paths, str) else paths
-    return reader.samples(join_rows([reader.read_file(name) for name in names]))
+    parts = [reader.read_file(name, is_alone=len(names) == 1) for name in names]
+    return reader.samples(join_rows(parts, reader.vocabulary))
 
 
 def samples_of_reports(
@@ -81,12 +82,12 @@ class _LabelledReader:
         has_model = not self._settings or self._settings.model_of(source) is not None
         return has_model and not self._options.ignores(source)
 
-    def read_file(self, path: str) -> CodedRows:
+    def read_file(self, path: str, is_alone: bool) -> CodedRows:
         with open_input(path, self._options, self._note) as (text, is_json):
             if is_json:
                 return report_rows(path, json_reports(text), self.vocabulary, self.is_used)
             table = Table(text, path, self._options, [self._target, "entity", "source"], self._note)
-            return table_rows(table, self._target, self.vocabulary, self._settings)
+            return table_rows(table, self._target, self.vocabulary, self._settings, is_alone)
 
     def samples(self, rows: CodedRows, may_restart: bool = True) -> tuple[str, Samples]:
         name = rows.names[0] if len(rows.names) == 1 else f"{len(rows.names)} files"

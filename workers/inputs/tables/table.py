@@ -155,7 +155,7 @@ class Table:
 
     def value_column(self, taken: int | None = None) -> int | None:
         """The readings of a long table."""
-        usual = [name for name in _VALUE_NAMES if self.find(name) != taken]
+        usual = [name for name in _VALUE_NAMES if taken is None or self.find(name) != taken]
         return self.column_for("--value", self.options.value, *usual)
 
     def refuse_unused(self, used: set[int | None]) -> None:
