@@ -1,8 +1,9 @@
 """How well settings decide on labelled rows: as they are, and with one source broken."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -128,8 +129,7 @@ def evaluate(splits: Iterable[Split], faults: bool = True) -> Evaluation:
         probabilities.add(split.test, outcomes)
         changes.append(count_changes(split.test, outcomes))
         if faults:
-            for key, test in _broken_tests(split):
-                broken[key].add(test, _outcomes(split, test, probabilities=False))
+            _add_faults(split, broken)
     scores = [
         FaultScore(*key, c.rows, c.accuracy, c.balanced_accuracy, c.abstentions, c.flagged)
         for key, c in broken.items()
@@ -183,20 +183,42 @@ def _outcomes(split: Split, test: Samples, probabilities: bool) -> Outcomes:
     return Outcomes(np.full(len(test), totals.argmax()), never, never, shares)
 
 
-def _broken_tests(split: Split) -> Iterator[tuple[tuple[str, str], Samples]]:
-    """The test rows with each fault of each source, by their names."""
-    test = split.test
-    faults = [
-        fault for index in range(len(test.sources)) for fault in faults_of(split.train, index)
-    ]
-    most_rows = max(FAULT_CELLS // (len(test.sources) * len(faults)), _MIN_FAULT_ROWS)
-    if test.times is None:
-        test = test.subsample(most_rows)
-    elif len(test) > most_rows:
-        end = np.flatnonzero(test.labels != UNLABELLED)[-1] + 1
-        test = period(test, max(end - most_rows, 0), end)
-    for fault in faults:
-        yield (test.sources[fault.source_index], fault.kind), with_fault(test, fault)
+def _add_faults(split: Split, counts: Mapping[tuple[str, str], DecisionCounts]) -> None:
+    """Count each fault of each source. Only the entities that have the source are fused again."""
+    faults = [faults_of(split.train, index) for index in range(len(split.test.sources))]
+    reaches = (_reach(split, split.test, index) for index in range(len(faults)))
+    pairs = zip(faults, reaches, strict=True)
+    cells = sum(len(own) * int(rows.sum()) * len(sources) for own, (rows, sources) in pairs)
+    test = _shortened(split.test, FAULT_CELLS / max(cells, 1))
+    healthy = _outcomes(split, test, probabilities=False)
+    for index, source in enumerate(test.sources):
+        rows, sources = _reach(split, test, index)
+        reached = test.take(rows).only(sources)
+        others = replace(test, labels=np.where(rows, UNLABELLED, test.labels))
+        for fault in faults[index]:
+            counts[source, fault.kind].add(others, healthy)
+            if len(reached):
+                broken = with_fault(reached, replace(fault, source_index=sources.index(source)))
+                outcomes = _outcomes(split, broken, probabilities=False)
+                counts[source, fault.kind].add(broken, outcomes)
+
+
+def _reach(split: Split, test: Samples, index: int) -> tuple[Array, list[str]]:
+    """The rows that a source's fault can change, and the sources that those rows have."""
+    if test.times is None or test.entities is None or (split.settings and split.settings.learn):
+        return np.ones(len(test), bool), list(test.sources)
+    rows = np.isin(test.entities, test.entities[~np.isnan(test.readings[:, index])])
+    is_sent = np.flatnonzero(~np.isnan(test.readings[rows]).all(axis=0))
+    return rows, [test.sources[column] for column in is_sent.tolist()]
+
+
+def _shortened(test: Samples, share: float) -> Samples:
+    """A share of the rows: the last ones, or a sample if they have no times."""
+    count = max(int(share * len(test)), _MIN_FAULT_ROWS)
+    if test.times is None or len(test) <= count:
+        return test.subsample(count)
+    end = np.flatnonzero(test.labels != UNLABELLED)[-1] + 1
+    return period(test, max(end - count, 0), end)
 
 
 def _beats_majority(counts: DecisionCounts, episodes: Array) -> bool:

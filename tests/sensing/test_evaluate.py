@@ -142,6 +142,17 @@ def test_a_number_has_eight_faults_for_the_whole_test_unless_it_is_very_long(mon
     assert {fault.rows for fault in score(settings, samples, True).faults} == {120}
 
 
+def test_a_fault_is_scored_over_all_entities_and_changes_only_those_with_the_source():
+    settings = frame(**{"eye*": {"model": "label"}})
+    readings = np.array([[0, NAN], [NAN, 1], [NAN, 1], [NAN, 1]])
+    states = {"eye1": ROOM, "eye2": ROOM}
+    labels = np.array([0, 1, 1, 1])
+    samples = Samples(list(states), ROOM, readings, labels, states, np.arange(4.0), labels)
+    faults = score(settings, samples, True).faults
+    missing = {one.source: (one.rows, one.accuracy) for one in faults if one.fault == "missing"}
+    assert missing == {"eye1": (4, 3 / 4), "eye2": (4, 1 / 4)}
+
+
 def test_splits_of_a_time_series_never_fit_on_the_future():
     kind, splits = splits_of(office(120), 3)
     assert kind == "time-ordered"
