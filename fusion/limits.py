@@ -120,15 +120,69 @@ HEALTH_STATES: tuple[HealthState, ...] = get_args(HealthState)
 HealthMode = Literal["exclude", "report", "off"]
 """What is done about an unhealthy source."""
 HEALTH_MODES: tuple[HealthMode, ...] = get_args(HealthMode)
+EXCLUDE = HEALTH_MODES.index("exclude")
+HEALTH_OFF = HEALTH_MODES.index("off")
+MAX_RUN = 65_535
+"""The longest run of readings that is counted."""
+MANY_ENTITIES = 50
+"""A source that has served so many is judged across them."""
 
-LeftOut = Literal["expired", "withdrawn", "vacuous", "muted", "stuck", "out_of_range", "outlier"]
+
+class Symptom(IntEnum):
+    """The rule by which a source is unhealthy. It is stored, so the values never change."""
+
+    NO_FAULT = 0
+    UNCHANGED = 1
+    """One reading for `stuck_after`."""
+    UNMOVED = 2
+    """One reading, which the others have opposed again and again."""
+    REPEATING = 3
+    """One reading, more often than `repeats`."""
+    STEADY = 4
+    """Nearly one reading, more often than `steady`."""
+    ERRATIC = 5
+    OUTSIDE = 6
+    GAP = 7
+    OUTVOTED = 8
+    OFFSET = 9
+
+
+FAULT_STATES: tuple[HealthState, ...] = (
+    *("ok", "stuck", "stuck", "stuck", "stuck"),
+    *("noisy", "out_of_range", "silent", "dissenting", "dissenting"),
+)
+"""For each `Symptom`."""
+
+
+class Ending(IntEnum):
+    """Why a source's trouble ends."""
+
+    NOT_YET = 0
+    RECOVERED = auto()
+    EXPIRED = auto()
+    GONE = auto()
+    LAPSED = auto()
+    UNWATCHED = auto()
+
+
+LeftOut = Literal[
+    "expired",
+    "withdrawn",
+    "vacuous",
+    "muted",
+    "stuck",
+    "noisy",
+    "out_of_range",
+    "silent",
+    "dissenting",
+    "outlier",
+]
 """Why a stored report gives no input."""
 LEFT_OUT_REASONS: tuple[LeftOut, ...] = get_args(LeftOut)
 TOO_OLD = LEFT_OUT_REASONS.index("expired")
 WITHDRAWN = LEFT_OUT_REASONS.index("withdrawn")
 VACUOUS = LEFT_OUT_REASONS.index("vacuous")
 IS_MUTED = LEFT_OUT_REASONS.index("muted")
-STUCK = LEFT_OUT_REASONS.index("stuck")
 OUTSIDE_RANGE = LEFT_OUT_REASONS.index("out_of_range")
 OUTLIER = LEFT_OUT_REASONS.index("outlier")
 

@@ -44,6 +44,8 @@ class Adapter:
         if table is None:
             return state
         table["policy"] = list(map(self._policy_of, self._editor.sources(table)))
+        watches = self._editor.entity.watches[: self._editor.entity.watch_count]
+        watches["policy"] = list(map(self._policy_of, self._editor.sources(watches)))
         free_rows = MAX_STORED_SETS - table["count"].sum()
         if not self._settings.learn or len(table) * len(self._new) > free_rows:
             table["flags"] &= ~LEARNED

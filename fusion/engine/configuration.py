@@ -2,8 +2,11 @@
 
 import hashlib
 import math
+import zlib
+from collections.abc import Mapping
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from fusion.belief.judging import configure_judge
@@ -14,10 +17,13 @@ from fusion.kernels.joint import JointModel
 from fusion.kernels.runtime.jit import address, record_arguments
 from fusion.kernels.runtime.record import Record
 from fusion.kernels.step.context import StepContext
+from fusion.kernels.step.health.trend import TrendLimits
+from fusion.kernels.step.inspection import digest_name
 from fusion.kernels.step.policy import KEEP_ALL, SourcePolicy
 from fusion.kernels.step.restating import restate_open_entity
 from fusion.limits import HEALTH_MODES, NEVER, NONE, RESULTS_MODES
 from fusion.settings import FrameSettings
+from fusion.settings.health import HealthyReadings
 from fusion.settings.models import SensorModel
 from fusion.settings.readings import state_code
 
@@ -55,6 +61,48 @@ class CompiledModels:
         self._records += parameters, compiled
         return compiled.box[0]
 
+    def add_limits(
+        self,
+        healthy: HealthyReadings | None,
+        model: SensorModel | None,
+        name: str,
+        policies: Mapping[str, int],
+    ) -> Any:
+        """`trend_limits` of a named source, for a field of another record."""
+        if healthy is None:
+            return np.zeros(1, TrendLimits.dtype)[0]
+        limits = trend_limits(healthy, model, policies)
+        limits.name_digest = digest_name(msgspec.json.encode(name)[1:-1])
+        self._records.append(limits)
+        return limits.box[0]
+
+
+def trend_limits(
+    healthy: HealthyReadings, model: SensorModel | None, policies: Mapping[str, int]
+) -> TrendLimits:
+    """A source that `weights` names and the config does not counts as one that never reports."""
+    limits = TrendLimits(np.zeros(1, TrendLimits.dtype))
+    units = msgspec.json.encode((healthy.mean, healthy.deviation))
+    limits.fill(
+        {
+            "tag": 1 + zlib.crc32(units) % 0xFFFF,
+            "name_digest": 0,
+            "interval_us": _microseconds(healthy.interval or 0),
+            "silent_after_us": _microseconds(healthy.silent_after),
+            "mean": healthy.mean,
+            "deviation": healthy.deviation or 0,
+            "repeats": healthy.repeats or NEVER,
+            "repeats_at": list(healthy.repeats_by_number(model).items()),
+            "steady": healthy.steady or NEVER,
+            "rests": healthy.rests,
+            "noise": healthy.noise or math.inf,
+            "offset": [healthy.below or math.inf, healthy.above or math.inf],
+            "others": [policies.get(name, len(policies)) for name in healthy.weights],
+            "weights": list(healthy.weights.values()),
+        }
+    )
+    return limits
+
 
 def configure_joint(model: JointModel, settings: FrameSettings) -> dict[str, int]:
     """Fill the frame's joint model, if it has one, and return the index of each of its sources."""
@@ -71,6 +119,8 @@ def configure_step(context: StepContext, settings: FrameSettings) -> CompiledMod
     context.settings.judge_inputs = configure_judge(context.judge, settings)
     context.settings.results = RESULTS_MODES.index(settings.results)
     context.settings.learn = settings.learn
+    modes = map(settings.health_of, settings.policies)
+    context.settings.has_health = any(mode != "off" for mode in modes)
     context.settings.max_skew_us = _microseconds(settings.max_skew)
     context.settings.dedupe_window_us = _microseconds(settings.dedupe_window)
     digests = (hashlib.sha256(name.casefold().encode()).digest()[:8] for name in frame)
@@ -93,6 +143,7 @@ def configure_step(context: StepContext, settings: FrameSettings) -> CompiledMod
     models = CompiledModels(frame)
     groups: dict[str | None, int] = {None: 0}
     names = [*settings.sources, ""]
+    policies = {name: index for index, name in enumerate(settings.sources)}
     for index, source in enumerate(settings.policies):
         # A setting that is not a plain number or a duration is converted here.
         values = dict(source) | {
@@ -104,6 +155,9 @@ def configure_step(context: StepContext, settings: FrameSettings) -> CompiledMod
             "joint": joint.get(names[index], NONE),
             "model": models.add(source.model),
         }
+        for key in ("healthy", "healthy_across"):
+            healthy = getattr(source, key)
+            values[key] = models.add_limits(healthy, source.model, names[index], policies)
         policy = SourcePolicy(context.settings.policies[index : index + 1])
         policy.fill(dict(map(_with_unit, values.items())))
     return models

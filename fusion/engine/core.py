@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from fusion.engine.configuration import configure_step
 from fusion.engine.events import Events
 from fusion.engine.format1 import upgrade_all
+from fusion.engine.health import health_events, take_notices
 from fusion.engine.intake import Intake
 from fusion.engine.muting import load_mutes
 from fusion.engine.receipt_pages import ReadPages, ReceiptPages
@@ -171,6 +172,7 @@ class Engine:
             outcomes,
         )
         parts: list[ResultBuffer] = []
+        notices = []
         loaded = []  # kept alive for the kernels
         cursor = self.context.cursor
         cursor.clock_us = clock_us
@@ -180,6 +182,8 @@ class Engine:
                 self.context.box, table, *arguments, resume
             )
             resume = True
+            if self.context.notices.count:
+                notices.append(take_notices(self.context.notices))
             if done or is_full:
                 parts.append(self._take_results(row_count, text_size))
                 text_size = 0
@@ -210,6 +214,10 @@ class Engine:
         )
         if has_new_source:
             self.source_stats.record_names(step.readings["source_slot"], events.sources())
+        if notices:
+            step.health, step.health_positions = health_events(
+                self.name, self.settings, notices, entities, self.source_stats.name_of
+            )
         if cursor.has_rejected and events.reports:
             self._explain_rejections(step, events, states)
         return step

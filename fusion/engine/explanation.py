@@ -11,7 +11,7 @@ from fusion.engine.core import Engine
 from fusion.engine.inspection import StateEditor
 from fusion.frame import Frame
 from fusion.kernels.step.entity import HAS_VALUE, IS_STATE, Entity
-from fusion.kernels.step.inspection import weigh_stored
+from fusion.kernels.step.inspection import watch_state, weigh_stored
 from fusion.kernels.step.restating import restate_state
 from fusion.limits import LEFT_OUT_REASONS, NONE
 from fusion.result import Explanation, Part
@@ -32,9 +32,10 @@ def explain(engine: Engine, entity: str, state: bytes, now_us: int) -> Explanati
     table = editor.open(state, frame)
     assert table is not None  # `result` has read it
     time_us = max(now_us, editor.entity.time_us)
+    boxes = engine.context.settings.box, editor.entity.box
+    watch_state(*boxes)
     if engine.context.settings.restate:
         restate_state(engine.context.box, editor.entity.box, time_us)
-    boxes = engine.context.settings.box, editor.entity.box
     weighed = [weigh_stored(*boxes, index, time_us) for index in range(len(table))]
     sources = editor.sources(table)
     most_left_out = max(LEAST_LEFT_OUT, MAX_SETS_FUSED // max(1, editor.entity.sets_used))

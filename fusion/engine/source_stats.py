@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from fusion.kernels.runtime.record import pages
 from fusion.kernels.step.confusion import PRIOR_ACCURACY, TRUST_COUNTS
+from fusion.kernels.step.health.watch import SharedWatch
 from fusion.kernels.step.sources import FIRST_SKILL, SourceRow, SourceTable
-from fusion.limits import MAX_SOURCES, NONE
+from fusion.limits import FAULT_STATES, MANY_ENTITIES, MAX_SOURCES, NONE, HealthState
 from fusion.result import SourceHealth
 from fusion.settings import FrameSettings
 
@@ -39,6 +40,12 @@ class Account(msgspec.Struct, array_like=True, gc=False):
     peer_skill: float = FIRST_SKILL
     lessons: int = 30
     """Few, so that counts which were made with no class prior soon give way to better ones."""
+    watch: bytes = b""
+    """Its health across entities: a `SharedWatch`, which grows by fields at its end."""
+
+    def shared(self) -> NDArray[Any]:
+        size = SharedWatch.dtype.itemsize
+        return np.frombuffer(self.watch[:size].ljust(size, b"\0"), SharedWatch.dtype)
 
     def counts(self) -> NDArray[np.float64]:
         return np.frombuffer(self.confusion).reshape(len(self.hypotheses), len(self.hypotheses) + 1)
@@ -48,6 +55,11 @@ _encode = msgspec.msgpack.Encoder().encode
 read_account = msgspec.msgpack.Decoder(Account).decode
 
 
+def state_of(account: Account) -> HealthState:
+    """The verdict on a source across the entities of one shard."""
+    return FAULT_STATES[int(account.shared()["signs"]["fault"][0])]
+
+
 class SourceStats:
     """Python's side of the kernels' table of sources: their names, and saving and restoring it."""
 
@@ -55,6 +67,7 @@ class SourceStats:
         self._frame = frame
         self._settings = settings
         self._rows = table.rows[:]
+        self._shared, self._roaming = table.shared[:], table.roaming[:]
         self._changed = table.changed[:].view(bool)
         self._names: dict[int, Any] = {}
         """By slot. The kernels keep only a digest."""
@@ -69,6 +82,9 @@ class SourceStats:
         """Record the name of each source that a step gave a slot. Both go reading by reading."""
         self._names.update(zip(slots.tolist(), names, strict=False))
 
+    def name_of(self, slot: int) -> str:
+        return str(self._names[slot])
+
     def changes(self) -> dict[int, bytes]:
         """The accounts that have changed since the last call, by slot."""
         slots = np.flatnonzero(self._changed)
@@ -82,26 +98,32 @@ class SourceStats:
 
     def restore(self, saved: Mapping[int, bytes]) -> None:
         """Hold exactly these accounts. What was learned follows its hypotheses by name."""
+        self._shared[self._rows["digest"] != 0] = 0
         self._rows[self._rows["digest"] != 0] = 0
         self._changed[:] = False
         for slot, data in saved.items():
             account = read_account(data)
             self._names[slot] = account.source
             self._rows[slot] = tuple(getattr(account, name) for name in SourceRow.field_names())
+            self._shared[slot] = account.shared()[0]
             if self._settings.learn:
                 self._confusions[slot] = self._realign(account)
+        has_many = self._shared["entities"] >= MANY_ENTITIES
+        self._roaming[:] = np.packbits(has_many, bitorder="little").view(np.uint64)
 
     def save(self) -> Callable[[], None]:
         """Returns a function that undoes what steps have counted and learned since this call."""
         slots = np.fromiter(self._names.keys() - {NONE}, np.int64)
         names, rows = self._names.copy(), self._rows.take(slots)
         confusions, changed = self._confusions[slots], self._changed[slots]
+        shared, roaming = self._shared.take(slots), self._roaming.copy()
 
         def undo() -> None:
             self._rows[self._changed] = 0
             self._changed[:] = False
             self._rows[slots], self._changed[slots] = rows, changed
             self._confusions[slots] = confusions
+            self._shared[slots], self._roaming[:] = shared, roaming
             self._names = names
 
         return undo
@@ -118,6 +140,7 @@ class SourceStats:
                 **dict(zip(fields, row, strict=True)),
                 hypotheses=self._hypotheses,
                 confusion=self._confusions[slot].tobytes(),
+                watch=self._shared[slot].tobytes(),
             )
             for slot, row in zip(slots.tolist(), self._rows[slots].tolist(), strict=True)
         ]

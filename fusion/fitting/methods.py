@@ -10,6 +10,7 @@ from fusion.fitting import frame_settings as frames
 from fusion.fitting.additive import Additive, fit_additive
 from fusion.fitting.chen import fit_chen
 from fusion.fitting.features import TrainingRows
+from fusion.fitting.health import health_limits
 from fusion.fitting.samples import Samples
 from fusion.fitting.sentinels import fitted_range, without_sentinels
 from fusion.fitting.timing import source_timings
@@ -66,7 +67,8 @@ def fit(
             "--target, and that it lines up with the readings, or give more rows or other sources"
         )
     settings = _with_ranges(frames.with_ttl(settings, timings), samples)
-    return frames.with_thresholds(settings, rows.features)
+    settings = frames.with_thresholds(settings, rows.features)
+    return frames.amend(settings, {"sources": health_limits(settings, samples)})
 
 
 def _with_ranges(settings: FrameSettings, samples: Samples) -> FrameSettings:

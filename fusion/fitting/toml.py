@@ -23,6 +23,8 @@ _LEGEND = {
     "scores": "Logs of plausibility, `at` each value of a feature. A lead of 1 is odds of 2.7.",
     "window": "`mean` and `change` are taken over it; `rise` is the reading less a slow mean.",
     "holds": "The device may send only on change, so its last reading lasts.",
+    "healthy": "Limits beyond which a source is unhealthy. Remove one to turn its rule off.",
+    "healthy_across": "Limits as in `healthy`, on the first readings of one entity after another.",
     "joint": "While the readings fit this one distribution, it replaces its sources' own models.",
 }
 
@@ -42,8 +44,9 @@ def to_toml(settings: FrameSettings, name: str) -> str:
 
 def _spell_durations(frame: dict[str, Any]) -> None:
     sources = list(frame["sources"].values())
-    for table in (frame, *sources, *(source["model"] for source in sources)):
-        for key in table.keys() & {"ttl", "window"}:
+    inner = [source.get(key, {}) for source in sources for key in ("model", "healthy")]
+    for table in (frame, *sources, *inner):
+        for key in table.keys() & {"ttl", "window", "interval", "silent_after"}:
             table[key] = _duration(table[key])
 
 

@@ -50,6 +50,10 @@ class FrameSettings(Strict):
             if source.model:
                 source.model.check(frame, f"sources.{name}.model")
                 numbers += source.model.size(frame)
+            for key in ("healthy", "healthy_across"):
+                if healthy := getattr(source, key):
+                    healthy.check(source.model, f"sources.{name}.{key}")
+                    numbers += len(healthy.weights) + len(healthy.repeats_at) + len(healthy.rests)
             if source.range and not (source.model and source.model.reads_numbers):
                 raise InputError(
                     f"sources.{name}.range: {show(source.range)} is for a source whose model reads "

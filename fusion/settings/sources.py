@@ -9,6 +9,7 @@ from pydantic import Field, field_validator, model_validator
 from fusion.errors import InputError, show
 from fusion.limits import MAX_KEEP, HealthMode
 from fusion.settings.duration import Duration
+from fusion.settings.health import HealthyReadings
 from fusion.settings.models import Model
 from fusion.settings.strict import Share, Strict
 
@@ -25,6 +26,10 @@ class SourceSettings(Strict):
     stuck_after: Duration = math.inf
     range: list[Annotated[float, Field(strict=True, allow_inf_nan=True)]] | None = None
     """The least and the most that a real reading can be. Any other is no evidence."""
+    healthy: HealthyReadings | None = None
+    """The limits on its readings of one entity."""
+    healthy_across: HealthyReadings | None = None
+    """The limits on its first readings of one entity after another."""
     model: Model | None = None
 
     @field_validator("keep", mode="before")

@@ -33,8 +33,9 @@ from workers.storage.link import Link
 
 @pytest.mark.parametrize(("old", "new"), [(1, 4), (4, 1), (3, 5), (6, 4)])
 def test_results_equal_those_with_no_reshard(configure, redis, namespace, monkeypatch, old, new):
-    """`learn` is off, since its results do depend on the count of shards."""
+    """What is learned, and verdicts across entities, do depend on the count of shards."""
     frames = {name: frame | {"learn": False} for name, frame in FRAMES.items()}
+    frames["pump"]["health"] = "off"
     entries = traffic(old, 700, entity_count=20)
     load_routed(redis, namespace, entries[:400], old)
     drain_without_timers(redis, configure(frames, shards=old), monkeypatch)

@@ -34,6 +34,11 @@ class SourceSettings:
     range: tuple | None
     window_us: Decimal
     is_joint: bool
+    health: str
+    healthy: dict | None
+    healthy_across: dict | None
+    is_compared: bool
+    """Whether conflict with the others counts against its health."""
 
     def is_in_range(self, number):
         return not self.range or exact(self.range[0]) <= number <= exact(self.range[1])
@@ -112,6 +117,10 @@ def settings_of(source, frame):
         range=table.get("range") or plausible(model),
         window_us=microseconds(model.get("window", 0) if isinstance(model, dict) else 0),
         is_joint=source in frame.get("joint", {}).get("sources", ()),
+        health=table.get("health", frame.get("health", "exclude")),
+        healthy=table.get("healthy"),
+        healthy_across=table.get("healthy_across"),
+        is_compared=not (frame.get("learn") or {"healthy", "healthy_across"} & table.keys()),
     )
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from math import inf
 
+from tests.oracle.health import Across, Health, contour_of, standings
 from tests.oracle.joint import joint_masses
 from tests.oracle.learning import Reputation, Witness, learn
 from tests.oracle.mutes import Mutes
@@ -25,8 +26,6 @@ class Stored:
     """A report or a withdrawal that a `Newest` holds."""
 
     report: Report
-    unchanged_since_us: int
-    """The time of the first report in its run of equal readings."""
     mass: dict
     """The report's own, or under `learn` what its source's reputation last made of it."""
     history: tuple = ()
@@ -43,6 +42,7 @@ class Newest:
         self.settings = settings
         self.whole = frozenset(frame["hypotheses"])
         self.stored = []
+        self.is_excluded = False
         self.muted_until_us = 0
         life_us = min(settings.ttl_us, settings.half_life_us)
         self.window_us = min(microseconds(frame.get("dedupe_window", 600)), life_us / 8)
@@ -61,9 +61,7 @@ class Newest:
         newer = [old for old in self.stored if old.report.time_us > report.time_us]
         if len(newer) >= self.settings.keep or any(not old.mass for old in newer):
             return "superseded"
-        new = Stored(report, report.time_us, report.mass)
-        if older and older[-1].report.reading == report.reading:
-            new.unchanged_since_us = older[-1].unchanged_since_us
+        new = Stored(report, report.mass)
         if self.settings.window_us and report.has_value:
             new.history = self.extend(older[-1].history if older else (), report)
         if report.mass:
@@ -128,13 +126,20 @@ class Newest:
     def weighted(self, now_us):
         """Each stored report that gives an input, with the factor that discounts it."""
         for each in self.informative():
-            is_stuck = each.report.time_us - each.unchanged_since_us >= self.settings.stuck_after_us
             factor = self.settings.reliability * 2 ** -self.half_lives(each, now_us)
-            if factor and not is_stuck and not self.muted_until_us:
+            if factor and not self.is_excluded and not self.muted_until_us:
                 yield each, factor
 
     def inputs(self, now_us):
         return [discount(each.mass, factor, self.whole) for each, factor in self.weighted(now_us)]
+
+    def claims(self, now_us):
+        """What it is compared with the others by. A report that is left out has not decayed."""
+        factors = {id(each): factor for each, factor in self.weighted(now_us)}
+        return [
+            discount(each.report.mass, factors.get(id(each), self.settings.reliability), self.whole)
+            for each in self.informative()
+        ]
 
 
 class Accumulated:
@@ -146,6 +151,7 @@ class Accumulated:
         self.window_us = microseconds(frame.get("dedupe_window", 600))
         self.muted_until_us = 0
         self.totals = []
+        self.is_excluded = False
         self.receipts = []
         """(arrival, report) of each that was applied, by which a resend is recognised."""
         self.times_us = {}
@@ -196,14 +202,19 @@ class Accumulated:
         return ()
 
     def inputs(self, now_us):
-        totals = [] if self.muted_until_us else self.totals
+        totals = [] if self.muted_until_us or self.is_excluded else self.totals
         return [total for total in totals if set(total) != {self.whole}]
+
+    def claims(self, now_us):
+        factor = 1 if self.inputs(now_us) else self.settings.reliability
+        return [discount(total, factor, self.whole) for total in self.totals]
 
 
 class Entity:
     """One entity's sources, and the results that it has given."""
 
-    def __init__(self, frame_name, name, frame, reputations, mutes):
+    def __init__(self, frame_name, name, frame, reputations, mutes, across):
+        self.health = Health(name, across)
         self.mutes = mutes
         self.frame = frame
         self.heading = {"frame": frame_name, "entity": name}
@@ -224,6 +235,8 @@ class Entity:
             source.muted_until_us = self.muted_until_us(report.source, arrival_us)
             is_repeat = bool(source.expiries_us())
             outcomes.append(source.take(report, arrival_us))
+            if outcomes[-1] == "applied":
+                self.note_health(report, arrival_us, is_repeat)
             if outcomes[-1] == "applied" and self.frame.get("learn"):
                 self.reputations[report.source].add_report(report.mass)
                 repeats += is_repeat
@@ -231,8 +244,35 @@ class Entity:
             now_us = max(arrival_us, self.evaluated_us)
             if self.frame.get("learn"):
                 self.learn(now_us, repeats)
+            self.review(outcomes.count("applied"), arrival_us, now_us)
             self.evaluate(now_us, cause, publish=True)
         return outcomes
+
+    def note_health(self, report, arrival_us, had_reports):
+        source = self.sources[report.source]
+        if not had_reports:  # so that the sources are in the order of their stored reports
+            self.sources[report.source] = self.sources.pop(report.source)
+        is_newest = isinstance(source, Accumulated) or source.stored[-1].report is report
+        now_us = max(arrival_us, self.evaluated_us)
+        self.health.take(report, arrival_us, now_us, had_reports, is_newest)
+        self.follow_health()
+
+    def review(self, readings, arrival_us, now_us):
+        self.restate(now_us)
+        stored, names = self.stored_sources(), self.frame["hypotheses"]
+        contours = {name: contour_of(one.claims(now_us), names) for name, one in stored.items()}
+        groups = {name: one.settings.group for name, one in stored.items()}
+        giving = {name for name, one in stored.items() if one.inputs(now_us)}
+        healthy = {name for name in giving if not self.health.fault_of(name)}
+        self.health.review(standings(contours, groups, healthy), readings, arrival_us, now_us)
+        self.follow_health()
+
+    def follow_health(self):
+        for name, source in self.sources.items():
+            source.is_excluded = source.settings.health == "exclude" and self.health.fault_of(name)
+
+    def stored_sources(self):
+        return {name: source for name, source in self.sources.items() if source.expiries_us()}
 
     def learn(self, now_us, repeats):
         witnesses, owners = [], []
@@ -285,6 +325,7 @@ class Entity:
             expired += [source.expire(due_us) for source in self.sources.values()]
             if any(expired) or due_us == self.next_decay_check_us():
                 self.evaluate(int(due_us), None, publish=any(expired))
+            self.health.drop(self.stored_sources(), int(due_us))
             if not self.is_stored():
                 self.sources = {}  # this deletes the receipts too
 
@@ -298,7 +339,8 @@ class Entity:
         for name, source in self.sources.items():
             if isinstance(source, Newest):
                 source.restate(now_us, names)
-                if source.settings.is_joint and source.usable() and not source.muted_until_us:
+                is_left_out = source.muted_until_us or source.is_excluded
+                if source.settings.is_joint and source.usable() and not is_left_out:
                     (members[name],) = source.usable()
         readings = {name: stored.report.reading for name, stored in members.items()}
         if members and (masses := joint_masses(self.frame["joint"], names, readings)):
@@ -337,6 +379,8 @@ class Expected:
     """Each (frame, entity) that still has state at the end."""
     mutes: dict = field(default_factory=lambda: defaultdict(Mutes))
     """By (frame, shard)."""
+    health: dict = field(default_factory=lambda: defaultdict(Across))
+    """By (frame, shard). Each has its `events`."""
 
 
 def _mute(mutes, order, now_us, entities):
@@ -379,8 +423,9 @@ def fold(frames, entries, until_us=inf, shard_of=lambda entity: 0):
                     (report.frame, shard_of(report.entity)),
                     defaultdict(partial(Reputation, frame["hypotheses"])),
                 )
+                shard = report.frame, shard_of(report.entity)
                 entities[key] = Entity(
-                    *key, frame, shared, expected.mutes[report.frame, shard_of(report.entity)]
+                    *key, frame, shared, expected.mutes[shard], expected.health[shard]
                 )
             expected.outcomes.update(entities[key].take(reports, arrival_us, cause))
         for key, entity in entities.items():

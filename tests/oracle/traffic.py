@@ -123,7 +123,7 @@ FRAMES = {
             },
             "network": {"group": "vision", "model": {"kind": "probabilities", "certainty": 0.9}},
             "scale": {"model": scores("reading", "mean", names=("car", "truck|bus"), window=9)},
-            "operator": {"stuck_after": 0.25, "health": "exclude", "reliability": 0.9},
+            "operator": {"stuck_after": 0.25, "reliability": 0.9},
         },
     },
     "photo": {
@@ -164,6 +164,7 @@ FRAMES = {
         "sources": {
             "flow": {
                 "range": [-1, 9],
+                "healthy": {"mean": 3, "deviation": 2, "noise": 0.0173, "silent_after": 2},
                 "model": scores("reading", "mean", "change", "rise", window=4),
             },
             "switch": {
@@ -174,6 +175,8 @@ FRAMES = {
             "level": {
                 "keep": 2,
                 "range": [-2, 20],
+                "health": "report",
+                "healthy_across": {"mean": 3, "deviation": 2, "noise": 0.0173},
                 "model": scores("reading", "rise", window=5, holds=True),
             },
             "inlet": {"ttl": 60, "range": [-9, 99], "model": scores("reading")},

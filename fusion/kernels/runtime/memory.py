@@ -30,6 +30,27 @@ def start_of(typing_context: Any, buffer: Any) -> Any:
     return numba.int64(buffer), generate
 
 
+@intrinsic
+def address_of(typing_context: Any, record: Any) -> Any:
+    """Where a record is."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.ptrtoint(values[0], context.get_value_type(numba.int64))
+
+    return numba.int64(record), generate
+
+
+@intrinsic
+def clear_record(typing_context: Any, record: Any) -> Any:
+    """Set all of a record's fields to 0."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        size = context.get_constant(numba.int64, record.size)
+        numba.core.cgutils.memset(builder, values[0], size, 0)
+
+    return numba.void(record), generate
+
+
 def _view(typing_context: Any, span: Any) -> Any:
     element = numba.from_dtype(span_element(span.dtype))
     kind = numba.types.Array(element, 1, "C")
@@ -85,6 +106,7 @@ def _accessors(kind: Any) -> tuple[Callable[..., Any], Callable[..., Any]]:
 
 
 get_byte, put_byte = _accessors(numba.uint8)
+get_uint16, put_uint16 = _accessors(numba.uint16)
 get_uint32, put_uint32 = _accessors(numba.uint32)
 get_word, put_word = _accessors(numba.int64)
 get_float, put_float = _accessors(numba.float64)
@@ -122,6 +144,17 @@ def get_varint(at: int) -> tuple[int, int]:
         shift += 7
         if byte < 128 or shift > 63:
             return value, at
+
+
+@kernel
+def zigzag(value: int) -> int:
+    """0, -1, 1, -2, 2 become 0, 1, 2, 3, 4, so that a small number makes a short varint."""
+    return (value << 1) ^ (value >> 63)
+
+
+@kernel
+def unzigzag(value: int) -> int:
+    return (value >> 1) ^ -(value & 1)
 
 
 @kernel

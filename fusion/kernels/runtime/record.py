@@ -36,6 +36,9 @@ T = TypeVar("T")
 Byte: TypeAlias = Annotated[int, np.uint8]
 Int16: TypeAlias = Annotated[int, np.int16]
 Int32: TypeAlias = Annotated[int, np.int32]
+UInt16: TypeAlias = Annotated[int, np.uint16]
+UInt32: TypeAlias = Annotated[int, np.uint32]
+Float32: TypeAlias = Annotated[float, np.float32]
 Address: TypeAlias = int
 """Of bytes in memory, or of a function that `jit.address` has compiled."""
 Bits: TypeAlias = Annotated[Any, np.uint64]

@@ -6,6 +6,10 @@ from fusion.kernels.runtime.record import Address
 from fusion.kernels.step.context import StepContext
 from fusion.kernels.step.entity import Entity, clear, find_source
 from fusion.kernels.step.evaluation import evaluate, expire, next_times
+from fusion.kernels.step.health.adoption import follow_settings
+from fusion.kernels.step.health.panel import fill_panel
+from fusion.kernels.step.health.review import review
+from fusion.kernels.step.health.watching import drop_watches, note_health
 from fusion.kernels.step.heap import EntitySlot
 from fusion.kernels.step.learning import learn
 from fusion.kernels.step.mutes import follow_mutes
@@ -34,6 +38,10 @@ def rewind(step: StepContext, slot: EntitySlot) -> None:
         stored = entity.stored[index]
         stored.time_us = min(stored.time_us, newest_us)
         stored.unchanged_since_us = min(stored.unchanged_since_us, newest_us)
+    for index in range(entity.watch_count):
+        watch = entity.watches[index]
+        watch.heard_us = min(watch.heard_us, now_us)
+        watch.unchanged_since_us = min(watch.unchanged_since_us, newest_us)
     for index in range(entity.receipt_count):
         entity.receipt_times_us[index] = min(entity.receipt_times_us[index], now_us)
     entity.paged.marked_us = min(entity.paged.marked_us, now_us)
@@ -55,6 +63,8 @@ def run_timer(step: StepContext, slot: EntitySlot) -> bool:
         changed = _adopt_findings(entity, step.judge, time_us)
         if is_expiry or changed:
             _publish(step, slot, time_us, 0, changed)
+    if is_expiry:
+        drop_watches(step, time_us)
     if not entity.count:
         clear(entity)
     return True
@@ -72,6 +82,7 @@ def note_reading(step: StepContext, slot: EntitySlot) -> int:
     applied.is_repeat = report.is_repeat
     applied.claim = claim_of(report.evidence)
     applied.source = count_report(step.sources, report)
+    note_health(step, applied.source, slot.name)
     return applied.source
 
 
@@ -83,6 +94,9 @@ def fuse(step: StepContext, slot: EntitySlot) -> None:
     if step.settings.learn:
         _learn(step, time_us)
     _evaluate(step, time_us, NONE)
+    fill_panel(step.panel, step.settings, entity)
+    if step.settings.has_health and review(step, time_us):
+        _evaluate(step, time_us, NONE)
     for index in range(step.cursor.applied):
         applied = step.applied[index]
         count_dissent(step.sources.rows[applied.source], applied.claim, findings)
@@ -107,6 +121,7 @@ def rejudge(step: StepContext, slot: EntitySlot) -> None:
         return
     last_time_us, last_measure = entity.time_us, entity.measure
     time_us = max(step.cursor.arrival_us, last_time_us)
+    slot.changed |= follow_settings(step, time_us)
     slot.changed |= follow_mutes(step.mutes, entity, slot.name, time_us)[0]
     _evaluate(step, time_us, NONE)
     if _adopt_findings(entity, step.judge, time_us):

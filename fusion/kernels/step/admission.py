@@ -58,6 +58,8 @@ def admit(step: StepContext, slot: EntitySlot) -> int:
     step.report.muted_until_us = muted_until_us(step.mutes, name, size, slot.name, time_us)
     first, end = find_source(step.entity, name, size)
     step.report.is_repeat = first < end
+    step.report.first = first
+    step.report.watch = step.entity.stored[first].watch if first < end else NONE
     if step.settings.policies[step.report.policy].keep == KEEP_ALL:
         return _keep_all(step, slot, first, end)
     return _keep_newest(step, first, end)
@@ -155,15 +157,13 @@ def _insert(step: StepContext, first: int, end: int, position: int) -> StoredRep
     stored = entity.stored[position]
     stored.name_at, stored.name_size = name_at, report.name_size
     stored.policy = report.policy
+    stored.watch = report.watch
     stored.flags = 0
     stored.time_us = stored.unchanged_since_us = report.time_us
     stored.first, stored.count = entity.sets_used, 0
     if report.has_reading:
         stored.flags = HAS_READING
         stored.reading = report.reading
-        before = entity.stored[max(first, position - 1)]
-        if before.flags & HAS_READING and before.reading == report.reading:
-            stored.unchanged_since_us = before.unchanged_since_us
     set_mute(stored, report.muted_until_us)
     return stored
 

@@ -4,6 +4,8 @@ from fusion.kernels.joint import JointModel
 from fusion.kernels.runtime.record import Address, Array, Record, array
 from fusion.kernels.sensors import Evidence
 from fusion.kernels.step.entity import Entity
+from fusion.kernels.step.health.notices import Notices
+from fusion.kernels.step.health.panel import Panel
 from fusion.kernels.step.heap import StateHeap
 from fusion.kernels.step.mutes import MuteTable
 from fusion.kernels.step.policy import StepSettings
@@ -58,5 +60,7 @@ class StepContext(Record):
     entity: Entity
     restating: Restating
     lesson: Lesson
+    panel: Panel
+    notices: Notices
     judge: Judge
     writer: ResultWriter

@@ -3,11 +3,13 @@
 from fusion.kernels.runtime.jit import kernel
 from fusion.kernels.runtime.memory import put_bytes, same_bytes, start_of
 from fusion.kernels.runtime.record import Address, Array, Bits, Byte, Record, array
+from fusion.kernels.step.health.watch import Watch
 from fusion.kernels.windows import Window
 from fusion.limits import MAX_NAME_BYTES, MAX_RECEIPTS, MAX_STORED, MAX_STORED_SETS, NONE, UNKNOWN
 
 MAX_NAME_SIZE = 6 * MAX_NAME_BYTES
 """Names are held as the inside of a JSON string, where a byte can take six."""
+MAX_WATCHES = MAX_STORED
 MAX_OPEN_EVENTS = 128
 """Packing drops what replaced reports leave in the pools, so it is done at least this often."""
 MAX_UNKNOWN_BYTES = 1 << 24
@@ -40,7 +42,9 @@ class StoredReport(Record):
     time_us: int
     id: int  # a digest of the producer's id
     reading: int  # a digest of the reading
-    unchanged_since_us: int  # when its source first sent that reading
+    unchanged_since_us: int  # its own time, or in format 1 when its source first sent that reading
+    watch: int  # its source's, in `Entity.watches`, or NONE
+    weight: float  # in the last evaluation; it is not stored
     value: float  # the raw reading: a number, a state's code, or a label's confidence
     window: Window  # as of this report
     muted_until_us: int
@@ -91,7 +95,11 @@ class Entity(Record):
     masses: Array[float] = array(_POOL_ROWS)
     exponents: Array[int] = array(_POOL_ROWS)
     names_used: int
-    names: Array[Byte] = array((MAX_STORED + MAX_OPEN_EVENTS) * MAX_NAME_SIZE)
+    names: Array[Byte] = array((MAX_STORED + MAX_WATCHES + MAX_OPEN_EVENTS) * MAX_NAME_SIZE)
+
+    reviewed_us: int  # when its sources' health last was
+    watch_count: int
+    watches: Array[Watch] = array(MAX_WATCHES)
 
     # Digests of the reports that keep = "all" has counted, and their arrivals, oldest first.
     receipt_count: int
@@ -115,6 +123,7 @@ def clear(entity: Entity) -> None:
     entity.time_us = entity.measure = entity.tick = 0
     entity.count = entity.sets_used = entity.names_used = 0
     entity.receipt_count = entity.unknown_size = 0
+    entity.reviewed_us = entity.watch_count = 0
     _clear_paged(entity.paged)
 
 
@@ -151,6 +160,25 @@ def find_source(entity: Entity, name: Address, size: int) -> tuple[int, int]:
     while end < entity.count and entity.stored[end].name_at == entity.stored[first].name_at:
         end += 1
     return first, end
+
+
+@kernel
+def fault_of(entity: Entity, stored: StoredReport) -> int:
+    """The `Symptom` of a stored report's source: on this entity, or else across entities."""
+    if stored.watch == NONE:
+        return 0
+    signs = entity.watches[stored.watch].signs
+    return int(signs.fault or signs.shared_fault)
+
+
+@kernel
+def link_watches(entity: Entity) -> None:
+    """Set each watch's `index` to that of its source's first stored report, or to NONE."""
+    for index in range(entity.watch_count):
+        entity.watches[index].index = NONE
+    for index in range(entity.count - 1, -1, -1):
+        if entity.stored[index].watch != NONE:
+            entity.watches[entity.stored[index].watch].index = index
 
 
 @kernel

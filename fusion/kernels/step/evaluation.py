@@ -103,6 +103,7 @@ def evaluate(
         stored = entity.stored[index]
         policy = settings.policies[stored.policy]
         weight, _ = weigh(policy, entity, stored, time_us)
+        stored.weight = weight
         if not weight or stored.name_at == without:
             continue
         if stored.name_at != name_at:

@@ -1,9 +1,10 @@
 """The entries through which Python opens a state, to read or edit it, and packs it again."""
 
 from fusion.kernels.runtime.jit import entry
-from fusion.kernels.runtime.memory import start_of
+from fusion.kernels.runtime.memory import digest_bytes, start_of
 from fusion.kernels.runtime.record import Array, Byte
 from fusion.kernels.step.entity import Entity
+from fusion.kernels.step.health.watching import lacks_watches, start_watches
 from fusion.kernels.step.packing import pack, unpack
 from fusion.kernels.step.policy import StepSettings, weigh
 
@@ -16,6 +17,19 @@ def open_state(box: Array[Entity], buffer: Array[Byte], size: int) -> bool:
 @entry
 def close_state(box: Array[Entity], buffer: Array[Byte]) -> int:
     return pack(box[0], start_of(buffer))
+
+
+@entry
+def watch_state(settings_box: Array[StepSettings], box: Array[Entity]) -> None:
+    """Give an open state the watches that the step would."""
+    if lacks_watches(settings_box[0], box[0]):
+        start_watches(settings_box[0], box[0])
+
+
+@entry
+def digest_name(name: bytes) -> int:
+    """What the table of sources knows a name by, given as the inside of a JSON string."""
+    return digest_bytes(start_of(name), len(name)) | 1
 
 
 @entry

@@ -21,6 +21,9 @@ from fusion.kernels.step.actions import (
 from fusion.kernels.step.admission import admit
 from fusion.kernels.step.context import StepContext
 from fusion.kernels.step.entity import MAX_OPEN_EVENTS
+from fusion.kernels.step.health.adoption import adopt_entity
+from fusion.kernels.step.health.notices import ENOUGH_NOTICES
+from fusion.kernels.step.health.watching import lacks_watches
 from fusion.kernels.step.heap import EntitySlot, clear_timer, fill_slots, set_timer, store
 from fusion.kernels.step.packing import unpack
 from fusion.kernels.step.readings import Event, ReadingRow, list_readings
@@ -97,6 +100,10 @@ def run(
         if outcome == APPLIED:
             slot = slots[event.slot]
             cursor.effort += _take_effort(step, slot)
+            if lacks_watches(step.settings, step.entity):
+                adopt_entity(step)
+                slot.changed = True
+                continue  # its notices may have used up the room
             if step.entity.time_us > cursor.clock_us + MAX_LEAD_US:
                 rewind(step, slot)
             # 3. Run one timer that is due, and come back: its result may have used up the room.
@@ -143,7 +150,7 @@ def run(
 @kernel
 def _has_room(step: StepContext) -> bool:
     """Whether one more state and one more result fit, however large, and more work."""
-    has_time = step.cursor.effort < MAX_EFFORT
+    has_time = step.cursor.effort < MAX_EFFORT and step.notices.count < ENOUGH_NOTICES
     return has_time and step.heap.used < step.heap.limit and not _is_full(step.writer)
 
 
@@ -177,9 +184,11 @@ def _check(
     can_stick = policy.stuck_after_us < NEVER
     is_raw = reading.kind == VALUE and first < end
     report.has_reading = can_stick or (is_raw and report.is_known_by_id)
-    if report.has_reading:
+    report.reading = digest_reading(keys, numbers, first, end, True)
+    report.short_reading = report.reading & 0xFFFFFFFF
+    if report.has_reading and not can_stick:
         # A resend is compared by its sets anyway, and their bits change with the hypotheses' order.
-        report.reading = digest_reading(keys, numbers, first, end, can_stick)
+        report.reading = digest_reading(keys, numbers, first, end, False)
     if first == end:  # a withdrawal
         report.evidence.count = 0
     elif reading.kind == VALUE:

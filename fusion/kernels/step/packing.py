@@ -18,6 +18,7 @@
     sections  any number, each: tag u8, size u32, and that many bytes
       1         the newest receipts: their i64 digests, then their i64 times
       2         the receipts that are in pages: the four i64 of `PagedReceipts`
+      3         what is known of each source's health: see `health/storing.py`
     checksum  u32: the CRC-32 of all before it
 
 Numbers are little-endian.
@@ -43,6 +44,8 @@ from fusion.kernels.runtime.memory import (
     put_varint,
     put_word,
     start_of,
+    unzigzag,
+    zigzag,
 )
 from fusion.kernels.runtime.record import Address
 from fusion.kernels.step.entity import (
@@ -54,6 +57,7 @@ from fusion.kernels.step.entity import (
     LEARNED,
     MAX_NAME_SIZE,
     MAX_UNKNOWN_BYTES,
+    MAX_WATCHES,
     MUTED,
     PAGE_RECEIPTS,
     Entity,
@@ -64,11 +68,13 @@ from fusion.kernels.step.entity import (
     clear,
     name_of,
 )
+from fusion.kernels.step.health.storing import pack_watches, unpack_watches
 from fusion.kernels.windows import Window
 from fusion.limits import MAX_RECEIPTS, MAX_STORED, MAX_STORED_SETS, NONE, STATE_FORMAT, STATUSES
 
 RECEIPTS = 1
 PAGED_RECEIPTS = 2
+WATCHES = 3
 """The tags of the sections."""
 
 _HEAD_BYTES = 16
@@ -79,6 +85,7 @@ MAX_STATE_BYTES = (
     MAX_STORED * (MAX_NAME_SIZE + 128)
     + MAX_STORED_SETS * 28
     + MAX_RECEIPTS * 17
+    + MAX_WATCHES * (MAX_NAME_SIZE + 128)
     + MAX_UNKNOWN_BYTES
 )
 
@@ -142,6 +149,10 @@ def _pack_sections(entity: Entity, at: Address) -> Address:
         at = _begin_section(at, PAGED_RECEIPTS, _PAGED_BYTES)
         at = put_word(put_word(at, entity.paged.first), entity.paged.end)
         at = put_word(put_word(at, entity.paged.marked_end), entity.paged.marked_us)
+    if entity.watch_count:
+        end = pack_watches(entity, at + _SECTION_HEAD_BYTES)
+        _begin_section(at, WATCHES, end - at - _SECTION_HEAD_BYTES)
+        at = end
     if entity.unknown_size:
         at = put_bytes(at, start_of(entity.unknown_sections), entity.unknown_size)
     return at
@@ -163,6 +174,8 @@ def _unpack_sections(entity: Entity, at: Address, end: Address) -> bool:
             is_valid = _unpack_receipts(entity, body, size)
         elif tag == PAGED_RECEIPTS:
             is_valid = size == _PAGED_BYTES and _unpack_paged(entity.paged, body)
+        elif tag == WATCHES:
+            is_valid = unpack_watches(entity, body, body + size)
         else:
             is_valid = _keep_unknown(entity, at, _SECTION_HEAD_BYTES + size)
         if not is_valid:
@@ -210,7 +223,7 @@ def _pack_report(entity: Entity, index: int, at: Address) -> Address:
     at = put_bytes(at, name_of(entity, stored), name_size)
     at = put_varint(at, stored.policy)
     at = put_varint(at, stored.flags)
-    at = put_varint(at, _zigzag(entity.time_us - stored.time_us))
+    at = put_varint(at, zigzag(entity.time_us - stored.time_us))
     if stored.flags & HAS_ID:
         at = put_word(at, stored.id)
     if stored.flags & HAS_READING:
@@ -229,7 +242,7 @@ def _pack_report(entity: Entity, index: int, at: Address) -> Address:
         at = put_varint(at, 0 if bits == entity.layout.whole else int(np.int64(bits)))
         at = put_float(at, entity.masses[row])
         if stored.flags & ACCUMULATED:
-            at = put_varint(at, _zigzag(entity.exponents[row]))
+            at = put_varint(at, zigzag(entity.exponents[row]))
     if stored.flags & LEARNED:
         at = put_bytes(at, start_of(entity.masses) + 8 * end, 8 * entity.layout.size)
     return at
@@ -250,7 +263,7 @@ def _unpack_report(entity: Entity, at: Address, end: Address) -> Address:
     stored.policy, at = get_varint(at + name_size)
     stored.flags, at = get_varint(at)
     before_us, at = get_varint(at)
-    stored.time_us = entity.time_us - _unzigzag(before_us)
+    stored.time_us = entity.time_us - unzigzag(before_us)
     if stored.flags & HAS_ID:
         stored.id, at = get_word(at)
     if stored.flags & HAS_READING:
@@ -263,6 +276,7 @@ def _unpack_report(entity: Entity, at: Address, end: Address) -> Address:
         at = _unpack_window(stored.window, at)
     if stored.flags & MUTED:
         stored.muted_until_us, at = get_word(at)
+    stored.watch = NONE
     stored.first = entity.sets_used
     stored.count, at = get_varint(at)
     free_rows = MAX_STORED_SETS - entity.sets_used
@@ -298,20 +312,9 @@ def _unpack_sets(entity: Entity, stored: StoredReport, at: Address) -> Address:
         exponent = 0
         if stored.flags & ACCUMULATED:
             exponent, at = get_varint(at)
-        add_set(entity, (bits & whole) or whole, mass, _unzigzag(exponent))
+        add_set(entity, (bits & whole) or whole, mass, unzigzag(exponent))
     if stored.flags & LEARNED:
         for _ in range(entity.layout.size):
             likelihood, at = get_float(at)
             add_set(entity, 0, likelihood, 0)
     return at
-
-
-@kernel
-def _zigzag(value: int) -> int:
-    """0, -1, 1, -2, 2 become 0, 1, 2, 3, 4, so that a small number makes a short varint."""
-    return (value << 1) ^ (value >> 63)
-
-
-@kernel
-def _unzigzag(value: int) -> int:
-    return (value >> 1) ^ -(value & 1)

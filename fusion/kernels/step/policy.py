@@ -2,28 +2,33 @@
 
 import math
 
+import numpy as np
+
 from fusion.kernels.runtime.jit import kernel
 from fusion.kernels.runtime.record import Address, Array, Record, array
 from fusion.kernels.sensors import CompiledModel
 from fusion.kernels.step.entity import (
     ACCUMULATED,
-    HAS_READING,
     HAS_VALUE,
     IS_OUTLIER,
     IS_STATE,
     MUTED,
     Entity,
     StoredReport,
+    fault_of,
 )
+from fusion.kernels.step.health.trend import TrendLimits
 from fusion.limits import (
+    EXCLUDE,
+    FAULT_STATES,
     IS_MUTED,
+    LEFT_OUT_REASONS,
     MAX_HYPOTHESES,
     MAX_POLICIES,
     NEVER,
     NONE,
     OUTLIER,
     OUTSIDE_RANGE,
-    STUCK,
     TOO_OLD,
     VACUOUS,
     WITHDRAWN,
@@ -32,6 +37,7 @@ from fusion.limits import (
 KEEP_ALL = 0
 _LEAST_DECAY = 1e-100
 """Decay stops here, since a weight that underflowed to 0 would leave an input out."""
+_FAULT_REASONS = np.array([NONE, *map(LEFT_OUT_REASONS.index, FAULT_STATES[1:])])
 
 
 class SourcePolicy(Record):
@@ -44,6 +50,8 @@ class SourcePolicy(Record):
     group: int  # 0 for none
     health: int  # an index of HEALTH_MODES
     stuck_after_us: int
+    healthy: TrendLimits
+    healthy_across: TrendLimits
     model: CompiledModel
     range: Array[float] = array(2)
     joint: int  # its index among the sources of the frame's joint model, or NONE
@@ -56,6 +64,7 @@ class StepSettings(Record):
     restate: Address  # 0 if no source needs it
     results: int  # an index of RESULTS_MODES
     learn: bool
+    has_health: bool  # it is on for some source
     max_skew_us: int
     dedupe_window_us: int
     hypothesis_digests: Array[int] = array(MAX_HYPOTHESES)  # of their names
@@ -83,9 +92,9 @@ def weigh(
         return 0.0, TOO_OLD
     if stored.flags & MUTED:
         return 0.0, IS_MUTED
-    unchanged_us = stored.time_us - stored.unchanged_since_us
-    if stored.flags & HAS_READING and unchanged_us >= policy.stuck_after_us:
-        return 0.0, STUCK
+    fault = fault_of(entity, stored)
+    if fault and policy.health == EXCLUDE:
+        return 0.0, _FAULT_REASONS[fault]
     if stored.flags & (HAS_VALUE | IS_STATE) == HAS_VALUE and not is_in_range(policy, stored.value):
         return 0.0, OUTSIDE_RANGE
     if stored.flags & IS_OUTLIER and policy.joint != NONE:

@@ -52,6 +52,9 @@ class IncomingReport(Record):
     is_repeat: bool  # its entity had something stored from its source
     has_reading: bool
     reading: int  # a digest of the numbers as they were sent
+    short_reading: int  # 32 bits of a digest of all that was sent
+    first: int  # of its source's stored reports
+    watch: int  # that those had before it came, or NONE
     value_flags: int  # HAS_VALUE and IS_STATE, for its stored report
     value: float
     is_contextual: bool  # its evidence depends on what the entity holds, besides its value

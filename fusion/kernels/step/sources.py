@@ -2,9 +2,10 @@
 
 from fusion.kernels.runtime.bits import EMPTY, singleton
 from fusion.kernels.runtime.jit import kernel
-from fusion.kernels.runtime.memory import digest_bytes, view
+from fusion.kernels.runtime.memory import clear_record, digest_bytes, view
 from fusion.kernels.runtime.record import Address, Array, Bits, Byte, Record, Span, array
 from fusion.kernels.sensors import Evidence
+from fusion.kernels.step.health.watch import SharedWatch
 from fusion.kernels.step.report import IncomingReport
 from fusion.kernels.verdict.records import Findings
 from fusion.limits import MAX_SOURCES, NONE
@@ -36,6 +37,8 @@ class SourceTable(Record):
 
     rows: Array[SourceRow] = array(MAX_SOURCES)
     changed: Array[Byte] = array(MAX_SOURCES)  # 1 for each row that has changed since it was saved
+    shared: Array[SharedWatch] = array(MAX_SOURCES)
+    roaming: Array[Bits] = array(MAX_SOURCES // 64)  # the slots that have had MANY_ENTITIES
     has_new: bool  # a source was given a slot in this batch
     confusions: Span[float]  # a matrix for each slot under `learn`, else empty
 
@@ -69,7 +72,11 @@ def _find(table: SourceTable, digest: int) -> int:
 @kernel
 def slot_of(table: SourceTable, name: Address, size: int) -> int:
     """A source's slot, or NONE."""
-    digest = digest_bytes(name, size) | 1
+    return slot_of_digest(table, digest_bytes(name, size) | 1)
+
+
+@kernel
+def slot_of_digest(table: SourceTable, digest: int) -> int:
     slot = _find(table, digest)
     return slot if table.rows[slot].digest == digest else NONE
 
@@ -87,6 +94,7 @@ def count_report(table: SourceTable, report: IncomingReport) -> int:
         source.peer_skill = FIRST_SKILL
         for cell in range(confusion_start(table, slot), confusion_start(table, slot + 1)):
             view(table.confusions)[cell] = 0.0
+        clear_record(table.shared[slot])
         table.has_new = True
     table.changed[slot] = True
     source.reports += 1

@@ -1,0 +1,1 @@
+"""Which sources are broken: what is remembered of each, and the rules. See docs/health.md."""

@@ -1,0 +1,86 @@
+"""The rules that need no thresholds: how long, and how often, the others have opposed a source."""
+
+from fusion.kernels.runtime.jit import kernel
+from fusion.kernels.step.entity import Entity, fault_of
+from fusion.kernels.step.health.panel import Panel, Seat
+from fusion.kernels.step.health.watch import (
+    IS_SPELL_COUNTED,
+    TWO_WITNESSES,
+    WAS_OUTVOTED,
+    Signs,
+)
+from fusion.limits import NONE, TOLERANCE
+
+SPELL_ROUNDS = 4
+"""A spell counts once the sources have sent so many readings each, on average."""
+STUCK_SPELLS = 4 * 8
+"""In eighths. A spell of one round takes one away: that is the others' noise."""
+CONFLICT_MINUTES = 720
+MOST_CONFLICT = 0.4
+LONGEST_STEP_MINUTES = 60
+PREVAILING_SLOWER = 3
+"""A source that decides the result alone, in one long spell, may see what the others cannot."""
+CALM_MINUTES = 60
+UNREST_WEIGHT = 4
+"""A minute of being outvoted undoes so many calm ones."""
+
+
+@kernel
+def follow_leanings(panel: Panel, entity: Entity) -> None:
+    """Note, in each other watch, the healthy sources that have just changed their leaning."""
+    turned = 0
+    for index in range(panel.count):
+        seat = panel.seats[index]
+        if seat.watch == NONE:
+            continue
+        signs = entity.watches[seat.watch].signs
+        leaning = 1 + seat.leaning if seat.vote else 0
+        has_turned = leaning != signs.leaning and not fault_of(entity, entity.stored[seat.first])
+        signs.leaning = leaning
+        if has_turned and turned < 3:  # any three hold two others for every source
+            turned += 1
+            for other in range(entity.watch_count):
+                if other != seat.watch:
+                    _add_witness(entity.watches[other].signs, 1 + seat.watch)
+
+
+@kernel
+def _add_witness(signs: Signs, witness: int) -> None:
+    signs.witness = witness if signs.witness in (0, witness) else TWO_WITNESSES
+
+
+@kernel
+def follow_spell(signs: Signs, seat: Seat, readings: int) -> None:
+    """A spell counts only if two others have changed their leaning since the last that did.
+
+    So one witness that flickers cannot make a source stuck, and nor can one long event.
+    """
+    sources = int(seat.witnesses + TOLERANCE) + 1
+    if not seat.is_opposed:
+        if 0 < signs.spell <= sources and not signs.marks & IS_SPELL_COUNTED:
+            signs.spells = max(signs.spells - 1, 0)
+        signs.spell = 0
+        signs.marks &= ~IS_SPELL_COUNTED
+    elif not signs.marks & IS_SPELL_COUNTED:
+        signs.spell = min(signs.spell + readings, 255)
+        if signs.spell >= min(SPELL_ROUNDS * sources, 255) and signs.witness == TWO_WITNESSES:
+            signs.spells = min(signs.spells + 8, 255)
+            signs.witness = 0
+            signs.marks |= IS_SPELL_COUNTED
+
+
+@kernel
+def follow_conflict(signs: Signs, seat: Seat, minutes: int) -> None:
+    """The minutes since the last report count against a source if it was outvoted at both ends."""
+    if minutes:
+        is_outvoted = seat.is_outvoted and signs.marks & WAS_OUTVOTED != 0
+        gain = min(minutes, LONGEST_STEP_MINUTES) / CONFLICT_MINUTES
+        if is_outvoted and seat.prevails and signs.spells < 2 * 8:
+            gain /= PREVAILING_SLOWER
+        signs.conflict += gain * ((seat.conflict if is_outvoted else 0.0) - signs.conflict)
+        if signs.fault:
+            calm = -UNREST_WEIGHT * minutes if is_outvoted else minutes
+            signs.calm_minutes = min(max(signs.calm_minutes + calm, 0), CALM_MINUTES)
+    signs.marks &= ~WAS_OUTVOTED
+    if seat.is_outvoted:
+        signs.marks |= WAS_OUTVOTED
