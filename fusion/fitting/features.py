@@ -14,6 +14,8 @@ from fusion.limits import FEATURES
 
 FOLDS = 3
 _RUNS = 3 * FOLDS
+_MOST_IN_A_FOLD = 0.6
+"""A hypothesis with more of its rows in one fold is split on its own."""
 _BLOCK_ROWS = 500
 """Of a long time series, blocks of so many rows are fitted."""
 _MAX_CELLS = 8_000_000
@@ -35,6 +37,8 @@ class TrainingRows:
         self.weights = samples.weights[self._fitted] / samples.weights[self._fitted].sum()
         self.starts = _starts(samples)[self._fitted]
         """Whether each row is the first of a series."""
+        self.episodes = np.cumsum(self.starts | (np.diff(self.labels, prepend=0) != 0))
+        """A number for each stretch of one truth. Without times, each row is one."""
         columns = [
             _features(samples, index, timing, samples.readings[:, index], self._fitted)
             for index, timing in enumerate(timings)
@@ -66,14 +70,25 @@ class TrainingRows:
         _, entities = np.unique(entities, return_inverse=True)
         pairs = np.unique(entities * len(self.prior) + self.labels)
         truth_is_fixed = len(pairs) == entities.max() + 1
-        folds = np.empty(len(self), np.intp)
+        folds = _runs(self.episodes) % FOLDS
         for label in np.unique(self.labels):
             rows = np.flatnonzero(self.labels == label)
             own, groups = np.unique(entities[rows], return_inverse=True)
-            if len(own) < (2 if truth_is_fixed else _RUNS):
-                groups = np.arange(len(rows)) * min(len(rows), _RUNS) // len(rows)
-            folds[rows] = groups % FOLDS
+            if len(own) >= (2 if truth_is_fixed else _RUNS):
+                folds[rows] = groups % FOLDS
+            elif np.bincount(folds[rows]).max() > _MOST_IN_A_FOLD * len(rows):
+                folds[rows] = _runs(self.episodes[rows]) % FOLDS
         return folds
+
+
+def _runs(episodes: Array) -> Array:
+    """Number rows in a few runs, which are of whole episodes if there are enough."""
+    own, positions = np.unique(episodes, return_inverse=True)
+    if len(own) < FOLDS:
+        positions = np.arange(len(episodes))
+    count = positions[-1] + 1
+    runs: Array = positions * min(count, _RUNS) // count
+    return runs
 
 
 def _starts(samples: Samples) -> Array:

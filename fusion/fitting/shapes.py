@@ -26,6 +26,8 @@ BINS = 30
 _EVEN_SHARE = 1 / 3
 """Knots follow the readings' quantiles, mixed with this much of an even spread."""
 _OUTER_KNOT_SPANS = 0.25
+_LEAST_SPAN = 1e-280
+"""A slope over less would overflow."""
 
 # Penalties, beside a loss that is the mean over rows.
 _SIZE_PENALTY = 1e-4
@@ -94,7 +96,7 @@ class Shapes:
             for feature, values in enumerate(rows.features[:, index].T):
                 is_known = ~np.isnan(values)
                 known = values[is_known]
-                varies = len(known) > 0 and known.min() < known.max()
+                varies = len(known) > 0 and np.ptp(known) > _LEAST_SPAN
                 # A source that has one thing to say tells something by when it says it.
                 if not (varies or (feature == 0 and 0 < len(known) < len(values) * 0.99)):
                     continue

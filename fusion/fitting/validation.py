@@ -12,7 +12,7 @@ from fusion.fitting.training import TILT
 
 _SHARPNESS_BOUNDS = (0.1, 3.0)
 _CLEAR = 0.8
-_CLEAR_CASES_LOST = 0.05
+_CLEAR_CASES_LOST = 0.12
 
 
 class HeldOut:
@@ -64,7 +64,8 @@ class HeldOut:
         if self.is_empty:
             return True
         alone = self._loss(0)
-        least_gain = min(max(3 / len(self._rows), 0.01 * alone), 0.25 * alone)
+        by_chance = max(3 / len(self._rows), 1 / self._rows.episodes[-1])
+        least_gain = float(np.clip(by_chance, 0.01 * alone, 0.25 * alone))
         return alone - self.loss > least_gain
 
     def _loss(self, sharpness: float) -> float:

@@ -188,6 +188,15 @@ def test_readings_that_say_nothing_are_an_error(method):
             fit(samples, method, accurate=True)
 
 
+def test_sensors_that_merely_wander_are_not_taken_for_information():
+    random = np.random.default_rng(0)
+    labels = np.repeat(np.arange(24) % 2, random.integers(20, 120, 24))
+    walks = random.normal(size=(3, len(labels))).cumsum(axis=1)
+    samples = table(labels, **dict(zip("abc", walks, strict=True)))
+    with pytest.raises(NoInformation):
+        fit(replace(samples, times=START + np.arange(float(len(labels)))), accurate=True)
+
+
 def test_a_class_with_almost_no_rows_gets_a_note():
     notes = []
     fit(machine(0, 150), note=notes.append)
