@@ -17,10 +17,13 @@ from fusion.settings.models import Scores, SensorModel
 
 BROKEN_SHARES = (0.5, 0.25, 0.1, 0.03)
 """The weights of broken rows that are tried, in this order."""
-ROBUSTNESS_COST = 0.02
-"""The most balanced accuracy that they may cost while all sources are healthy."""
-_LEAST_ROBUSTNESS_GAIN = 0.03
+_MOST_COST = 0.03
+"""Of balanced accuracy while all sources are healthy..."""
+_GAIN_PER_COST = 7
+"""...where each point of it must buy this many under the worst fault."""
+_LEAST_GAIN = 0.03
 _ALONE_WEIGHT = 10.0
+"""Of the sparse rows, in a frame with a joint model."""
 _JOINT_GAIN = 0.05
 _ACCURATE_JOINT_GAIN = 0.005
 """What a joint model must add to the balanced accuracy. It suffers more from a broken source."""
@@ -82,23 +85,22 @@ class _Validation(NamedTuple):
 def _most_robust(
     trainer: Trainer, faults: Sequence[Fault], healthy: _Validation
 ) -> tuple[float, _Validation] | None:
-    """The highest share of broken rows that costs little, if it is of any use.
+    """The highest share of broken rows that gives up no class, and is worth what it costs.
 
-    It is not if it neither lessens the worst harm nor lowers the loss: it would only bend the odds.
+    One that neither lessens the worst harm nor lowers the loss would only bend the odds.
     """
-    before = healthy.held_out.recalls
+    before = healthy.held_out
+    worst_harm = healthy.harms(trainer, faults, trainer.weights).max()
     for share in BROKEN_SHARES:
         tried = _validate(trainer, share, healthy.by_fold)
-        after = tried.held_out.recalls
-        is_cheap = after.mean() >= before.mean() - ROBUSTNESS_COST
-        keeps_classes = keeps_every_class(after, before)
-        if is_cheap and keeps_classes and tried.held_out.keeps_clear_cases(healthy.held_out):
-            if tried.held_out.loss <= healthy.held_out.loss:
-                return share, tried
-            worst, was = (
-                one.harms(trainer, faults, trainer.weights).max() for one in (tried, healthy)
-            )
-            return (share, tried) if worst < was - _LEAST_ROBUSTNESS_GAIN else None
+        after = tried.held_out
+        cost = before.recalls.mean() - after.recalls.mean()
+        keeps_classes = keeps_every_class(after.recalls, before.recalls)
+        if cost > _MOST_COST or not (keeps_classes and after.keeps_clear_cases(before)):
+            continue
+        gain = worst_harm - tried.harms(trainer, faults, trainer.weights).max()
+        if after.loss <= before.loss or gain > max(_GAIN_PER_COST * cost, _LEAST_GAIN):
+            return share, tried
     return None
 
 
