@@ -92,6 +92,7 @@ class MuteLine(msgspec.Struct, forbid_unknown_fields=True):
     time: float | str | None = None
     frame: str | None = None
     """For a mute that names none."""
+    arrived_us: int | None = None
 
 
 def decode_mute(data: bytes) -> Mute:

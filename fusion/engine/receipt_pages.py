@@ -21,6 +21,11 @@ ReadPages = Callable[[list[str]], Sequence[bytes | None]]
 """Gives the pages of some names, as the steps so far have left them."""
 
 
+def blank_pages(names: list[str]) -> list[bytes]:
+    """A `ReadPages` for reports that are known to be no resends: pages that match nothing."""
+    return [with_checksum(bytes(16 * PAGE_RECEIPTS))] * len(names)
+
+
 class ReceiptPages:
     """Moves one frame's receipts from states to pages, and loads them for the kernels."""
 

@@ -83,6 +83,11 @@ class FrameSettings(Strict):
         """The settings of each entry of `sources`, then the defaults."""
         return (*self.sources.values(), SourceSettings())
 
+    @property
+    def longest_ttl(self) -> float:
+        """In seconds: no report counts for longer."""
+        return max(map(self.ttl_of, self.policies))
+
     def ttl_of(self, source: SourceSettings) -> float:
         """A source's own `ttl` in seconds, or else the frame's."""
         return source.ttl or self.ttl

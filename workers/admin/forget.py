@@ -13,6 +13,8 @@ from fusion.limits import TICK_MS, TO_CHANGES, TO_RESULTS
 from fusion.report import check_name
 from fusion.settings import FrameSettings
 from workers.config import RedisSettings, stored_frame_names
+from workers.history.forgetting import add_tombstone, position_now
+from workers.history.streams import Tombstone
 from workers.keys import Keys, shard_of
 from workers.storage.connection import AnyRedis
 from workers.storage.layouts import frame_fields, settled_field
@@ -30,9 +32,14 @@ def forget_entity(
     frame_settings: FrameSettings,
     entity: str,
 ) -> bool:
-    """Delete an entity, and publish an `unknown` result as an expiry does. False if not stored."""
+    """Delete an entity and its history, and publish an `unknown` result as an expiry does.
+
+    False if it had no state.
+    """
     shard = shard_of(check_name("entity", entity), _shard_count(client, settings))
     if not client.hexists(Keys(settings.namespace, shard).states(frame), entity):
+        with Store(client, settings, shard) as store:
+            add_tombstone(client, settings, Tombstone(frame, entity, position_now(store)))
         return False
 
     from fusion.engine.core import Engine  # slow to load, so only when it is needed
@@ -56,7 +63,9 @@ def forget_entity(
             writes.publish(bytes([route]), Packed.of([encode(engine.result(entity, b"", now_us))]))
             writes.put(store.keys.troubles(frame), {entity: b""})
             writes.announce(_ends(rows(), now_us, "entity"))
+            tombstone = Tombstone(frame, entity, position_now(store))
             store.commit(writes)()
+            add_tombstone(client, settings, tombstone)
             return True
 
 
@@ -105,8 +114,10 @@ def forget_frame(client: AnyRedis, settings: RedisSettings, frame: str) -> int |
                 "take it out and reload them first"
             )
     counts = []
+    positions = []
     for keys in shards:
         with Store(client, settings, keys.shard) as store:
+            positions.append(position_now(store))
             if fields := frame_fields(store.meta, frame):
                 counts.append(store.entity_count(frame)())
                 _end_troubles(store, frame)
@@ -120,6 +131,7 @@ def forget_frame(client: AnyRedis, settings: RedisSettings, frame: str) -> int |
                 writes = store.writes()
                 writes.add("HDEL", keys.meta, fields)
                 store.commit(writes, force=True)()
+    add_tombstone(client, settings, Tombstone(frame, None, max(positions)))
     return sum(counts) if counts else None
 
 

@@ -27,6 +27,11 @@ COMMANDS = {
         "sources": "Show each source's state, trust, dissent and last report.",
         "health": "Show which sources are unhealthy or muted now.",
     },
+    "Look back": {
+        "export": "Write recorded reports, changes or health events to a file.",
+        "truth": "Record what was really so for an entity.",
+        "compare": "Show what another config would have decided.",
+    },
     "Work offline": {
         "replay": "Fuse a file of reports without Redis.",
         "fit": "Turn a labelled table into a config.",

@@ -12,17 +12,21 @@ from workers.client.rejects import Rejected
 from workers.client.status import ShardStatus
 from workers.client.subscribing import GapError, Update
 from workers.errors import UnavailableError
+from workers.history.answers import HistoryPage, PastExplanation, Truth
 
 __all__ = [
     "AsyncClient",
     "Client",
     "GapError",
+    "HistoryPage",
+    "PastExplanation",
     "PublishError",
     "Receipt",
     "Refusal",
     "Rejected",
     "Report",
     "ShardStatus",
+    "Truth",
     "UnavailableError",
     "Update",
 ]

@@ -16,6 +16,9 @@ from workers.client.rejects import Rejected, read_rejected, redrive
 from workers.client.sockets import AsyncSockets
 from workers.client.status import ShardStatus, read_backlog, read_status
 from workers.client.subscribing import Stream, Subscriber, Update
+from workers.client.truths import send_truth
+from workers.history.answers import HistoryPage, Truth
+from workers.history.moments import Moment
 
 if TYPE_CHECKING:
     from workers.client.reader import Reader
@@ -38,9 +41,39 @@ class AsyncClient(BaseClient[AsyncSockets]):
         """See `Client.get`."""
         return await self._read(lambda reader: reader.get(str(entity), frame))
 
-    async def explain(self, entity: str | int, frame: str | None = None) -> Explanation | None:
+    async def explain(
+        self, entity: str | int, frame: str | None = None, at: Moment | None = None
+    ) -> Explanation | None:
         """See `Client.explain`."""
-        return await self._read(lambda reader: reader.explain(str(entity), frame))
+        if at is None:
+            return await self._read(lambda reader: reader.explain(str(entity), frame))
+        return await self._read(lambda reader: reader.explain_at(str(entity), frame, at))
+
+    async def history(
+        self,
+        entity: str | int,
+        frame: str | None = None,
+        since: Moment | None = None,
+        until: Moment | None = None,
+        limit: int = 50,
+        after: str | None = None,
+    ) -> HistoryPage:
+        """See `Client.history`."""
+        question = str(entity), frame, (since, until), limit, after
+        return await self._read(lambda reader: reader.history(*question))
+
+    async def truth(
+        self,
+        entity: str | int,
+        hypothesis: str,
+        frame: str | None = None,
+        since: Moment | None = None,
+        until: Moment | None = None,
+    ) -> Truth:
+        """See `Client.truth`."""
+        return await self._sockets.run(
+            send_truth(self._core, entity, hypothesis, frame, since, until)
+        )
 
     async def sources(self, frame: str | None = None) -> list[SourceHealth]:
         """See `Client.sources`."""

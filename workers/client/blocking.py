@@ -1,20 +1,27 @@
 """The client for threads and scripts."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import chain
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from fusion.mute import Mute
 from fusion.result import Explanation, HealthEvent, Result, SourceHealth
 from fusion.settings import FrameSettings
 from workers.client.base import BaseClient
 from workers.client.muting import send_mute
+from workers.client.operations import T
 from workers.client.preparing import ReportLike, report_or_fields
 from workers.client.publishing import Receipt, publish_many, publish_one
 from workers.client.rejects import Rejected, read_rejected, redrive
 from workers.client.sockets import Sockets
 from workers.client.status import ShardStatus, read_backlog, read_status
 from workers.client.subscribing import Stream, Subscriber, Update
+from workers.client.truths import send_truth
+from workers.history.answers import HistoryPage, Truth
+from workers.history.moments import Moment
+
+if TYPE_CHECKING:
+    from workers.client.reader import Reader
 
 
 class Client(BaseClient[Sockets]):
@@ -40,19 +47,50 @@ class Client(BaseClient[Sockets]):
 
     def get(self, entity: str | int, frame: str | None = None) -> Result | None:
         """An entity's result as of now, or None if nothing is stored for it."""
-        return self._sockets.run(self._core.read(lambda reader: reader.get(str(entity), frame)))
+        return self._read(lambda reader: reader.get(str(entity), frame))
 
-    def explain(self, entity: str | int, frame: str | None = None) -> Explanation | None:
-        """The same result as `get`, with what each stored report contributes to it."""
-        return self._sockets.run(self._core.read(lambda reader: reader.explain(str(entity), frame)))
+    def explain(
+        self, entity: str | int, frame: str | None = None, at: Moment | None = None
+    ) -> Explanation | None:
+        """The same result as `get`, with what each stored report contributes to it.
+
+        With `at`, a time or a result's `cause`, it is the `PastExplanation` as of then.
+        """
+        if at is None:
+            return self._read(lambda reader: reader.explain(str(entity), frame))
+        return self._read(lambda reader: reader.explain_at(str(entity), frame, at))
+
+    def history(
+        self,
+        entity: str | int,
+        frame: str | None = None,
+        since: Moment | None = None,
+        until: Moment | None = None,
+        limit: int = 50,
+        after: str | None = None,
+    ) -> HistoryPage:
+        """An entity's results, newest first. For more, give the page's `next` as `after`."""
+        question = str(entity), frame, (since, until), limit, after
+        return self._read(lambda reader: reader.history(*question))
+
+    def truth(
+        self,
+        entity: str | int,
+        hypothesis: str,
+        frame: str | None = None,
+        since: Moment | None = None,
+        until: Moment | None = None,
+    ) -> Truth:
+        """Record what was really so: by default from now until the entity's next such truth."""
+        return self._sockets.run(send_truth(self._core, entity, hypothesis, frame, since, until))
 
     def sources(self, frame: str | None = None) -> list[SourceHealth]:
         """Each source's statistics: its reports, trust, dissent and state."""
-        return self._sockets.run(self._core.read(lambda reader: reader.sources(frame)))
+        return self._read(lambda reader: reader.sources(frame))
 
     def health(self, frame: str | None = None) -> list[HealthEvent]:
         """Each source that is unhealthy or muted now, as the event that said so."""
-        return self._sockets.run(self._core.read(lambda reader: reader.health(frame)))
+        return self._read(lambda reader: reader.health(frame))
 
     def mute(
         self,
@@ -73,6 +111,9 @@ class Client(BaseClient[Sockets]):
     ) -> bool:
         """End a source's mute for one entity, or all of its mutes. Returns as `mute` does."""
         return self._sockets.run(send_mute(self._core, Mute.ending(source, entity, frame)))
+
+    def _read(self, query: Callable[["Reader"], T]) -> T:
+        return self._sockets.run(self._core.read(query))
 
     def position(self, stream: Stream = "results") -> str:
         """The position just after the newest update."""

@@ -9,6 +9,9 @@ from fusion.report import check_name
 from fusion.result import Explanation, HealthEvent, Result, SourceHealth
 from fusion.settings import FrameSettings
 from workers.config import Config, parse_stored_frames
+from workers.history.answers import HistoryPage, PastExplanation
+from workers.history.archive import Archive
+from workers.history.moments import Moment
 from workers.keys import Keys, shard_of
 from workers.storage.connection import AnyRedis
 from workers.storage.in_force import FRAME_FIELDS
@@ -37,6 +40,7 @@ class Reader:
         self._frames = config.frames if config else {}
         self._stored_shards: bytes | None = None
         self._engines: dict[str, Engine] = {}
+        self._archive = Archive(redis, namespace, config.history.path if config else None)
         self._look_up = self._redis.register_script(_LOOK_UP.source)
 
     def frames(self) -> dict[str, FrameSettings]:
@@ -70,6 +74,26 @@ class Reader:
             for shard, row in ((0, ACROSS), (shard_of(entity, self._shards), entity))
         ]
         return explanation_with(explain(found[0], entity, *found[1:]), shown_in(rows))
+
+    def explain_at(self, entity: str, frame: str | None, at: Moment) -> PastExplanation | None:
+        if not (frames := self.frames()):
+            return None
+        return self._archive.explain(
+            frames, frame_of(frame, frames), check_name("entity", entity), at
+        )
+
+    def history(
+        self,
+        entity: str,
+        frame: str | None,
+        period: tuple[Moment | None, Moment | None],
+        limit: int,
+        after: str | None,
+    ) -> HistoryPage:
+        if not (frames := self.frames()):
+            return HistoryPage(results=[], next=None, exact=True, notes=[])
+        about = frame_of(frame, frames), check_name("entity", entity)
+        return self._archive.history(frames, *about, period, limit, after)
 
     def health(self, frame: str | None = None) -> list[HealthEvent]:
         """What is wrong now, in one frame or in all."""

@@ -1,14 +1,15 @@
 """One consistent view of history: the folder's files, and what only Redis holds yet."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import duckdb
 
-from fusion.limits import NEVER
+from fusion.limits import NEVER, TICK_MS
+from workers.config import stored_frame_names
 from workers.errors import UnavailableError
 from workers.history.folder import HistoryFolder, Manifest, Segment, without_forgotten
 from workers.history.recorder import damage_gap
@@ -92,6 +93,8 @@ class Past:
         self.gaps = [gap for gap in manifest.gaps if gap.shard in (None, *self._shards)]
         self.unread_us = min(map(self._oldest_unread_us, self._shards))
         """The arrival of the oldest report that no worker has processed."""
+        self.settled_us = min(self.now_us, self.unread_us - 1)
+        """Every result up to this time has been published."""
         self.woken_us = 0
         """The time that timers have run to."""
         self._read_tail(entity)
@@ -118,13 +121,15 @@ class Past:
         return f"({without_forgotten(rows, self._tombstones)})"
 
     def newest(
-        self, table: str, columns: str, where: str, until_us: int, count: int = 1
+        self, table: str, columns: str, where: str, until_us: int, count: int = 1, since_us: int = 0
     ) -> list[Any]:
         """The last rows that meet a condition: each one's batch, and some columns.
 
         Files are searched from the newest, and only as far back as is needed.
         """
-        waiting = [one for one in self.segments if one.since_us <= until_us]
+        waiting = [
+            one for one in self.segments if one.since_us <= until_us and since_us <= one.until_us
+        ]
         waiting.sort(key=lambda segment: -segment.last_batch)
         size = _FIRST_SEARCHED
         while True:
@@ -179,8 +184,11 @@ class Past:
         self._load(reader, FORGOTTEN)
         self._load(reader, TRUTHS)
         for shard in self._shards:
-            found = self._redis.hmget(Keys(self._namespace, shard).meta, "consumed", "woken")
-            consumed, woken_ms = (int(count or 0) for count in found)
+            keys = Keys(self._namespace, shard)
+            *counts, frames = self._redis.hmget(keys.meta, "consumed", "woken", "frames")
+            consumed, woken_ms = (int(count or 0) for count in counts)
+            if entity is None and frames:
+                self._settle_by_timers(map(keys.timers, stored_frame_names(frames)))
             self.woken_us = max(self.woken_us, 1000 * woken_ms)
             self._load(reader, str(shard))
             last = reader.cursors.get(str(shard), StreamCursor())
@@ -190,6 +198,11 @@ class Past:
                 reader.gaps.append(Gap(shard, *times, consumed - last.consumed, cause))
         self.gaps += reader.gaps
         self._tombstones = self._manifest.tombstones + reader.tombstones
+
+    def _settle_by_timers(self, keys: Iterable[str]) -> None:
+        for key in keys:
+            for _, due_ms in self._redis.zrange(key, 0, 0, withscores=True):
+                self.settled_us = min(self.settled_us, 1000 * (int(due_ms) - TICK_MS))
 
     def _load(self, reader: StreamReader, stream: str, last: str = "+") -> None:
         for _ in reader.read(stream, last):

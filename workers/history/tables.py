@@ -77,8 +77,9 @@ class _HealthColumns(msgspec.Struct, gc=False):
     detail: str
 
 
+read_change = msgspec.json.Decoder(_ChangeColumns).decode
 _LINES = {
-    "changes": msgspec.json.Decoder(_ChangeColumns).decode,
+    "changes": read_change,
     "health": msgspec.json.Decoder(_HealthColumns).decode,
 }
 _read_sender = msgspec.json.Decoder(_ReportColumns).decode

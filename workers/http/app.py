@@ -53,8 +53,8 @@ def _route(backend: Backend, endpoint: Endpoint) -> Route:
         except ProblemError as error:
             return error.response
         except InputError as error:
-            is_our_fault = error.reason == "damaged_state"
-            return answer(Problem(error.reason, str(error)), 500 if is_our_fault else 400)
+            status = {"damaged_state": 500, "not_found": 404}.get(error.reason, 400)
+            return answer(Problem(error.reason, str(error)), status)
         except (UnavailableError, ConfigError) as error:
             return answer(Problem("unavailable", str(error)), 503, RETRY_SOON)
         except FAILURES as error:

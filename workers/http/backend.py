@@ -76,6 +76,11 @@ class Backend:
         """Not thread-safe: use it only on the thread "lookups"."""
         return self._new_lookups()
 
+    @cached_property
+    def past(self) -> Lookups:
+        """The same for the thread "past", so that a long question delays no other lookup."""
+        return self._new_lookups()
+
     def _new_lookups(self) -> Lookups:
         return Lookups(self._redis, self.namespace, self._config)
 

@@ -41,7 +41,7 @@ class Ingest:
         self._read_at = -math.inf
 
     async def post(self, request: Request) -> Response:
-        reports = split(await _read_body(request))
+        reports = split(await read_body(request))
         await self._check_backlog()
         try:
             receipt = await self._client.publish_many(reports)
@@ -66,7 +66,7 @@ class Ingest:
             raise ProblemError(429, "backlog", detail, RETRY_SOON)
 
 
-async def _read_body(request: Request) -> bytes:
+async def read_body(request: Request) -> bytes:
     if request.headers.get("content-encoding", "identity").lower() != "identity":
         raise ProblemError(415, "bad_encoding", "Content-Encoding: send the body uncompressed")
     declared = int(request.headers.get("content-length", 0))

@@ -4,20 +4,13 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-import msgspec
-
 from fusion.engine.state import HEAD, Head, fails_checksum, read_head
 from fusion.limits import MEASURE_STEPS, STATUSES
 from fusion.memo import Memo
-from fusion.result import Result
 from workers.client.reader import Reader
 from workers.keys import Keys, shard_of
 from workers.storage.layouts import stored_layouts
-from workers.storage.replies import id_order
-from workers.wire import decode_result
 
-HISTORY_DEPTH = 20_000
-"""Streams have no index by entity, so only this many of their newest entries are searched."""
 _PAGE = 1000
 _UNTIMED = HEAD.size - 8
 """The bytes of a state's head that come before its time."""
@@ -43,7 +36,7 @@ class IndexFields(NamedTuple):
 
 
 class Lookups(Reader):
-    """A `Reader` that can also scan a frame, summarise entities and search their history."""
+    """A `Reader` that can also scan a frame, and summarise entities."""
 
     def scan(self, frame: str) -> Iterator[dict[bytes, IndexFields]]:
         """Every entity, at least once, in pages. Equal state heads are decoded only once."""
@@ -73,34 +66,6 @@ class Lookups(Reader):
                     found[entity] = _checked_summary(entity, state, layouts) if state else None
         return found
 
-    def history(self, frame: str, entity: str, since: float, limit: int) -> list[Result]:
-        """An entity's recent results, newest first. The changes stream adds older ones."""
-        self.frames()
-        keys = Keys(self._namespace, shard_of(entity, self._shards))
-        found: dict[bytes, Result] = {}
-        quoted = msgspec.json.encode(entity)
-        for key in (keys.results, keys.changes):
-            count = 0
-            for data in self._newest(key, since):
-                result = decode_result(data) if quoted in data else None
-                if result and (result.frame, result.entity) == (frame, entity):
-                    found.setdefault(data, result)
-                    count += 1
-                    if count == limit:
-                        break
-        recent = (result for result in found.values() if result.time >= since)
-        return sorted(recent, key=_age_order, reverse=True)[:limit]
-
-    def _newest(self, key: str, since: float) -> Iterator[bytes]:
-        """A result is never published before its time, so the search can end at `since`."""
-        before = "+"
-        for _ in range(HISTORY_DEPTH // _PAGE):
-            page = self._redis.xrevrange(key, before, int(since * 1000), _PAGE)
-            yield from (fields[b"data"] for _, fields in page)
-            if len(page) < _PAGE:
-                return
-            before = f"({page[-1][0].decode()}"
-
 
 def _checked_summary(entity: str, state: bytes, layouts: dict[int, list[str]]) -> Summary:
     """A damaged state is listed as `unknown`, and a lookup of it gives the remedy."""
@@ -120,7 +85,3 @@ def _summarise(entity: str, head: Head, layouts: dict[int, list[str]]) -> Summar
 def _read_index_fields(layouts: dict[int, list[str]], head: bytes) -> IndexFields:
     summary = _summarise("", read_head(head), layouts)
     return IndexFields(summary.status, summary.decision, summary.measure)
-
-
-def _age_order(result: Result) -> tuple[float, tuple[int, int]]:
-    return result.time, id_order(str(result.cause or "0-0"))

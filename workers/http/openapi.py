@@ -7,9 +7,11 @@ from typing import Any
 import msgspec
 
 from fusion.report import Report
+from workers.client import PastExplanation, Truth
 from workers.http.ingest import Interrupted
 from workers.http.problems import Problem
 from workers.http.routes import ENDPOINTS, Endpoint
+from workers.http.schemas import NewTruth
 
 _REFERENCE = "#/components/schemas/{name}"
 _PROBLEMS = {
@@ -30,7 +32,8 @@ _BODY_PROBLEMS = {
 
 @cache
 def describe() -> dict[str, Any]:
-    types = [Report, Problem, Interrupted, *(endpoint.answer for endpoint in ENDPOINTS)]
+    types: list[type] = [Report, NewTruth, PastExplanation, Problem, Interrupted]
+    types += [endpoint.answer for endpoint in ENDPOINTS]
     return {
         "openapi": "3.1.0",
         "info": {"title": "dsfusion", "version": version("dsfusion")},
@@ -70,6 +73,9 @@ def _operation(endpoint: Endpoint) -> dict[str, Any]:
             "application/json": {"schema": {"oneOf": [report, {"type": "array", "items": report}]}},
             "application/x-ndjson": {"schema": {"type": "string"}},
         }
+        operation["requestBody"] = {"required": True, "content": content}
+    if endpoint.answer is Truth:
+        content = {"application/json": {"schema": _schema_of(NewTruth)}}
         operation["requestBody"] = {"required": True, "content": content}
     return operation
 

@@ -4,21 +4,24 @@ import base64
 import math
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 from urllib.parse import unquote
 
 import msgspec
 from starlette.requests import Request
+from starlette.responses import Response
 
 from fusion.errors import InputError, show, suggest
 from fusion.report import check_name
 from fusion.result import Explanation, Result
 from fusion.settings import FrameSettings
-from workers.client import Client
+from workers.client import Client, HistoryPage
 from workers.errors import UnavailableError
 from workers.http import schemas
 from workers.http.backend import Backend
-from workers.http.problems import ProblemError
+from workers.http.ingest import read_body
+from workers.http.problems import ProblemError, answer
 from workers.storage.open_files import OpenFilesError
 from workers.storage.replies import id_order
 from workers.wire import frame_of
@@ -60,21 +63,36 @@ async def get(backend: Backend, request: Request, query: schemas.EntityQuery) ->
     return await _about_entity(backend, request, query, Client.get)
 
 
-async def explain(backend: Backend, request: Request, query: schemas.EntityQuery) -> Explanation:
-    """The same result, with each stored report's part in it."""
-    return await _about_entity(backend, request, query, Client.explain)
-
-
-async def history(
-    backend: Backend, request: Request, query: schemas.HistoryQuery
-) -> schemas.History:
-    """An entity's recent results."""
+async def explain(backend: Backend, request: Request, query: schemas.ExplainQuery) -> Explanation:
+    """The same result, with each stored report's part in it. With `at`, as it was then."""
+    if query.at is None:
+        return await _about_entity(backend, request, query, Client.explain)
     entity = _entity(request, query)
     frame, _ = await find_frame(backend, query.frame)
-    results = await backend.run_on(
-        "lookups", lambda: backend.lookups.history(frame, entity, query.since, query.limit)
-    )
-    return schemas.History(results)
+    found = await backend.run_on("past", partial(backend.past.explain_at, entity, frame, query.at))
+    if found is None:
+        detail = f"entity: {show(entity)} had no evidence at {show(query.at)}; give a later time"
+        raise ProblemError(404, "not_found", detail)
+    return found
+
+
+async def history(backend: Backend, request: Request, query: schemas.HistoryQuery) -> HistoryPage:
+    """An entity's results, newest first, in pages."""
+    entity = _entity(request, query)
+    frame, _ = await find_frame(backend, query.frame)
+    question = entity, frame, (query.since, query.until), query.limit, query.after
+    return await backend.run_on("past", partial(backend.past.history, *question))
+
+
+async def truth(backend: Backend, request: Request, _: schemas.Query) -> Response:
+    """Record what was really so for an entity. It changes no result."""
+    try:
+        body = msgspec.json.decode(await read_body(request), type=schemas.NewTruth)
+    except (ValueError, RecursionError) as error:
+        example = '{"entity": "hall", "hypothesis": "occupied", "since": "1h"}'
+        raise InputError(f"body: {error}; send one such as {example}", "bad_truth") from None
+    about = body.entity, body.hypothesis, body.frame, body.since, body.until
+    return answer(await backend.client.truth(*about), 201)
 
 
 async def entities(backend: Backend, _: Request, query: schemas.ListQuery) -> schemas.Listing:

@@ -7,7 +7,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from fusion.result import Explanation, HealthEvent, Result
-from workers.client import Receipt
+from workers.client import HistoryPage, Receipt, Truth
 from workers.http import events, health, queries, schemas
 from workers.http.backend import Backend
 
@@ -43,8 +43,8 @@ _ENTITY = "/v1/entities/{entity:path}"
 ENDPOINTS = (
     Endpoint("POST", "/v1/reports", publish, schemas.Query, Receipt, _RECEIPTS),
     Endpoint("GET", "/v1/entities", queries.entities, schemas.ListQuery, schemas.Listing),
-    Endpoint("GET", f"{_ENTITY}/explain", queries.explain, schemas.EntityQuery, Explanation),
-    Endpoint("GET", f"{_ENTITY}/history", queries.history, schemas.HistoryQuery, schemas.History),
+    Endpoint("GET", f"{_ENTITY}/explain", queries.explain, schemas.ExplainQuery, Explanation),
+    Endpoint("GET", f"{_ENTITY}/history", queries.history, schemas.HistoryQuery, HistoryPage),
     Endpoint("GET", _ENTITY, queries.get, schemas.EntityQuery, Result),
     Endpoint("GET", "/v1/changes", events.changes, schemas.StreamQuery, Result, _EVENTS, _STREAM),
     Endpoint("GET", "/v1/results", events.results, schemas.StreamQuery, Result, _EVENTS, _STREAM),
@@ -61,6 +61,7 @@ ENDPOINTS = (
     ),
     Endpoint("POST", "/v1/mute", health.mute, schemas.MuteQuery, schemas.MuteReceipt, _MUTES),
     Endpoint("POST", "/v1/unmute", health.unmute, schemas.UnmuteQuery, schemas.MuteReceipt, _MUTES),
+    Endpoint("POST", "/v1/truth", queries.truth, schemas.Query, Truth, {201: "It is recorded."}),
     Endpoint("GET", "/v1/rejected", queries.rejected, schemas.RejectedQuery, schemas.Rejects),
     Endpoint("GET", "/v1/status", queries.status, schemas.Query, schemas.Overview),
     Endpoint("GET", "/healthz", queries.alive, schemas.Query, schemas.Health),

@@ -5,10 +5,11 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, field
 
 from fusion.limits import MAX_NAME_BYTES, Status
-from fusion.result import HealthEvent, Result, SourceHealth
+from fusion.result import HealthEvent, SourceHealth
 from workers.client import ShardStatus
 
 Limit = Annotated[int, Meta(ge=1, le=1000, description="How many to give at most.")]
+Time = Annotated[str, Meta(description="RFC 3339, Unix seconds, or how long ago, such as 24h.")]
 
 
 class Query(Struct, kw_only=True):
@@ -29,10 +30,18 @@ class EntityQuery(FrameQuery):
     ] = ""
 
 
+class ExplainQuery(EntityQuery):
+    """The parameters of an explanation. `at` may also be a result's `cause`."""
+
+    at: Time | None = None
+
+
 class HistoryQuery(EntityQuery):
     """The parameters of an entity's history."""
 
-    since: Annotated[float, Meta(ge=0, le=1e12, description="Unix seconds.")] = 0.0
+    since: Time | None = None
+    until: Time | None = None
+    after: Annotated[str, Meta(description="The `next` of the page before.")] = ""
     limit: Limit = 50
 
 
@@ -110,10 +119,14 @@ class Listing(Struct):
     behind_seconds: float
 
 
-class History(Struct):
-    """An entity's recent results, newest first."""
+class NewTruth(Struct, forbid_unknown_fields=True):
+    """What was really so. By default it holds from now until the entity's next such truth."""
 
-    results: list[Result]
+    entity: str | int
+    hypothesis: str
+    frame: str | None = None
+    since: Time | float | None = None
+    until: Time | float | None = None
 
 
 class Sources(Struct):

@@ -8,6 +8,7 @@ import msgspec
 
 from fusion.memo import Memo
 from fusion.settings import FrameSettings
+from workers.inputs.exports import exported_reports
 from workers.inputs.json_splitting import array_items, numbered_lines
 from workers.inputs.tables.opening import open_input
 from workers.inputs.tables.options import Note, TableOptions
@@ -34,6 +35,9 @@ def read_reports(
             lines = json_reports(text)
             lines = _without_ignored(lines, table) if table.ignore else lines
             yield from _with_frame(lines, frame) if frame else lines
+            return
+        if exported := exported_reports(text):
+            yield from exported
             return
         from workers.inputs.tables.reports import table_reports
         from workers.inputs.tables.table import Table

@@ -3,15 +3,15 @@
 from array import array
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import accumulate, chain, islice
+from itertools import accumulate, chain, count, islice
 from operator import attrgetter
-from typing import IO
+from typing import IO, Any
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from fusion.limits import to_microseconds
+from fusion.limits import LAST_TIME_US, to_microseconds
 from fusion.report import parse_time
 
 _CHUNK_REPORTS = 500
@@ -35,29 +35,14 @@ def time_order(own_times_us: Iterable[int | None]) -> tuple[NDArray[np.intp], ND
 
 
 class _Timed(msgspec.Struct, gc=False):
-    """The one field of a report that sorting needs."""
+    """The fields of a report that sorting needs."""
 
     time: float | str | None = None
+    arrived_us: Any = None
+    """`export` adds it."""
 
 
 _decode_time = msgspec.json.Decoder(_Timed).decode
-
-
-def _own_times_us(lines: Sequence[bytes]) -> Iterable[int | None]:
-    """The usual reports, whose times are all numbers, take the fewest calls."""
-    with suppress(ValueError, TypeError, RecursionError):
-        times_us = list(map(to_microseconds, map(attrgetter("time"), map(_decode_time, lines))))
-        if min(times_us) >= 0:
-            return times_us
-    return map(_own_time_us, lines)
-
-
-def _own_time_us(line: bytes) -> int | None:
-    try:
-        time = _decode_time(line).time
-        return None if time is None else parse_time(time)
-    except (ValueError, RecursionError):
-        return None  # the pipeline rejects it, and says why
 
 
 class SortedReports:
@@ -68,7 +53,14 @@ class SortedReports:
         self._numbers = array("q")
         self._starts = array("q", [0])
         self._whole = b""
+        self._newest_us = 0
+        self._late: dict[int, int] = {}
+        """By index: the arrivals of exported reports that a worker took after later ones."""
         self.order, self.times_us = time_order(chain.from_iterable(self._store(lines)))
+        self.arrivals_us = self.times_us
+        if self._late:
+            self.arrivals_us = self.times_us.copy()
+            self.arrivals_us[self.order.argsort()[list(self._late)]] = list(self._late.values())
 
     def __len__(self) -> int:
         return len(self.order)
@@ -81,7 +73,28 @@ class SortedReports:
             self._numbers.extend(numbers)
             self._starts.extend(accumulate(map(len, data), initial=self._starts.pop()))
             self._spool.write(b"".join(data))
-            yield _own_times_us(data)
+            yield self._times_us(data)
+
+    def _times_us(self, lines: Sequence[bytes]) -> Iterable[int | None]:
+        """The usual reports, whose times are all numbers, take the fewest calls."""
+        with suppress(ValueError, TypeError, RecursionError):
+            reports = list(map(_decode_time, lines))
+            times_us = list(map(to_microseconds, map(attrgetter("time"), reports)))
+            if min(times_us) >= 0 and not any(map(attrgetter("arrived_us"), reports)):
+                return times_us
+        return map(self._time_us, count(len(self._numbers) - len(lines)), lines)
+
+    def _time_us(self, index: int, line: bytes) -> int | None:
+        try:
+            timed = _decode_time(line)
+            if type(timed.arrived_us) is not int or not 0 < timed.arrived_us <= LAST_TIME_US:
+                return None if timed.time is None else parse_time(timed.time)
+        except (ValueError, RecursionError):
+            return None  # the pipeline rejects it, and says why
+        if timed.arrived_us < self._newest_us:
+            self._late[index] = timed.arrived_us
+        self._newest_us = max(self._newest_us, timed.arrived_us)
+        return self._newest_us
 
     def read(self, start: int, end: int) -> tuple[list[int], list[bytes]]:
         """The numbers and the text of a range of the reports, which must not be empty."""

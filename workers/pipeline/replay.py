@@ -50,6 +50,7 @@ def replay(
 ) -> Iterator[Replayed]:
     """Fuse (line number, JSON) pairs in order of time. Each report arrives at its own time.
 
+    One that `export` wrote arrives when it did, and keeps its place among the others of its kind.
     Timers run up to the last report, or on to `until`, in Unix seconds. `note` is told of
     times that are probably a mistake.
     """
@@ -95,7 +96,7 @@ def _sorted_batches(
         for start in range(0, len(reports), size):
             numbers, data = reports.read(start, start + size)
             ids = [b"%d" % number for number in numbers]
-            yield from _split_at_mutes(ids, data, reports.times_us[start : start + size])
+            yield from _split_at_mutes(ids, data, reports.arrivals_us[start : start + size])
 
 
 def _split_at_mutes(

@@ -5,12 +5,15 @@ from pathlib import Path
 import click
 from rich.text import Text
 
+from fusion.errors import show
 from fusion.result import Part, Result
 from workers.cli import output
 from workers.cli.options import (
+    Exit,
     entity_lookup_options,
     open_client,
 )
+from workers.history.answers import PastExplanation
 
 LEFT_OUT = {
     "expired": "older than its ttl",
@@ -25,23 +28,41 @@ LEFT_OUT = {
 
 @click.command()
 @entity_lookup_options
+@click.option(
+    "--at",
+    metavar="TIME",
+    help="As it was then: RFC 3339, Unix seconds, how long ago (such as 2h), or a result's cause.",
+)
 def command(
-    entity: str, frame: str | None, as_json: bool, config_path: Path | None, redis_url: str | None
+    entity: str,
+    at: str | None,
+    frame: str | None,
+    as_json: bool,
+    config_path: Path | None,
+    redis_url: str | None,
 ) -> None:
     """Show each source's report on ENTITY, and what it does to the result.
 
     A source's effect is how far it moves the probability of the leading hypothesis.
     """
     with output.loading():
-        explanation = open_client(config_path, redis_url).explain(entity, frame)
+        explanation = open_client(config_path, redis_url).explain(entity, frame, at)
+    if explanation is None and at is not None:
+        output.warn(f"{show(entity)} had no evidence at {show(at)}, and none had expired before")
+        raise click.exceptions.Exit(Exit.NOT_FOUND)
     if explanation is None:
         output.not_found(entity)
+    if isinstance(explanation, PastExplanation):
+        for note in explanation.notes:
+            output.warn(f"not exact: {note}")
     if as_json:
         output.print_json(explanation)
         return
     result = explanation.result
     headings = ["source", "reading", "report", ">age", ">reliability", "effect", "without it"]
     parts = output.table(headings, (_row(part, result) for part in explanation.parts))
+    if at is not None:
+        output.display(Text(f"As of {output.local_time(result.time)}", "dim"))
     output.display(*output.describe(result), "", parts)
     if explanation.health:
         output.display("", *map(output.sentence, explanation.health))

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from fusion.errors import show
+from fusion.report import check_name
 from workers.admin.forget import forget_entity, forget_frame
 from workers.cli import output
 from workers.cli.options import (
@@ -15,7 +16,9 @@ from workers.cli.options import (
     open_client,
     redis_option,
 )
-from workers.config import RedisSettings
+from workers.config import Config, RedisSettings
+from workers.history.forgetting import is_in_history, purge_files
+from workers.history.recorder import FolderError
 from workers.storage.connection import connect
 from workers.wire import frame_of
 
@@ -33,7 +36,7 @@ def command(
     config_path: Path | None,
     redis_url: str | None,
 ) -> None:
-    """Remove what is stored for ENTITY. Workers can go on running.
+    """Remove what is stored for ENTITY, and its history. Workers can go on running.
 
     Subscribers get a last result, `unknown`. A later report, or one that is still unread, starts
     the entity afresh.
@@ -43,18 +46,26 @@ def command(
     client = open_client(config_path, redis_url)
     frames = client.frames()
     config = find_config(config_path, redis_url)
-    settings = config.redis if config else RedisSettings(url=client.url)
+    if not (config or frames):
+        output.not_found(entity or str(frame))
+    config = config or Config(redis=RedisSettings(url=client.url), frames=dict(frames or {}))
+    if entity is not None:
+        frame = frame_of(frame, frames or config.frames)
+    assert frame
     with connect(client.url) as redis:
+        was_recorded = is_in_history(redis, config, frame, entity and check_name("entity", entity))
         if entity is None:
-            count = forget_frame(redis, settings, str(frame))
-            if count is None:
+            count = forget_frame(redis, config.redis, frame)
+            if count is None and not was_recorded:
                 output.warn(f"nothing is stored for the frame {show(frame)}")
                 raise click.exceptions.Exit(Exit.NOT_FOUND)
-            click.echo(f"forgot the frame {show(frame)}; entities: {count:,}")
-            return
-        if not frames:
-            output.not_found(entity)
-        frame = frame_of(frame, frames)
-        if not forget_entity(redis, settings, frame, frames[frame], entity):
-            output.not_found(entity)
-        click.echo(f"forgot {show(entity)}")
+            click.echo(f"forgot the frame {show(frame)}; entities: {count or 0:,}")
+        else:
+            settings = (frames or config.frames)[frame]
+            if not (forget_entity(redis, config.redis, frame, settings, entity) or was_recorded):
+                output.not_found(entity)
+            click.echo(f"forgot {show(entity)}")
+        try:
+            purge_files(redis, config)
+        except FolderError as error:
+            output.warn(f"no answer has it, but it is in the files until a recorder runs: {error}")

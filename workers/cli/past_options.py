@@ -1,0 +1,66 @@
+"""What the commands that read history share."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import click
+
+from workers.cli import output
+from workers.cli.options import Command, find_config, open_client
+from workers.errors import ConfigError
+
+if TYPE_CHECKING:
+    from fusion.settings import FrameSettings
+    from workers.history.archive import Archive
+    from workers.history.past import Past
+
+
+def period_options(since_help: str = "From this time on.") -> Callable[[Command], Command]:
+    """`--since` and `--until`."""
+
+    def decorate(command: Command) -> Command:
+        forms = "RFC 3339, Unix seconds, or how long ago, such as 24h."
+        command = click.option("--until", metavar="TIME", help="Up to this time.")(command)
+        return click.option("--since", metavar="TIME", help=f"{since_help} {forms}")(command)
+
+    return decorate
+
+
+class OpenHistory(NamedTuple):
+    """A view of history, the frames in force, and the times that were asked for."""
+
+    archive: "Archive"
+    past: "Past"
+    frames: "Mapping[str, FrameSettings]"
+    since_us: int
+    until_us: int
+
+    def warn_of_gaps(self) -> None:
+        for note in self.past.notes(self.since_us, self.until_us):
+            output.warn(f"not complete: {note}")
+
+
+def open_history(
+    config_path: Path | None,
+    redis_url: str | None,
+    since: str | None,
+    until: str | None,
+    entity: str | None = None,
+) -> OpenHistory:
+    """It closes with the command."""
+    from fusion.limits import LAST_TIME_US
+    from workers.history.archive import Archive
+    from workers.history.moments import parse_period
+    from workers.storage.connection import connect
+
+    context = click.get_current_context()
+    client = open_client(config_path, redis_url)
+    if not (frames := client.frames()):
+        raise ConfigError("no worker has run here yet, so there is no history; check --redis-url")
+    config = find_config(config_path, redis_url)
+    redis = context.with_resource(connect(client.url))
+    archive = Archive(redis, client.namespace, config.history.path if config else None)
+    since_us, until_us = parse_period(since, until, archive.now_us())
+    past = context.with_resource(archive.open(entity))
+    return OpenHistory(archive, past, frames, since_us, until_us or LAST_TIME_US)

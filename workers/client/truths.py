@@ -1,0 +1,70 @@
+"""Recording what was really so."""
+
+from fusion.errors import InputError, show, suggest
+from fusion.report import check_name
+from fusion.settings import FrameSettings
+from workers.client.core import ClientCore
+from workers.client.operations import Call, Operation
+from workers.client.publishing import WAIT_MS
+from workers.errors import UnavailableError
+from workers.history.answers import Truth
+from workers.history.moments import Moment, parse_moment
+from workers.storage.replies import time_us
+from workers.wire import encode, frame_of
+
+MAX_WAITING_TRUTHS = 100_000
+
+
+def send_truth(
+    core: ClientCore,
+    entity: str | int,
+    hypothesis: str,
+    frame: str | None,
+    since: Moment | None,
+    until: Moment | None,
+) -> Operation[Truth]:
+    """Add a truth to its stream. A resend is harmless, since its times are fixed first."""
+    yield from core.refresh()
+    if not (frames := core.preparer.frames):
+        raise InputError("frame: none is known yet; start a worker, or give a config", "no_frames")
+    frame = frame_of(frame, frames)
+    key = core.keys(0).truths
+    facts = Call.of(core.route(0), ("TIME",), ("XLEN", key))
+    yield from core.exchange([facts])
+    since_us, until_us = _period(since, until, time_us(facts.replies[0]))
+    truth = Truth(
+        frame=frame,
+        entity=check_name("entity", entity),
+        hypothesis=_one_hypothesis(frames[frame], hypothesis),
+        since=since_us / 1e6,
+        until=None if until_us is None else until_us / 1e6,
+    )
+    if facts.replies[1] >= MAX_WAITING_TRUTHS:
+        raise UnavailableError(
+            f"Redis holds {MAX_WAITING_TRUTHS:,} truths, which is the limit; run "
+            "`dsfusion record`, which frees each ten minutes after it was sent, and try again"
+        )
+    call = Call.of(core.route(0), ("XADD", key, "*", "data", encode(truth)))
+    call.confirm_ms = WAIT_MS
+    yield from core.exchange([call])
+    return truth
+
+
+def _period(since: Moment | None, until: Moment | None, now_us: int) -> tuple[int, int | None]:
+    since_us = now_us if since is None else parse_moment("since", since, now_us)
+    until_us = None if until is None else parse_moment("until", until, now_us)
+    if until_us is not None and until_us <= since_us:
+        start = "now" if since is None else show(since)
+        raise InputError(
+            f"until: {show(until)} is not after since, which is {start}; give an earlier since",
+            "bad_time",
+        )
+    return since_us, until_us
+
+
+def _one_hypothesis(settings: FrameSettings, name: str) -> str:
+    bits = settings.frame.bits(name, "hypothesis")
+    if bits.bit_count() != 1:
+        remedy = suggest(name, settings.frame.hypotheses, "name one")
+        raise InputError(f"hypothesis: {show(name)} is not one hypothesis; {remedy}", "bad_truth")
+    return settings.frame.key(bits)

@@ -1,0 +1,163 @@
+"""Answers questions about one entity's past. The database and the engine are loaded when needed."""
+
+import json
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any
+
+from fusion.errors import InputError, show
+from fusion.limits import NEVER
+from fusion.result import Result
+from fusion.settings import FrameSettings
+from workers.config import HistorySettings
+from workers.errors import ConfigError
+from workers.history import published
+from workers.history.answers import HistoryPage, PastExplanation
+from workers.history.moments import Moment, parse_moment, parse_period
+from workers.keys import Keys, shard_of
+from workers.storage.connection import AnyRedis
+from workers.storage.in_force import read_stored
+from workers.storage.replies import id_order, time_us
+from workers.storage.sharding import settled_count
+
+if TYPE_CHECKING:
+    from workers.history.past import Past
+    from workers.history.player import Configs
+
+MAX_LIMIT = 1000
+_MAX_LEAD_US = 5_000_000
+_OFF = 'history.keep: it is "off", so the past is not kept; reload with one such as keep = "30d"'
+Frames = Mapping[str, FrameSettings]
+Order = tuple[int, ...]
+"""A result's time in microseconds, and the two numbers of its cause."""
+
+
+class Archive:
+    """One namespace's history, for one thread at a time. `path` is the config's `history.path`."""
+
+    def __init__(self, redis: AnyRedis, namespace: str, path: str | None) -> None:
+        self._redis: Any = redis
+        self._namespace = namespace
+        self._path = path
+        self._configs: Configs | None = None
+
+    def open(self, entity: str | None = None) -> AbstractContextManager["Past"]:
+        from workers.history.past import open_past
+
+        return open_past(self._redis, self._namespace, self._path, entity)
+
+    def configs(self, past: "Past", frames: Frames) -> "Configs":
+        from workers.history.player import Configs
+
+        self._configs = self._configs or Configs()
+        self._configs.use(past, frames)
+        return self._configs
+
+    def now_us(self) -> int:
+        return time_us(self._redis.time())
+
+    def keep(self) -> float | str:
+        """That of the config in force."""
+        stored = json.loads(read_stored(self._redis, self._namespace).config or b"{}")
+        return HistorySettings.model_validate(stored.get("history", {})).keep
+
+    def explain(
+        self, frames: Frames, frame: str, entity: str, at: Moment
+    ) -> PastExplanation | None:
+        """`at` is a time, or the `cause` of a result."""
+        from workers.history.questions import explain_at
+
+        now_us = self.now_us()
+        is_cause = isinstance(at, str) and re.fullmatch(r"\d{10,20}-\d{1,20}", at)
+        when = str(at) if is_cause else parse_moment("at", at, now_us)
+        if isinstance(when, int) and when > now_us + _MAX_LEAD_US:
+            raise InputError(f"at: {show(at)} is in the future; give an earlier time", "bad_time")
+        if self.keep() == "off":
+            raise ConfigError(_OFF)
+        with self.open(entity) as past:
+            return explain_at(past, self.configs(past, frames), frame, entity, when)
+
+    def history(
+        self,
+        frames: Frames,
+        frame: str,
+        entity: str,
+        period: tuple[Moment | None, Moment | None],
+        limit: int,
+        after: str | None,
+    ) -> HistoryPage:
+        """The output streams answer for the newest results. Earlier ones are worked out again."""
+        if not (isinstance(limit, int) and 1 <= limit <= MAX_LIMIT):
+            raise InputError(f"limit: {show(limit)} is not allowed; give 1 to {MAX_LIMIT:,}")
+        now_us = self.now_us()
+        since_us, until_us = parse_period(*period, now_us)
+        before = min(_read_cursor(after), (NEVER if until_us is None else until_us + 1,))
+        keep = self.keep()
+        is_newest = before[0] > now_us
+        found: Any = self._redis.hmget(Keys(self._namespace, 0).meta, "shards", "widest")
+        keys = Keys(self._namespace, shard_of(entity, settled_count(found[0], 1)))
+        has_results = frames[frame].results != "off"
+        # What the streams hold from before a `forget` may be of the entity that was forgotten.
+        trusted_us = 0 if keep == "off" else max(self._forgot_us(), now_us - int(1e6 * float(keep)))
+
+        def search(key: str, count: int) -> published.Found:
+            start_us = max(since_us, trusted_us)
+            return published.search(self._redis, key, frame, entity, start_us, count)
+
+        wanted = limit + 1 if is_newest else published.SEARCHED_ENTRIES
+        if is_newest and not found[1]:
+            recent, is_all = search(keys.results if has_results else keys.changes, wanted)
+            if is_all and (len(recent) == wanted or trusted_us <= since_us):
+                return _page(recent, since_us, before, limit, None, [])
+        results: list[Result] = []
+        first_us, notes = since_us, [_OFF]
+        if keep != "off":
+            from workers.history.questions import results_before
+
+            with self.open(entity) as past:
+                question = frame, entity, since_us, min(before[0], now_us), limit, has_results
+                results, first_us, notes = results_before(
+                    past, self.configs(past, frames), *question
+                )
+        if notes:
+            results += search(keys.results, wanted).results + search(keys.changes, wanted).results
+        rest = (first_us,) if first_us > since_us else None
+        return _page(results, first_us, before, limit, rest, notes)
+
+    def _forgot_us(self) -> int:
+        newest = self._redis.xrevrange(Keys(self._namespace, 0).forgotten, count=1)
+        return 1000 * (id_order(newest[0][0])[0] + 1) if newest else 0
+
+
+def _page(
+    results: Iterable[Result],
+    since_us: int,
+    before: Order,
+    limit: int,
+    rest: Order | None,
+    notes: list[str],
+) -> HistoryPage:
+    """`rest` is the cursor for what is earlier than all these results, if there may be any."""
+    by_order = {_order(result): result for result in results}
+    orders = sorted((one for one in by_order if (since_us,) <= one < before), reverse=True)
+    cursor = orders[limit - 1] if len(orders) > limit else rest
+    return HistoryPage(
+        results=[by_order[one] for one in orders[:limit]],
+        next="-".join(map(str, cursor)) if cursor else None,
+        exact=not notes,
+        notes=notes,
+    )
+
+
+def _order(result: Result) -> Order:
+    return round(1e6 * result.time), *id_order(str(result.cause or "0-0"))
+
+
+def _read_cursor(after: str | None) -> Order:
+    if not after:
+        return (NEVER,)
+    if not re.fullmatch(r"\d{1,18}(-\d{1,20}-\d{1,20})?", after):
+        detail = f"after: {show(after)} is not a cursor; give the `next` of a page"
+        raise InputError(detail, "bad_query")
+    return tuple(map(int, after.split("-")))

@@ -1,0 +1,208 @@
+"""What another config would have decided, beside what was published."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from fusion.errors import InputError, show
+from fusion.settings import FrameSettings
+from workers.history.counterfactual import GONE, Counterfactual
+from workers.history.past import Past
+from workers.history.player import Configs
+from workers.history.truths import load_spans
+
+_EXAMPLES = 10
+
+
+class Move(msgspec.Struct, frozen=True):
+    """One way in which the decisions differ. None is no decision."""
+
+    frame: str
+    published: str | None = msgspec.field(name="from")
+    other: str | None = msgspec.field(name="to")
+    entities: int = 0
+    seconds: float = 0.0
+
+
+class Difference(msgspec.Struct, frozen=True):
+    """A stretch of time in which the decisions on an entity differ."""
+
+    frame: str
+    entity: str
+    since: float
+    until: float
+    published: str | None = msgspec.field(name="from")
+    other: str | None = msgspec.field(name="to")
+
+
+class Side(msgspec.Struct, frozen=True):
+    """How one config did. The shares are of the time that has a truth; None if there is none."""
+
+    changes: int
+    accuracy: float | None
+    balanced_accuracy: float | None
+    undecided: float | None
+
+
+class Comparison(msgspec.Struct, frozen=True, kw_only=True):
+    """Seconds are summed over entities, while either config has evidence for them."""
+
+    since: float
+    until: float
+    reports: int
+    rejected: int
+    """Of the reports: those that the other config refuses."""
+    entities: int
+    entities_changed: int
+    seconds: float
+    seconds_changed: float
+    seconds_with_truth: float
+    moves: list[Move]
+    examples: list[Difference]
+    """The longest differences."""
+    published: Side
+    other: Side
+    exact: bool
+    notes: list[str]
+
+
+def compare(
+    past: Past,
+    configs: Configs,
+    frames: Mapping[str, FrameSettings],
+    others: Mapping[str, FrameSettings],
+    since_us: int,
+    until_us: int,
+) -> Comparison:
+    """Compare the frames that both configs have. All timers must have run up to `until_us`."""
+    if not (shared := [frame for frame in frames if frame in others]):
+        raise InputError(
+            f"frames: {show(list(others), 200)} has none of those in force, "
+            f"{show(list(frames), 200)}; give the frame the same name"
+        )
+    past.database.execute(
+        """
+        CREATE TABLE firsts (frame TEXT, entity TEXT, batch BIGINT, since BIGINT);
+        CREATE TABLE theirs (
+            frame TEXT, entity TEXT, time BIGINT, number BIGINT, decision TEXT, is_seed BOOL)
+        """
+    )
+    reports = rejected = 0
+    for frame in shared:
+        run = Counterfactual(past, configs, frame, others[frame])
+        run.run(since_us, until_us, max(frames[frame].longest_ttl, others[frame].longest_ttl))
+        reports += run.reports
+        rejected += run.rejected
+    load_spans(past)
+    _make_stretches(past, since_us, until_us)
+    [(entities, changed, total_us, changed_us, labelled_us)] = past.fetch(
+        """
+        SELECT count(*), count(changed), sum(total), sum(changed), sum(labelled) FROM (
+            SELECT sum(length) AS total, sum(length) FILTER (ours != theirs) AS changed,
+                sum(length) FILTER (truth != '') AS labelled
+            FROM stretches WHERE length > 0 GROUP BY frame, entity)
+        """
+    )
+    sides = _side(past, "ours"), _side(past, "theirs")
+    notes = past.notes(since_us, until_us)
+    return Comparison(
+        since=since_us / 1e6,
+        until=until_us / 1e6,
+        reports=reports,
+        rejected=rejected,
+        entities=entities,
+        entities_changed=changed,
+        seconds=(total_us or 0) / 1e6,
+        seconds_changed=(changed_us or 0) / 1e6,
+        seconds_with_truth=(labelled_us or 0) / 1e6,
+        moves=_moves(past),
+        examples=_examples(past),
+        published=sides[0],
+        other=sides[1],
+        exact=not notes,
+        notes=notes,
+    )
+
+
+def _make_stretches(past: Past, since_us: int, until_us: int) -> None:
+    """A row for each stretch of an entity's time in which both decisions and the truth stay."""
+    past.database.execute(
+        f"""
+        CREATE TABLE stretches AS
+        WITH events AS (
+            SELECT frame, entity, time, 1 - is_seed::INT AS phase, number, 0 AS "row",
+                CASE WHEN is_seed THEN decision END AS ours, decision AS theirs, NULL AS truth
+            FROM theirs
+            UNION ALL
+            SELECT frame, entity, epoch_us(time), 1, changes.batch, "row",
+                CASE WHEN status = 'unknown' THEN '{GONE}' ELSE coalesce(decision, '') END,
+                NULL, NULL
+            FROM {past.rows("changes", 0, until_us)} AS changes JOIN firsts USING (frame, entity)
+            WHERE changes.batch >= firsts.batch
+            UNION ALL SELECT frame, entity, until, 1, 0, 0, NULL, NULL, '' FROM spans
+            UNION ALL SELECT frame, entity, since, 1, 0, 1, NULL, NULL, hypothesis FROM spans
+        ), filled AS (
+            SELECT frame, entity, time, firsts.since AS first,
+                phase = 1 AND time >= {since_us} AS is_new,
+                coalesce(lead(time) OVER own, {until_us}) AS next,
+                coalesce(last_value(ours IGNORE NULLS) OVER own, '{GONE}') AS our_last,
+                coalesce(last_value(theirs IGNORE NULLS) OVER own, '{GONE}') AS their_last,
+                coalesce(lag(ours IGNORE NULLS) OVER own, '{GONE}') AS our_before,
+                coalesce(lag(theirs IGNORE NULLS) OVER own, '{GONE}') AS their_before,
+                coalesce(last_value(truth IGNORE NULLS) OVER own, '') AS truth
+            FROM events JOIN firsts USING (frame, entity) WHERE time <= {until_us}
+            WINDOW own AS (PARTITION BY frame, entity ORDER BY time, phase, number, "row"
+                ROWS UNBOUNDED PRECEDING)
+        )
+        SELECT frame, entity, greatest(time, first, {since_us}) AS since, truth,
+            CASE WHEN our_last = '{GONE}' AND their_last = '{GONE}' THEN 0
+                ELSE greatest(0, next - since) END AS length,
+            {_decided("our_last")} AS ours, {_decided("their_last")} AS theirs,
+            is_new AND ours != {_decided("our_before")} AS ours_changed,
+            is_new AND theirs != {_decided("their_before")} AS theirs_changed
+        FROM filled WHERE next >= {since_us}
+        """
+    )
+
+
+def _decided(column: str) -> str:
+    return f"CASE WHEN {column} = '{GONE}' THEN '' ELSE {column} END"
+
+
+def _side(past: Past, column: str) -> Side:
+    [(changes,)] = past.fetch(f"SELECT count(*) FROM stretches WHERE {column}_changed")
+    [shares] = past.fetch(
+        f"""
+        SELECT sum(correct) / sum(total), avg(correct / total), sum(undecided) / sum(total) FROM (
+            SELECT sum(length) AS total, sum(length * ({column} = truth)::INT) AS correct,
+                sum(length * ({column} = '')::INT) AS undecided
+            FROM stretches WHERE truth != '' AND length > 0 GROUP BY frame, truth)
+        """
+    )
+    return Side(changes, *shares)
+
+
+def _moves(past: Past) -> list[Move]:
+    rows = past.fetch(
+        """
+        SELECT frame, nullif(ours, ''), nullif(theirs, ''), count(DISTINCT entity),
+            sum(length) / 1e6
+        FROM stretches WHERE ours != theirs AND length > 0 GROUP BY ALL ORDER BY 5 DESC, 1, 2, 3
+        """
+    )
+    return [Move(*row) for row in rows]
+
+
+def _examples(past: Past) -> list[Difference]:
+    rows: list[Any] = past.fetch(
+        f"""
+        SELECT frame, entity, longest.since / 1e6, (longest.since + longest.length) / 1e6,
+            nullif(longest.ours, ''), nullif(longest.theirs, '')
+        FROM (
+            SELECT frame, entity, max(struct_pack(length, since, ours, theirs)) AS longest
+            FROM stretches WHERE ours != theirs AND length > 0 GROUP BY ALL)
+        ORDER BY longest.length DESC, entity LIMIT {_EXAMPLES}
+        """
+    )
+    return [Difference(*row) for row in rows]

@@ -1,0 +1,235 @@
+"""Writes part of history as Parquet, CSV or JSON Lines."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Mapping
+from itertools import chain
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+from fusion.limits import LAST_TIME_US
+from fusion.settings import FrameSettings
+from workers.history.folder import text
+from workers.history.past import Past
+from workers.history.truths import load_spans
+from workers.inputs.exports import REPORT_COLUMNS
+from workers.sql import literal
+
+_FETCHED_AT_ONCE = 5000
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n", "'")
+_NEGATIVE = re.compile(r"-\d+(\.\d+)?([eE][+-]?\d+)?")
+_ISO_TIME = "%Y-%m-%dT%H:%M:%S.%fZ"
+
+
+class Selection(NamedTuple):
+    """Which rows are wanted."""
+
+    since_us: int
+    until_us: int
+    frame: str | None = None
+    entity: str | None = None
+
+    def where(self, time: str | None = None) -> str:
+        """SQL for whether a row is wanted, by its column of times if one is named."""
+        tests = [
+            f"epoch_us({time}) BETWEEN {self.since_us} AND {self.until_us}" if time else "true"
+        ]
+        named = {"frame": self.frame, "entity": self.entity}
+        tests += [f"{column} = {text(name)}" for column, name in named.items() if name is not None]
+        return " AND ".join(tests)
+
+
+class Export(NamedTuple):
+    """A query whose rows are in order, and SQL for one of them as a line of JSON."""
+
+    query: str
+    line: str
+
+
+def reports(past: Past, wanted: Selection) -> Export:
+    """In an order in which `replay` gives the same results, with the mutes among them."""
+    times = wanted.since_us, wanted.until_us
+    of_any = wanted._replace(entity=None).where("arrived")
+    stamp = "json_object('frame', frame, 'arrived_us', epoch_us(arrived))"
+    columns = {
+        "value": "try(report ->> 'value')",
+        "number": "try(CASE WHEN json_type(report, 'value') != 'VARCHAR' "
+        "THEN report ->> 'value' END::DOUBLE)",
+        "report": patched("report", stamp),
+    }
+    query = f"""
+        SELECT {", ".join(f"{columns.get(name, name)} AS {name}" for name in REPORT_COLUMNS)}
+        FROM (
+            SELECT frame, entity, source, arrived, report, outcome, cause, batch, "row"
+            FROM {past.rows("reports", *times)} WHERE {wanted.where("arrived")}
+            UNION ALL
+            SELECT frame, entity, mute ->> 'source', arrived, '{{"mute":' || mute || '}}', 'mute',
+                NULL, batch, "row"
+            FROM {past.rows("mutes", *times)}
+            WHERE {wanted.where("arrived")} AND entity IS NOT NULL
+                OR {of_any} AND entity IS NULL AND shard = 0
+        )
+        ORDER BY max(arrived) OVER (PARTITION BY frame, entity ORDER BY batch, "row"), batch, "row"
+        """
+    return Export(query, "report")
+
+
+def changes(past: Past, wanted: Selection) -> Export:
+    query = f"""
+        SELECT time, frame, entity, decision, status,
+            (result -> 'probability')::MAP(TEXT, DOUBLE)[decision] AS probability,
+            (result ->> 'conflict')::DOUBLE AS conflict,
+            (result ->> 'disagreement')::DOUBLE AS disagreement, result ->> 'suspect' AS suspect,
+            (result ->> 'sources')::INT AS sources, result ->> 'cause' AS cause, result
+        FROM {past.rows("changes", wanted.since_us, wanted.until_us)}
+        WHERE {wanted.where("time")} ORDER BY time, batch, "row"
+        """
+    return Export(query, "result")
+
+
+def health(past: Past, wanted: Selection) -> Export:
+    query = f"""
+        SELECT time, frame, entity, source, state, detail FROM {past.rows("health")}
+        WHERE {wanted.where("time")} ORDER BY time, batch, "row"
+        """
+    fields = "frame, entity, source, time := epoch_us(time) / 1e6, state, detail"
+    return Export(query, f"to_json(struct_pack({fields}))")
+
+
+def labelled(past: Past, wanted: Selection, frames: Mapping[str, FrameSettings]) -> Export:
+    """A row for each reading while a truth holds. One from before is dated at the truth's start."""
+    cases = " ".join(
+        f"WHEN {text(name)} THEN {_ttl_us(settings)}" for name, settings in frames.items()
+    )
+    query = f"""
+        WITH own AS ({_reports_with_truth(past, wanted, max(map(_ttl_us, frames.values())))}),
+        readings AS (
+            SELECT frame, entity, source, time, report -> 'value' AS value, report -> 'mass' AS mass
+            FROM own WHERE source IS NOT NULL
+            UNION ALL
+            SELECT frame, entity, one.key, time, one.value, NULL FROM (
+                SELECT *, unnest(map_entries(try((report -> 'values')::MAP(TEXT, JSON)))) AS one
+                FROM own)
+        ), held AS (
+            SELECT *, least(time + CASE frame {cases} ELSE 0 END,
+                lead(time) OVER (PARTITION BY frame, entity, source ORDER BY time)) AS ends
+            FROM readings
+        )
+        SELECT make_timestamptz(greatest(time, since)) AS time, frame, entity, source,
+            value ->> '$' AS value, hypothesis AS truth, mass::TEXT AS mass, value AS _value
+        FROM held JOIN wanted_spans USING (frame, entity)
+        WHERE held.time < until AND (held.time >= since OR ends > since)
+        ORDER BY 1, frame, entity, source
+        """
+    about = "frame, entity, source, time := epoch_us(time) / 1e6, truth"
+    line = (
+        f"CASE WHEN mass IS NULL THEN to_json(struct_pack({about}, value := _value)) "
+        f"ELSE to_json(struct_pack({about}, mass := mass::JSON)) END"
+    )
+    return Export(query, line)
+
+
+def labelled_reports(
+    past: Past, wanted: Selection, settings: FrameSettings, target: str
+) -> Iterator[tuple[int, bytes]]:
+    """The reports that have readings, among the truths as reports of the source `target`."""
+    own = _reports_with_truth(past, wanted, _ttl_us(settings))
+    truth = f"'entity', entity, 'source', {text(target)}, 'time'"
+    query = f"""
+        SELECT line FROM (
+            SELECT time, 2 AS phase, {patched("report", "json_object('time', time / 1e6)")} AS line
+            FROM ({own}) WHERE json_exists(report, 'value') OR json_exists(report, 'values')
+            UNION ALL SELECT until, 0, json_object({truth}, until / 1e6, 'value', NULL)
+            FROM wanted_spans
+            UNION ALL SELECT since, 1, json_object({truth}, since / 1e6, 'value', hypothesis)
+            FROM wanted_spans
+        ) ORDER BY time, phase
+        """
+    return enumerate((line.encode() for (line,) in _fetched(past, query)), 1)
+
+
+def _reports_with_truth(past: Past, wanted: Selection, ttl_us: int) -> str:
+    """A query for the reports around their entity's truths, with their times in microseconds.
+
+    It makes the table `wanted_spans`.
+    """
+    load_spans(past)
+    past.database.execute(
+        f"""
+        CREATE TABLE wanted_spans AS FROM (
+            SELECT frame, entity, hypothesis, greatest(since, {wanted.since_us}) AS since,
+                least(until, {min(wanted.until_us, past.now_us)}) AS until
+            FROM spans WHERE {wanted.where()}
+        ) WHERE since < until
+        """
+    )
+    seconds = "try_cast(report ->> 'time' AS DOUBLE)"
+    own_time = f"""coalesce(
+        try(round({seconds} * CASE WHEN {seconds} < 1e11 THEN 1e6 ELSE 1e3 END)::BIGINT),
+        epoch_us(try_cast(upper(report ->> 'time') AS TIMESTAMPTZ)))"""
+    return f"""
+        SELECT frame, entity, source, report, time FROM (
+            SELECT *, coalesce(CASE WHEN outcome != 'rejected' THEN {own_time} END,
+                epoch_us(arrived)) AS time
+            FROM {past.rows("reports", wanted.since_us - ttl_us)}
+            JOIN (SELECT frame, entity, min(since) AS first, max(until) AS last
+                FROM wanted_spans GROUP BY ALL) USING (frame, entity)
+            WHERE outcome != 'duplicate' AND json_valid(report)
+        ) WHERE time >= first - {ttl_us} AND time < last
+        """
+
+
+def _ttl_us(settings: FrameSettings) -> int:
+    return int(min(1e6 * settings.longest_ttl, LAST_TIME_US))
+
+
+def patched(report: str, fields: str) -> str:
+    """SQL for a report with some more fields, on one line. They replace any of the same name."""
+    appended = f"regexp_replace({report}, '}}\\s*$', '') || ',' || ({fields})::TEXT[2:]"
+    on_one_line = f"translate({appended}, chr(10) || chr(13), '  ')"
+    return f"coalesce(try(json_merge_patch({report}, {fields}))::TEXT, {on_one_line})"
+
+
+def write_parquet(past: Past, export: Export, path: Path) -> int:
+    """Each writer returns how many rows it wrote."""
+    query = f"SELECT COLUMNS('^[^_]') FROM ({export.query})"
+    options = "FORMAT parquet, COMPRESSION zstd, USE_TMP_FILE false"
+    [(count,)] = past.fetch(f"COPY ({query}) TO {literal(path.absolute())} ({options})")
+    return int(count)
+
+
+def write_lines(past: Past, export: Export, file: IO[bytes]) -> int:
+    count = 0
+    for (line,) in _fetched(past, f"SELECT {export.line} FROM ({export.query})"):
+        file.write(line.encode() + b"\n")
+        count += 1
+    return count
+
+
+def write_csv(past: Past, export: Export, file: IO[bytes]) -> int:
+    """Times are in UTC. Text that a spreadsheet would take for a formula gets a ' before it."""
+    described = past.fetch(f"DESCRIBE SELECT COLUMNS('^[^_]') FROM ({export.query})")
+    columns = {
+        name: f"strftime(\"{name}\", '{_ISO_TIME}')" if kind.startswith("TIME") else f'"{name}"'
+        for name, kind, *_ in described
+    }
+    with io.TextIOWrapper(file, "utf-8-sig", newline="") as stream:
+        writer = csv.writer(stream)
+        writer.writerow(columns)
+        count = 0
+        for row in _fetched(past, f"SELECT {', '.join(columns.values())} FROM ({export.query})"):
+            writer.writerow(map(_as_cell, columns, row))
+            count += 1
+    return count
+
+
+def _as_cell(column: str, value: Any) -> Any:
+    if not isinstance(value, str) or not value.lstrip(" ").startswith(_FORMULA_STARTS):
+        return value
+    return value if column == "value" and _NEGATIVE.fullmatch(value) else f"'{value}"
+
+
+def _fetched(past: Past, query: str) -> Iterator[Any]:
+    result = past.database.execute(query)
+    return chain.from_iterable(iter(lambda: result.fetchmany(_FETCHED_AT_ONCE), []))

@@ -1,0 +1,104 @@
+"""An entity's explanation at a time, and its results in a stretch of time."""
+
+import json
+
+from fusion.engine.explanation import explain
+from fusion.engine.troubles import explanation_with
+from fusion.errors import InputError, show
+from fusion.limits import NEVER
+from fusion.result import HealthEvent, Result
+from workers.history.answers import PastExplanation, utc
+from workers.history.folder import text
+from workers.history.past import Past
+from workers.history.player import Configs
+from workers.history.rerun import Rerun
+from workers.wire import decode_result
+
+
+def explain_at(
+    past: Past, configs: Configs, frame: str, entity: str, at: int | str
+) -> PastExplanation | None:
+    """`at` is microseconds, or a report's entry id. None if the entity is sure to have had none."""
+    of_entity = f"frame = {text(frame)} AND entity = {text(entity)}"
+    if isinstance(at, int):
+        rerun = Rerun(past, configs, frame, entity, at, at)
+    else:
+        found = past.newest("reports", '"row"', f"{of_entity} AND cause = '{at}'", NEVER)
+        if not found:
+            detail = f"at: history has no report {show(at)} of {show(entity)}; give a time instead"
+            raise InputError(detail, "not_found")
+        rerun = Rerun(past, configs, frame, entity, NEVER, NEVER, found[0])
+    player, at_us, notes = rerun.player, rerun.until_us, rerun.notes
+    if at_us >= past.unread_us and isinstance(at, int):
+        notes.append(f"no worker has yet read the reports from {utc(past.unread_us)} on")
+    if not (player.state or player.results or rerun.published or notes):
+        return None
+    explanation = explain(player.engine, entity, player.state, at_us)
+    then = [one for one in _results(rerun) if round(1e6 * one.time) == at_us]
+    if isinstance(at, str):
+        then = [one for one in then if one.cause == at]
+    explanation = explanation_with(explanation, _wrong_at(past, frame, entity, at_us))
+    return PastExplanation(
+        result=then[-1] if then else explanation.result,
+        parts=explanation.parts,
+        health=explanation.health,
+        exact=not notes,
+        notes=notes,
+        config=json.loads(configs.text(player.config) or "{}"),
+    )
+
+
+def results_before(
+    past: Past,
+    configs: Configs,
+    frame: str,
+    entity: str,
+    since_us: int,
+    until_us: int,
+    count: int,
+    has_results: bool,
+) -> tuple[list[Result], int, list[str]]:
+    """More than `count` results if there are so many, from when on they are whole, and notes.
+
+    Without `has_results`, they are only the changes.
+    """
+    of_entity = f"frame = {text(frame)} AND entity = {text(entity)}"
+    table, column = ("reports", "arrived") if has_results else ("changes", "time")
+    where = f"{of_entity} AND epoch_us({column}) BETWEEN {since_us} AND {until_us - 1}"
+    if has_results:
+        where += " AND outcome = 'applied'"
+    newest = past.newest(table, f"epoch_us({column})", where, until_us, count + 1, since_us)
+    first_us = min(row[1] for row in newest) if len(newest) > count else since_us
+    if not has_results:
+        rows = past.rows("changes", first_us, until_us)
+        during = f"{of_entity} AND epoch_us(time) BETWEEN {first_us} AND {until_us}"
+        lines = past.fetch(f'SELECT result FROM {rows} WHERE {during} ORDER BY batch, "row"')
+        return [decode_result(line) for (line,) in lines], first_us, past.notes(first_us, until_us)
+    rerun = Rerun(past, configs, frame, entity, first_us - 1, until_us)
+    # A timer that no worker has run yet has given no result.
+    ran_us = max([past.woken_us, *(1e6 * one.time for one in _results(rerun) if one.cause)])
+    results = [one for one in _results(rerun) if 1e6 * one.time <= ran_us]
+    return results + rerun.published, first_us, rerun.notes
+
+
+def _results(rerun: Rerun) -> list[Result]:
+    """In order. A change is as it was published."""
+    changes = {(round(1e6 * one.time), one.cause): one for one in rerun.published}
+    return list((rerun.player.results | changes).values())
+
+
+def _wrong_at(past: Past, frame: str, entity: str, at_us: int) -> list[HealthEvent]:
+    """The troubles of the entity's sources, and those across entities, that had not ended."""
+    rows = past.fetch(
+        f"""
+        SELECT entity, source, epoch_us(time), state, detail FROM {past.rows("health")}
+        WHERE frame = {text(frame)} AND (entity IS NULL OR entity = {text(entity)})
+            AND epoch_us(time) <= {at_us}
+        QUALIFY row_number() OVER (PARTITION BY entity, source ORDER BY batch DESC, "row" DESC) = 1
+        """
+    )
+    return [
+        HealthEvent(frame=frame, entity=name, source=source, time=us / 1e6, state=state, detail=why)
+        for name, source, us, state, why in rows
+        if state != "ok"
+    ]

@@ -1,0 +1,189 @@
+"""Gives an entity's past results again, by running the engine from a snapshot."""
+
+import zlib
+from bisect import bisect_right
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+import msgspec
+
+from fusion.engine.state import read_head
+from fusion.limits import NEVER
+from fusion.result import Result
+from workers.history.answers import utc
+from workers.history.folder import text
+from workers.history.past import ALL_BATCHES, Batches, Past
+from workers.history.player import Configs, MuteRow, Player, ReportRow, SnapshotRow
+from workers.storage.journal import Shared
+from workers.wire import decode_result
+
+Happening = SnapshotRow | ReportRow | MuteRow
+Place = tuple[int, int]
+"""A `batch` and a `row`."""
+_END: Place = ALL_BATCHES[1], 0
+_EPOCH = "shard, config, epoch_us(switched), epoch_us(woken)"
+
+
+class EpochRow(NamedTuple):
+    """The start of an epoch on the entity's shard."""
+
+    batch: int
+    shard: int | None
+    """None if the real start is no longer kept."""
+    config: int | None
+    switched_us: int = 0
+    woken_us: int = 0
+
+
+class Rerun:
+    """One entity's results, from some time before `since_us` to `until_us`.
+
+    With `last`, it ends with the report at that place instead.
+    """
+
+    def __init__(
+        self,
+        past: Past,
+        configs: Configs,
+        frame: str,
+        entity: str,
+        since_us: int,
+        until_us: int,
+        last: Place = _END,
+    ) -> None:
+        self._past = past
+        self._until_us = until_us
+        self._of_frame = f"frame = {text(frame)}"
+        self._of_entity = f"{self._of_frame} AND entity = {text(entity)}"
+        self._on_shard = f"{self._of_frame} AND {zlib.crc32(entity.encode())} % shards = shard"
+        self._entity = entity
+        self._last = last
+        self.player = Player(configs, frame, entity)
+        self.notes: list[str] = []
+        """Why the results may not be those that were published."""
+        self.published: list[Result] = []
+        """The entity's changes in that time."""
+
+        before = f"{self._of_entity} AND epoch_us(time) <= {since_us} AND batch <= {last[0]}"
+        found = past.newest("snapshots", "epoch_us(time), config", before, since_us)
+        first_batch, first_us, config = found[0] if found else (0, 0, None)
+        self._play(first_batch, config)
+        if last != _END:
+            self._until_us = read_head(self.player.state).time_us
+        self.player.wake(self._until_us)
+        self._verify(first_batch, first_us)
+        self.notes += self.player.notes + past.notes(first_us, self._until_us, first_batch)
+        self.notes = list(dict.fromkeys(self.notes))
+
+    @property
+    def until_us(self) -> int:
+        return self._until_us
+
+    def _play(self, first_batch: int, config: int | None) -> None:
+        past = self._past
+        found = past.newest("epochs", _EPOCH, f"{self._on_shard} AND batch < {first_batch}", NEVER)
+        epochs = [EpochRow(*found[0]) if found else EpochRow(first_batch - 1, None, config)]
+        own = self._own_rows(first_batch)
+        batches = epochs[0].batch + 1, self._last[0]
+        rows = past.rows("epochs", 0, self._until_us, batches)
+        where = f"{self._on_shard} AND batch BETWEEN {batches[0]} AND {batches[1]}"
+        query = f"SELECT batch, {_EPOCH} FROM {rows} WHERE {where} ORDER BY batch"
+        epochs += map(EpochRow._make, past.fetch(query))
+        mutes = self._mutes(batches)
+        places = [one.batch for one in own]
+        for epoch, following in pairwise([*epochs, EpochRow(self._last[0], None, None)]):
+            inside = own[bisect_right(places, epoch.batch) : bisect_right(places, following.batch)]
+            if epoch is not epochs[0] and epoch.switched_us > self._until_us and not inside:
+                return
+            muting = [one for one in mutes if epoch.batch < one.batch <= following.batch]
+            self._play_epoch(epoch, inside, [one for one in muting if one.shard == epoch.shard])
+
+    def _play_epoch(self, epoch: EpochRow, own: list[Happening], mutes: list[MuteRow]) -> None:
+        player = self.player
+        config = epoch.config
+        if config is None:
+            config = next((one.config for one in own if isinstance(one, SnapshotRow)), None)
+        if not (own or mutes or (player.state and config != player.config)):
+            return
+        player.enter(config, self._shared(epoch), epoch.woken_us, epoch.switched_us)
+        reports = [one for one in own if isinstance(one, ReportRow)]
+        if reports and player.engine.settings.learn:
+            last = reports[-1]
+            later = [one for one in own if one.batch > last.batch]
+            own = [*self._whole_epoch(epoch, last), *later]
+        player.play(sorted([*own, *mutes], key=_place))
+
+    def _own_rows(self, first_batch: int) -> list[Happening]:
+        """Its snapshots and reports. It moves `_last` back to the first that is too late."""
+        rows: list[Happening] = [*self._snapshots(self._of_entity, (first_batch, self._last[0]))]
+        too_late = (one.batch for one in rows if one.time_us > self._until_us)
+        last_batch = min(too_late, default=self._last[0])
+        rows += self._reports(self._of_entity, (first_batch, last_batch))
+        rows.sort(key=_place)
+        for index, one in enumerate(rows):
+            if one.time_us > self._until_us or _place(one) > self._last:
+                return rows[:index]
+        return rows
+
+    def _whole_epoch(self, epoch: EpochRow, last: ReportRow) -> Iterator[Happening]:
+        """What happened to all the shard's entities, up to a report."""
+        batches = epoch.batch + 1, last.batch
+        self._past.load_batches(last.shard, batches)
+        where = f"{self._of_frame} AND shard = {last.shard}"
+        reports = [one for one in self._reports(where, batches) if _place(one) <= _place(last)]
+        if len(reports) != last.row + 1 or epoch.shard is None:
+            self.notes.append(
+                "under `learn` it depends on other entities, some of whose reports are forgotten "
+                f"or no longer kept, before {utc(last.time_us)}"
+            )
+        yield from self._snapshots(where, batches)
+        yield from reports
+
+    def _snapshots(self, where: str, batches: Batches) -> list[SnapshotRow]:
+        state = f"CASE WHEN epoch_us(time) <= {self._until_us} OR {where != self._of_entity}"
+        columns = f"epoch_us(time), entity, config, epoch_us(clock), {state} THEN state END"
+        return list(map(SnapshotRow._make, self._fetch("snapshots", columns, where, batches)))
+
+    def _reports(self, where: str, batches: Batches) -> list[ReportRow]:
+        columns = "epoch_us(arrived), entity, shard, cause, report, outcome"
+        return list(map(ReportRow._make, self._fetch("reports", columns, where, batches)))
+
+    def _mutes(self, batches: Batches) -> list[MuteRow]:
+        where = f"{self._of_frame} AND epoch_us(arrived) <= {self._until_us}"
+        rows = self._fetch("mutes", "epoch_us(arrived), shard, mute", where, batches)
+        return list(map(MuteRow._make, rows))
+
+    def _fetch(self, table: str, columns: str, where: str, batches: Batches) -> list[Happening]:
+        rows = self._past.rows(table, 0, self._until_us, batches)
+        within = f"batch BETWEEN {batches[0]} AND {batches[1]}"
+        return self._past.fetch(
+            f'SELECT batch, "row", {columns} FROM {rows} WHERE {where} AND {within}'
+        )
+
+    def _shared(self, epoch: EpochRow) -> Shared:
+        rows = self._past.rows("epochs", batches=(epoch.batch, epoch.batch))
+        where = f"{self._on_shard} AND batch = {epoch.batch}"
+        found = self._past.fetch(f"SELECT shared FROM {rows} WHERE {where}")
+        return msgspec.msgpack.decode(found[0][0], type=Shared) if found else Shared()
+
+    def _verify(self, first_batch: int, first_us: int) -> None:
+        """Hold the results to the changes that were published, which are certain."""
+        where = f"{self._of_entity} AND epoch_us(time) <= {self._until_us}"
+        rows = self._fetch("changes", "result", where, (first_batch, self._last[0]))
+        self.published = [decode_result(row[2]) for row in sorted(rows)]  # type: ignore[arg-type]
+        again = self.player.results
+        for change in self.published:
+            time_us = round(1e6 * change.time)
+            is_in_snapshot = change.cause is None and time_us <= first_us
+            is_later = self._last != _END and time_us == self._until_us
+            if not (is_in_snapshot or is_later or again.get((time_us, change.cause)) == change):
+                self.notes.append(
+                    f"running the engine again does not give the change that was published at "
+                    f"{utc(time_us)}"
+                )
+                return
+
+
+def _place(row: Happening) -> Place:
+    return row.batch, row.row
