@@ -78,7 +78,7 @@ def reports(past: Past, wanted: Selection) -> Export:
 def changes(past: Past, wanted: Selection) -> Export:
     query = f"""
         SELECT time, frame, entity, decision, status,
-            (result -> 'probability')::MAP(TEXT, DOUBLE)[decision] AS probability,
+            ((result -> 'probability')::MAP(TEXT, DOUBLE))[decision] AS probability,
             (result ->> 'conflict')::DOUBLE AS conflict,
             (result ->> 'disagreement')::DOUBLE AS disagreement, result ->> 'suspect' AS suspect,
             (result ->> 'sources')::INT AS sources, result ->> 'cause' AS cause, result
@@ -186,7 +186,7 @@ def _ttl_us(settings: FrameSettings) -> int:
 
 def patched(report: str, fields: str) -> str:
     """SQL for a report with some more fields, on one line. They replace any of the same name."""
-    appended = f"regexp_replace({report}, '}}\\s*$', '') || ',' || ({fields})::TEXT[2:]"
+    appended = f"regexp_replace({report}, '}}\\s*$', '') || ',' || substr({fields}, 2)"
     on_one_line = f"translate({appended}, chr(10) || chr(13), '  ')"
     return f"coalesce(try(json_merge_patch({report}, {fields}))::TEXT, {on_one_line})"
 
