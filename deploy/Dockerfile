@@ -10,11 +10,12 @@ RUN python -m venv /opt/dsfusion \
 FROM python:3.11-slim
 COPY --from=build /opt/dsfusion /opt/dsfusion
 # Compiled kernels suit only the CPU that made them, so the first start compiles into a volume.
-RUN install -d -o 10001 -g 10001 /var/cache/dsfusion
+RUN install -d -o 10001 -g 10001 /var/cache/dsfusion /var/lib/dsfusion
 VOLUME /var/cache/dsfusion
 ENV PATH=/opt/dsfusion/bin:$PATH
 ENV NUMBA_CACHE_DIR=/var/cache/dsfusion
 ENV DSFUSION_CONFIG=/etc/dsfusion/dsfusion.toml
+ENV DSFUSION_HISTORY_PATH=/var/lib/dsfusion/history
 USER 10001:10001
 EXPOSE 8080 9464
 ENTRYPOINT ["dsfusion"]

@@ -48,6 +48,13 @@ services:
       interval: 10s
       start_period: 5m  # the first start compiles the kernels
 
+  recorder:
+    <<: *dsfusion
+    command: [record]
+    environment:
+      DSFUSION_REDIS_URL: *redis-url
+    volumes: [*config, history:/var/lib/dsfusion, api-kernels:/var/cache/dsfusion]
+
   api:
     <<: *dsfusion
     command: [serve, --host, 0.0.0.0, --port, "8080"]
@@ -55,7 +62,7 @@ services:
       DSFUSION_REDIS_URL: *redis-url
       DSFUSION_TOKEN: ${DSFUSION_TOKEN:?set it in deploy/.env}
     ports: ["127.0.0.1:8080:8080"]
-    volumes: [*config, api-kernels:/var/cache/dsfusion]
+    volumes: [*config, "history:/var/lib/dsfusion:ro", api-kernels:/var/cache/dsfusion]
     healthcheck:
       test: [CMD, python, -c, "import urllib.request as web; web.urlopen('http://127.0.0.1:8080/healthz')"]
       interval: 10s
@@ -86,6 +93,7 @@ services:
 
 volumes:
   valkey:
+  history:
   worker-kernels:
   api-kernels:
   prometheus:

@@ -6,6 +6,7 @@ namespace: dsfusion
 resources:
   - kubernetes/valkey.yaml
   - kubernetes/worker.yaml
+  - kubernetes/recorder.yaml
   - kubernetes/api.yaml
 
 images:

@@ -71,7 +71,7 @@ class HistorySettings(Strict):
     keep: Annotated[float | Literal["off"], BeforeValidator(_check_keep)] = 30 * 86400.0
     max_gb: float = Field(default=5, gt=0, strict=True)
     path: str = Field(default=".dsfusion/history", pattern=r"^[^\x00]+$")
-    """`load_config` takes it from the config file's folder."""
+    """`load_config` takes it from the config file's folder, or from DSFUSION_HISTORY_PATH."""
 
     @property
     def span_seconds(self) -> float:
@@ -169,6 +169,7 @@ def load_config(path: Path) -> Config:
         raise ConfigError(f"{path} is not TOML in UTF-8: {error}") from None
     config = parse_config(table, str(path))
     folder = path.absolute().parent / os.path.expanduser(config.history.path)  # noqa: PTH111
+    folder = Path(os.environ.get("DSFUSION_HISTORY_PATH") or folder).absolute()
     history = config.history.model_copy(update={"path": str(folder)})
     return config.model_copy(update={"history": history})
 

@@ -62,7 +62,7 @@ class Keys:
 
     @property
     def recorded(self) -> str:
-        """Hash: how many entries a recorder has `consumed` and `lost`, and its folder's `path`."""
+        """Hash: how many `journaled` entries a recorder is past, how many it `lost`, its `path`."""
         return self.named("recorded")
 
     @property

@@ -69,6 +69,17 @@ groups:
           runbook: docs/runbook.md#dsfusioninputlost
           dashboard: *dashboard
 
+      - alert: DsfusionHistoryLost
+        # Every worker that serves a shard gives the same total, so `increase` would not do.
+        expr: |
+          max by (job, shard) (dsfusion_history_lost_total)
+          > max by (job, shard) (max_over_time(dsfusion_history_lost_total[1h] offset 30m))
+        labels: {severity: warning}
+        annotations:
+          summary: Reports of shard {{ $labels.shard }} left the journal before they were recorded.
+          runbook: docs/runbook.md#dsfusionhistorylost
+          dashboard: *dashboard
+
       - alert: DsfusionRejecting
         expr: |
           (sum by (job, reason) (increase(dsfusion_rejected_total[10m])) >= 10)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -57,7 +58,7 @@ def test_compose_has_no_default_for_a_secret(missing):
 
 
 def test_compose_services_are_confined_and_reachable_from_this_machine_only(services):
-    assert set(services) == {"valkey", "worker", "api", "prometheus", "grafana"}
+    assert set(services) == {"valkey", "worker", "recorder", "api", "prometheus", "grafana"}
     for service in services.values():
         assert service["read_only"] and service["cap_drop"] == ["ALL"]
         assert {port["host_ip"] for port in service.get("ports", [])} <= {"127.0.0.1"}
@@ -72,6 +73,19 @@ def test_containers_run_a_command_that_exists(name, services, pods):
     assert pods[name]["containers"][0]["args"] == [command, *arguments]
     with main.get_command(click.Context(main), command).make_context(command, arguments) as parsed:
         assert "0.0.0.0" in parsed.params.values()
+
+
+def test_the_recorder_writes_to_a_volume_that_the_api_reads(services, pods):
+    def mount(name):
+        [volume] = (one for one in services[name]["volumes"] if one["source"] == "history")
+        return volume["target"], volume.get("read_only", False)
+
+    folder, _ = mount("recorder")
+    assert (mount("recorder"), mount("api")) == ((folder, False), (folder, True))
+    assert f"DSFUSION_HISTORY_PATH={folder}/" in (DEPLOY / "Dockerfile").read_text()
+    [container] = pods["recorder"]["containers"]
+    assert container["args"] == services["recorder"]["command"] == ["record"]
+    assert {"name": "history", "mountPath": folder} in container["volumeMounts"]
 
 
 def test_valkey_keeps_what_it_is_given_and_asks_for_its_password(services, tmp_path):
@@ -99,7 +113,7 @@ def test_valkey_keeps_what_it_is_given_and_asks_for_its_password(services, tmp_p
 
 
 def test_kubernetes_resources_fit_the_schema(resources):
-    assert len(resources) == 7
+    assert len(resources) == 9
     for resource in resources:
         kubernetes_validate.validate(resource, "1.34", strict=True)
 
@@ -122,6 +136,7 @@ def test_kustomize_gives_each_pod_its_config():
 def test_systemd_accepts_the_unit(tmp_path):
     unit = tmp_path / "dsfusion@worker.service"
     unit.write_text(UNIT.read_text().replace("/opt/dsfusion", sys.prefix))  # it must exist
+    shutil.copytree(UNIT.parent, tmp_path / f"{unit.name}.d")  # the drop-in
     done = subprocess.run([tool("systemd-analyze"), "verify", unit], capture_output=True, text=True)
     assert done.returncode == 0
     assert "dsfusion" not in done.stderr  # a mistake in the file is only a warning

@@ -96,7 +96,11 @@ def test_through_a_reload_and_a_reshard(site, monkeypatch, seed):
         assert key[0] in ("vehicle", "photo") or again[key] == expected[key]
 
     with site.client() as client:
-        for frame, entity in [("vehicle", "e1"), ("photo", "e0"), *sample(rng, list(results))[:None if SAMPLE is None else 2]]:
+        for frame, entity in [
+            ("vehicle", "e1"),
+            ("photo", "e0"),
+            *sample(rng, list(results))[: None if SAMPLE is None else 2],
+        ]:
             found = all_pages(client, entity, frame, limit=60)
             assert sorted(found, key=repr) == sorted(results[frame, entity], key=repr)
         for change in sample(rng, changes):
@@ -104,7 +108,9 @@ def test_through_a_reload_and_a_reshard(site, monkeypatch, seed):
             assert_explained(client, change, then[-1] == change)
 
     unchanged = site.other({name: FRAMES[name] for name in FRAMES if name != "vehicle"})
-    [comparison] = site.lines("compare", unchanged, "--since", entries[700].arrival_us / 1e6, "--json")
+    [comparison] = site.lines(
+        "compare", unchanged, "--since", entries[700].arrival_us / 1e6, "--json"
+    )
     assert comparison["entities"] > 20
     assert (comparison["entities_changed"], comparison["exact"]) == (0, True)
     assert comparison["published"] == comparison["other"]

@@ -66,7 +66,7 @@ class Manifest(msgspec.Struct):
     """Oldest first."""
     gaps: list[Gap] = []
     lost: dict[int, int] = {}
-    """By shard: the entries in all the gaps that there have been."""
+    """By shard: all the entries that ever left the journal before they were read."""
     tombstones: list[Tombstone] = []
     """Those that are not yet applied everywhere."""
     tombstones_done: int = 0

@@ -29,7 +29,7 @@ def add_tombstone(client: AnyRedis, settings: RedisSettings, tombstone: Tombston
     """From then on no answer has those rows, and every recorder removes them from its files."""
     keys = Keys(settings.namespace, 0)
     with Link(client, keys.meta, settings.wait_replicas) as link:
-        if link.ask("HGET", keys.meta, "journaled")():
+        if link.ask("HGET", keys.meta, "journal_number")():
             link.replicate(link.run(_APPEND, [keys.forgotten], [msgspec.json.encode(tombstone)]))()
 
 

@@ -3,6 +3,7 @@
 import logging
 import math
 import time
+from collections import Counter
 from collections.abc import Callable
 from contextlib import closing, suppress
 from itertools import zip_longest
@@ -129,7 +130,8 @@ class Recorder:
         for shard in range(journal_count(self._redis, self._namespace)):
             keys, cursor = Keys(self._namespace, shard), self._cursor(str(shard))
             number, consumed = (
-                int(count or 0) for count in self._redis.hmget(keys.meta, "journaled", "consumed")
+                int(count or 0)
+                for count in self._redis.hmget(keys.meta, "journal_number", "consumed")
             )
             if number > cursor.number:
                 reports += consumed - cursor.consumed
@@ -196,6 +198,7 @@ class Recorder:
             times_us = reader.times_us or list(map(time_at, reader.batches))
             bounds = min(times_us), max(times_us), min(reader.batches), max(reader.batches)
             manifest.segments.append(Segment(files, *bounds, sources, manifest.all_tombstones))
+        manifest.lost = dict(reader.lost + Counter(manifest.lost))
         for gap in reader.gaps:
             _add_gap(manifest, gap)
         self.folder.publish(manifest, files)
@@ -256,7 +259,10 @@ class Recorder:
             first_kept = min(id_after(cursor.id.encode()), grace_id, key=id_order)
             self._redis.xtrim(key_of(self._namespace, stream), None, False, first_kept)
             if stream.isdigit() and cursor != self._cursors.get(stream):
-                progress = {"consumed": cursor.consumed, "lost": manifest.lost.get(int(stream), 0)}
+                progress = {
+                    "journaled": cursor.journaled,
+                    "lost": manifest.lost.get(int(stream), 0),
+                }
                 with suppress(redis.OutOfMemoryError):
                     self._redis.hset(Keys(self._namespace, int(stream)).recorded, mapping=progress)
         self._cursors = manifest.cursors
@@ -269,8 +275,6 @@ def damage_gap(segment: Segment) -> Gap:
 
 def _add_gap(manifest: Manifest, gap: Gap) -> None:
     """Gaps that follow each other closely become one, so that the manifest stays small."""
-    if gap.shard is not None:
-        manifest.lost[gap.shard] = manifest.lost.get(gap.shard, 0) + gap.reports
     for last in _alike(manifest.gaps, gap):
         manifest.gaps.remove(last)
         gap = replace(gap, since_us=last.since_us, reports=last.reports + gap.reports)

@@ -1,5 +1,6 @@
 """Reads what Redis holds for history: each shard's journal, the truths and the tombstones."""
 
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,6 +16,7 @@ from workers.storage.sharding import parse_counts
 
 TRUTHS, FORGOTTEN = "truths", "forgotten"
 """With the shards' numbers, these are the names of the streams."""
+_COUNTS = b"number", b"consumed", b"journaled"
 _PAGE_BYTES = 1 << 20
 _MAX_PAGE = 2000
 
@@ -26,6 +28,7 @@ class StreamCursor(msgspec.Struct, frozen=True, array_like=True):
     number: int = 0
     consumed: int = 0
     time_us: int = 0
+    journaled: int = 0
 
 
 class Gap(msgspec.Struct, frozen=True):
@@ -79,6 +82,8 @@ class StreamReader:
         self.cursors = dict(cursors)
         self.rows = rows
         self.gaps: list[Gap] = []
+        self.lost = Counter[int]()
+        """By shard: the entries that left the journal before they were read."""
         self.tombstones: list[Tombstone] = []
         self.batches: list[int] = []
         self.times_us: list[int] = []
@@ -112,14 +117,16 @@ class StreamReader:
             self.batches.append(batch)
         else:
             record = read_record(fields[b"data"])
-            number, consumed = int(fields[b"number"]), int(fields[b"consumed"])
+            number, consumed, journaled = (int(fields[name]) for name in _COUNTS)
             last = self.cursors.get(stream, StreamCursor())
             if gap := _gap(int(stream), last, StreamCursor(entry_id, number, consumed), record):
                 self.gaps.append(gap)
+                self.lost[int(stream)] += max(0, journaled - last.journaled)
             self.rows.add_record(int(stream), batch, record)
             self.batches.append(batch)
             self.times_us += record.since_us, record.until_us
-            cursor = StreamCursor(entry_id, number, consumed + record.consumed, record.until_us)
+            after = consumed + record.consumed, record.until_us, journaled + record.consumed
+            cursor = StreamCursor(entry_id, number, *after)
         self.cursors[stream] = cursor
 
 

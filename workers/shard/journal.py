@@ -66,7 +66,8 @@ class Epoch:
 class PendingRecord:
     """A commit's record, which may still be being compressed."""
 
-    consumed_before: int
+    journaled_before: int
+    journaled_after: int
     data: Callable[[], bytes]
 
 
@@ -93,10 +94,11 @@ class JournalWriter:
         self._ids = {frame: settings_id(text) for frame, text in self._settings.items()}
         self._epochs: dict[str, Epoch] = {}
         self._epoch_us = int(1e6 * config.history.span_seconds)
-        self._number = int(store.meta.get("journaled", 0))
-        self._consumed = int(store.meta.get("consumed", 0))
+        self._number = int(store.meta.get("journal_number", 0))
+        self._journaled = int(store.meta.get("journaled", 0))
+        self._unjournaled = int(store.meta.get("consumed", 0)) - self._journaled
         self._recorded = 0
-        """How many of the consumed entries a recorder has dealt with."""
+        """How many of the journaled entries a recorder has dealt with."""
         self._switched_us = 1000 * int(store.meta.get("switch_ms", 0))
         self._woken_us = 1000 * int(store.meta.get("woken", 0))
         self._now_us = time_us(store.link.ask("TIME")())
@@ -138,9 +140,10 @@ class JournalWriter:
         """Add a record to its commit, and return its size."""
         data = record.data()
         self._number += 1
-        fields = "number", self._number, "consumed", record.consumed_before, "data", data
-        writes.add("XADD", self._store.keys.journal, ("*", *fields))
-        writes.meta["journaled"] = self._number
+        before = record.journaled_before
+        counts = "number", self._number, "consumed", before + self._unjournaled, "journaled", before
+        writes.add("XADD", self._store.keys.journal, ("*", *counts, "data", data))
+        writes.meta |= {"journal_number": self._number, "journaled": record.journaled_after}
         for epoch in self._epochs.values():
             epoch.journal_bytes += len(data)
         return len(data)
@@ -149,19 +152,19 @@ class JournalWriter:
         """Count the entries that no recorder has yet, and those that it will never have."""
         ask, keys = self._store.link.ask, self._store.keys
         oldest = ask("XRANGE", keys.journal, "-", "+", "COUNT", 1)
-        progress = ask("HMGET", keys.recorded, "consumed", "lost")
+        progress = ask("HMGET", keys.recorded, "journaled", "lost")
         self._recorded, lost = (int(count or 0) for count in progress())
-        held_from = int(as_dict(oldest()[0][1])[b"consumed"]) if oldest() else self._consumed
+        held_from = int(as_dict(oldest()[0][1])[b"journaled"]) if oldest() else self._journaled
         tally.record["history_lost"] = lost + max(0, held_from - self._recorded)
-        tally.record["history_pending"] = max(0, self._consumed - max(held_from, self._recorded))
+        tally.record["history_pending"] = max(0, self._journaled - max(held_from, self._recorded))
 
     def _pending(self, record: CommitRecord) -> PendingRecord:
         packed = pack_record(record)
-        consumed_before = self._consumed
-        self._consumed += record.consumed
+        counts = self._journaled, self._journaled + record.consumed
+        self._journaled += record.consumed
         if len(packed) < _INLINE_BYTES:
-            return PendingRecord(consumed_before, lambda: compress(packed))
-        return PendingRecord(consumed_before, _COMPRESSOR.submit(compress, packed).result)
+            return PendingRecord(*counts, lambda: compress(packed))
+        return PendingRecord(*counts, _COMPRESSOR.submit(compress, packed).result)
 
     def _of_reports(self, frame: str, step: Step, batch: EntryBatch) -> FrameRecord:
         part, entries = batch.parts[frame], batch.entries
@@ -213,7 +216,7 @@ class JournalWriter:
         # With no recorder, the journal must hold a whole epoch.
         return (
             epoch.journal_bytes * _EPOCHS_PER_LIMIT >= self._limit.bytes
-            and 2 * (self._consumed - self._recorded) >= epoch.reports
+            and 2 * (self._journaled - self._recorded) >= epoch.reports
             and epoch.reports >= _REPORTS_PER_SNAPSHOT * epoch.snapshots
         )
 

@@ -1,9 +1,10 @@
 """The entries of a shard's `journal` stream: what one commit consumed, and what came of it.
 
-An entry has three fields:
+An entry has these fields:
 
 number      it is one more than that of the entry before, so a reader can tell that one is missing
 consumed    how many evidence entries the shard had consumed before this commit
+journaled   how many of those were consumed with history on
 data        a `CommitRecord`, as MessagePack in a Zstandard frame
 
 A result depends on all that its entity has had, so a record also holds some entities' whole states.

@@ -35,6 +35,25 @@ tests:
               dashboard: http://127.0.0.1:3000/d/dsfusion?var-job=fusion
       - {eval_time: 70m, alertname: DsfusionInputLost, exp_alerts: []}
 
+  - name: history has an old gap, the shard moves, and then the recorder stops
+    interval: 1m
+    input_series:
+      - series: dsfusion_history_lost_total{job="fusion", instance="a", shard="0"}
+        values: 500x59 0x180
+      - series: dsfusion_history_lost_total{job="fusion", instance="b", shard="0"}
+        values: 0x59 500x59 900x120
+    alert_rule_test:
+      - {eval_time: 70m, alertname: DsfusionHistoryLost, exp_alerts: []}
+      - eval_time: 125m
+        alertname: DsfusionHistoryLost
+        exp_alerts:
+          - exp_labels: {severity: warning, job: fusion, shard: "0"}
+            exp_annotations:
+              summary: Reports of shard 0 left the journal before they were recorded.
+              runbook: docs/runbook.md#dsfusionhistorylost
+              dashboard: http://127.0.0.1:3000/d/dsfusion?var-job=fusion
+      - {eval_time: 160m, alertname: DsfusionHistoryLost, exp_alerts: []}
+
   - name: a producer's clock goes wrong
     interval: 1m
     input_series:
