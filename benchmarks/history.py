@@ -31,7 +31,7 @@ from workers.storage.connection import connect, open_socket
 
 ROUNDS = 5
 PART = 300_000
-"""Reports are made this many at a time, for entities of their own but for one that is always busy."""
+"""Reports are made this many at a time, each time for new entities and a busy one."""
 QUESTIONS = 10
 
 

@@ -1,6 +1,7 @@
 """What history is told, and what it answers. Nothing here loads the compiler or the database."""
 
 from datetime import UTC, datetime
+from typing import Any
 
 import msgspec
 
@@ -26,7 +27,7 @@ class PastExplanation(Explanation, frozen=True, kw_only=True):
     """Whether it is certain to be what the workers concluded then."""
     notes: list[str]
     """Why it is not exact."""
-    config: dict[str, object]
+    config: dict[str, Any]
     """The frame's settings that were in force then."""
 
 

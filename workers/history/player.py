@@ -94,7 +94,7 @@ class Configs:
         return Engine(frame, self.settings(config).model_copy(update={"results": "every"}))
 
 
-class Player:
+class RowPlayer:
     """Holds the states of a frame's entities, and collects the results of one."""
 
     def __init__(self, configs: Configs, frame: str, entity: str) -> None:

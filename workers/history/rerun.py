@@ -14,7 +14,7 @@ from fusion.result import Result
 from workers.history.answers import utc
 from workers.history.folder import text
 from workers.history.past import ALL_BATCHES, Batches, Past
-from workers.history.player import Configs, MuteRow, Player, ReportRow, SnapshotRow
+from workers.history.player import Configs, MuteRow, ReportRow, RowPlayer, SnapshotRow
 from workers.storage.journal import Shared
 from workers.wire import decode_result
 
@@ -59,7 +59,7 @@ class Rerun:
         self._on_shard = f"{self._of_frame} AND {zlib.crc32(entity.encode())} % shards = shard"
         self._entity = entity
         self._last = last
-        self.player = Player(configs, frame, entity)
+        self.player = RowPlayer(configs, frame, entity)
         self.notes: list[str] = []
         """Why the results may not be those that were published."""
         self.published: list[Result] = []
