@@ -29,14 +29,15 @@ _LEGEND = {
 }
 
 
-def to_toml(settings: FrameSettings, name: str) -> str:
-    """A whole config, with `settings` as its only frame."""
+def to_toml(settings: FrameSettings, name: str, others: dict[str, Any] | None = None) -> str:
+    """A whole config: `others`, with `settings` as the frame of that name."""
     frame = settings.model_dump(exclude_unset=True)
     for source in frame["sources"].values():
         # tomli-w writes no heading for a table that has only subtables, and people edit this one.
         source.setdefault("reliability", 1.0)
     _spell_durations(frame)
-    text = tomli_w.dumps({"frames": {name: frame}})
+    tables = others or {}
+    text = tomli_w.dumps(tables | {"frames": tables.get("frames", {}) | {name: frame}})
     text = _LIST_OF_NUMBERS.sub(lambda found: f"[{' '.join(found[1].split())[:-1]}]", text)
     used = (key for key in _LEGEND if re.search(rf"^{key} =|\.{key}\]$", text, re.MULTILINE))
     return "".join(f"# {key:12} {_LEGEND[key]}\n" for key in used) + "\n" + text

@@ -66,6 +66,19 @@ def test_history_is_newest_first_and_has_changes_when_results_are_off(serve, con
     assert beliefs(frame="quiet") == [0.9, 0.6]
     assert beliefs(frame="quiet", since=9e9) == []
 
+    path, vehicle = "/v1/entities/track-7", {"frame": "vehicle"}
+    first = api.get(f"{path}/history", params=vehicle | {"limit": 2}).json()
+    [oldest] = api.get(f"{path}/history", params=vehicle | {"after": first["next"]}).json()[
+        "results"
+    ]
+    then = api.get(f"{path}/explain", params=vehicle | {"at": oldest["cause"]}).json()
+    assert (then["result"], then["exact"]) == (oldest, True)
+    assert api.get(f"{path}/explain", params=vehicle | {"at": "1h"}).status_code == 404
+    truth = vehicle | {"entity": "track-7", "hypothesis": "bus", "since": 5, "until": 9}
+    posted = api.post("/v1/truth", json=truth)
+    assert (posted.status_code, posted.json()) == (201, truth)
+    assert "snice" in api.post("/v1/truth", json=truth | {"snice": 1}).json()["detail"]
+
 
 def test_a_wrong_request_names_its_fault(api):
     for path, status, words in [

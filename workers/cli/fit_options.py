@@ -17,9 +17,22 @@ def _parse_miss_cost(
     return costs.get("", costs or None)
 
 
-files_argument = click.argument("files", metavar="FILE...", nargs=-1, required=True)
+def check_input(
+    files: tuple[str, ...], target: str | None, since: str | None, until: str | None
+) -> None:
+    """Either files with their target, or a stretch of history."""
+    if since is None and until is None:
+        if not files:
+            raise click.UsageError("give FILE and --target, or --since for the recorded truths")
+        if target is None:
+            raise click.UsageError("Missing option '--target'.")
+    elif files or target:
+        raise click.UsageError("--since and --until read history; leave out FILE and --target")
+
+
+files_argument = click.argument("files", metavar="[FILE...]", nargs=-1)
 target_option = click.option(
-    "--target", required=True, metavar="NAME", help="The column or source that says what was true."
+    "--target", metavar="NAME", help="The column or source that says what was true."
 )
 method_option = click.option(
     "--method",

@@ -11,9 +11,13 @@ from workers.cli.options import Command, find_config, open_client
 from workers.errors import ConfigError
 
 if TYPE_CHECKING:
+    from fusion.fitting.samples import Samples
     from fusion.settings import FrameSettings
     from workers.history.archive import Archive
     from workers.history.past import Past
+    from workers.inputs.tables.options import TableOptions
+
+_TRUTH_SOURCE = "recorded truth"
 
 
 def period_options(since_help: str = "From this time on.") -> Callable[[Command], Command]:
@@ -35,6 +39,19 @@ class OpenHistory(NamedTuple):
     frames: "Mapping[str, FrameSettings]"
     since_us: int
     until_us: int
+
+    def samples(
+        self, frame: str, options: "TableOptions", settings: "FrameSettings | None" = None
+    ) -> "Samples":
+        """A frame's recorded readings, labelled with its truths. `settings` are those to score."""
+        from workers.history.exporting import Selection
+        from workers.history.labelling import labelled_reports
+        from workers.inputs.tables.labelled import samples_of_reports
+
+        wanted = Selection(self.since_us, self.until_us, frame)
+        lines = labelled_reports(self.past, wanted, settings or self.frames[frame], _TRUTH_SOURCE)
+        self.warn_of_gaps()
+        return samples_of_reports(lines, _TRUTH_SOURCE, output.warn, settings, options)
 
     def warn_of_gaps(self) -> None:
         for note in self.past.notes(self.since_us, self.until_us):

@@ -59,8 +59,16 @@ class Archive:
 
     def keep(self) -> float | str:
         """That of the config in force."""
+        return HistorySettings.model_validate(self.tables_in_force({}).get("history", {})).keep
+
+    def tables_in_force(self, file: dict[str, Any]) -> dict[str, Any]:
+        """A config file's tables, with the settings that are in force in place of its own."""
         stored = json.loads(read_stored(self._redis, self._namespace).config or b"{}")
-        return HistorySettings.model_validate(stored.get("history", {})).keep
+        tables = dict(file)
+        for name, table in stored.items():
+            own = {} if name == "frames" else file.get(name, {})
+            tables[name] = own | table if isinstance(table, dict) else table
+        return {name: _without_nulls(table) for name, table in tables.items() if table}
 
     def explain(
         self, frames: Frames, frame: str, entity: str, at: Moment
@@ -128,6 +136,12 @@ class Archive:
     def _forgot_us(self) -> int:
         newest = self._redis.xrevrange(Keys(self._namespace, 0).forgotten, count=1)
         return 1000 * (id_order(newest[0][0])[0] + 1) if newest else 0
+
+
+def _without_nulls(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    return {name: _without_nulls(inner) for name, inner in value.items() if inner is not None}
 
 
 def _page(

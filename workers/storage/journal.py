@@ -11,6 +11,7 @@ A result depends on all that its entity has had, so a record also holds some ent
 From such a *snapshot* and the reports after it, the engine gives each later result again.
 """
 
+import threading
 import zlib
 
 import msgspec
@@ -92,8 +93,18 @@ pack_record = msgspec.msgpack.Encoder().encode
 _unpack = msgspec.msgpack.Decoder(CommitRecord).decode
 
 
+class _Compressors(threading.local):
+    """One for each thread, since making one takes longer than a small record does."""
+
+    def __init__(self) -> None:
+        self.compress = zstandard.ZstdCompressor(level=1).compress
+
+
+_compressors = _Compressors()
+
+
 def compress(packed: bytes) -> bytes:
-    return zstandard.compress(packed, 1)
+    return _compressors.compress(packed)
 
 
 def read_record(data: bytes) -> CommitRecord:

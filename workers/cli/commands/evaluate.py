@@ -11,12 +11,21 @@ from workers.cli import output
 from workers.cli.evaluation_view import describe
 from workers.cli.fit_options import (
     accurate_option,
+    check_input,
     files_argument,
     method_option,
     miss_cost_option,
     target_option,
 )
-from workers.cli.options import Exit, config_option, find_config, frame_option, json_option
+from workers.cli.options import (
+    Exit,
+    config_option,
+    find_config,
+    frame_option,
+    json_option,
+    redis_option,
+)
+from workers.cli.past_options import open_history, period_options
 from workers.cli.table_options import table_options
 from workers.inputs.tables.options import TableOptions
 from workers.wire import frame_of
@@ -35,7 +44,9 @@ _SPLITS = {
 @click.command()
 @files_argument
 @target_option
+@period_options("In place of files: score on the recorded truths from this time on.")
 @config_option
+@redis_option
 @frame_option
 @click.option(
     "--folds",
@@ -57,7 +68,10 @@ _SPLITS = {
 @table_options()
 def command(
     files: tuple[str, ...],
-    target: str,
+    target: str | None,
+    since: str | None,
+    until: str | None,
+    redis_url: str | None,
     config_path: Path | None,
     frame: str | None,
     fold_count: int | None,
@@ -73,15 +87,17 @@ def command(
 
     With no config, or with --folds or an option of `fit`, it scores what `fit` would make:
     each split is tested on entities that were not fitted, or else on later or other rows.
+    With --since and no --config, the config is the one in force.
     """
+    check_input(files, target, since, until)
     refits = fold_count or method or accurate or miss_cost
-    if refits and config_path:
+    if refits and config_path and files:
         raise click.UsageError(
             "--folds, --method, --accurate and --miss-cost fit afresh; leave out --config"
         )
     if picture and picture.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise click.BadParameter("name a .png, .svg or .pdf file", param_hint="--plot")
-    config = None if refits else find_config(config_path)
+    config = None if refits or not (files or config_path) else find_config(config_path)
     settings = config.frames[frame_of(frame, config.frames)] if config else None
 
     from fusion.fitting.evaluation import Split, evaluate, fitted_splits
@@ -92,7 +108,13 @@ def command(
     if picture:
         from fusion.fitting.plot import plot
 
-    _, samples = read_labelled(files, target, table, output.warn, settings)
+    if target is not None:
+        _, samples = read_labelled(files, target, table, output.warn, settings)
+    else:
+        history = open_history(config_path, redis_url, since, until)
+        name = frame_of(frame, history.frames)
+        settings = None if refits else settings or history.frames[name]
+        samples = history.samples(name, table, settings)
     if settings:
         splits = iter([Split(settings, samples, samples)])
         how = "the config"

@@ -55,11 +55,11 @@ def command(
     past = history.past
     frame = frame and frame_of(frame, history.frames)
 
-    from workers.history import exporting
+    from workers.history import exporting, labelling
 
     wanted = exporting.Selection(history.since_us, history.until_us, frame, entity)
     if what == "labelled":
-        export = exporting.labelled(past, wanted, history.frames)
+        export = labelling.labelled(past, wanted, history.frames)
     else:
         export = getattr(exporting, what)(past, wanted)
     if destination == "-":

@@ -1,8 +1,9 @@
 """`dsfusion fit`."""
 
 import re
+import tomllib
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -10,17 +11,25 @@ from fusion.errors import InputError, show
 from workers.cli import output
 from workers.cli.fit_options import (
     accurate_option,
+    check_input,
     files_argument,
     method_option,
     miss_cost_option,
     target_option,
 )
+from workers.cli.options import DEFAULT_CONFIG, config_option, redis_option
+from workers.cli.past_options import open_history, period_options
 from workers.cli.table_options import table_options
 from workers.config import parse_config
 from workers.inputs.tables.options import TableOptions
+from workers.wire import frame_of
 
 if TYPE_CHECKING:
     from fusion.fitting.methods import Method
+    from fusion.settings import FrameSettings
+
+_KEPT = {"results", "publish_mass", "max_skew", "dedupe_window", "health"}
+"""Settings of a frame that are not about its evidence."""
 
 
 @click.command()
@@ -35,14 +44,20 @@ if TYPE_CHECKING:
     help="The config to write.  [default: standard output]",
 )
 @click.option("--frame", metavar="NAME", help="The frame's name.  [default: the target's]")
-@click.option("--config", "-c", hidden=True, expose_value=False)  # unused, but documented as shared
+@period_options("In place of files: fit the recorded truths from this time on.")
+@config_option
+@redis_option
 @method_option
 @accurate_option
 @miss_cost_option
 @table_options()
 def command(
     files: tuple[str, ...],
-    target: str,
+    target: str | None,
+    since: str | None,
+    until: str | None,
+    config_path: Path | None,
+    redis_url: str | None,
     destination: str,
     frame: str | None,
     method: "Method | None",
@@ -54,7 +69,10 @@ def command(
 
     Each value of the target becomes a hypothesis, and each other column a source with a fitted
     model. By default it is also fitted to survive one broken source.
+
+    With --since, it writes the config in force, with the frame replaced by the fitted one.
     """
+    check_input(files, target, since, until)
     if destination != "-" and Path(destination).resolve() in {Path(f).resolve() for f in files}:
         raise click.BadParameter("that is the table itself; name another", param_hint="--output")
     if not (folder := Path(destination).parent).is_dir():
@@ -66,7 +84,13 @@ def command(
     from fusion.fitting.toml import to_toml
     from workers.inputs.tables.labelled import read_labelled
 
-    column, samples = read_labelled(files, target, table, output.warn)
+    if target is not None:
+        column, samples = read_labelled(files, target, table, output.warn)
+        name = frame or _frame_name(column)
+    else:
+        history = open_history(config_path, redis_url, since, until)
+        name = frame_of(frame, history.frames)
+        samples = history.samples(name, table)
     notes: list[str] = []
     try:
         with output.loading():
@@ -74,21 +98,45 @@ def command(
     finally:
         for note in notes:
             output.warn(note)
-    if samples.weights is not None:
+    others = None
+    if target is None:
+        settings = amend(settings, _kept_settings(history.frames[name], settings))
+        others = history.archive.tables_in_force(_file_tables(config_path))
+    elif samples.weights is not None:
         # A log has the truth among its sources. It is accepted, and counts for nothing.
         truth = {"reliability": 0, "health": "off", "model": "label"}
         settings = amend(settings, {"sources": {column: truth}})
-    name = frame or _frame_name(column)
     parse_config({"frames": {name: settings}}, "--frame")  # checks the name
     flags = f"--method {method or 'scores'}{' --accurate' if accurate else ''}"
     heading = f"# Fitted by dsfusion on {output.counted(len(samples), 'row')}, with {flags}.\n\n"
-    text = heading + to_toml(settings, name)
+    text = heading + to_toml(settings, name, others)
     _write(destination, text)
     output.warn(
         f"fitted {output.counted(len(samples.sources), 'source')} and "
         f"{len(samples.hypotheses)} hypotheses on {output.counted(len(samples), 'row')}; "
-        "`dsfusion evaluate` scores the config on another table"
+        + (
+            "`dsfusion evaluate` scores the config on another table"
+            if others is None
+            else "`dsfusion compare` shows what it would have decided"
+        )
     )
+
+
+def _kept_settings(old: "FrameSettings", new: "FrameSettings") -> dict[str, Any]:
+    """What a refit keeps of the frame in force. It warns of what the fitted frame lacks."""
+    if lacking := [name for name in old.frame.hypotheses if name not in new.frame.hypotheses]:
+        output.warn(
+            f"no truth names {show(lacking, 200)}, so the fitted frame lacks that; "
+            "record some, or it can never be decided"
+        )
+    return old.model_dump(include=_KEPT, exclude_unset=True)
+
+
+def _file_tables(path: Path | None) -> dict[str, Any]:
+    """The user's own config as it is written, for the settings that are not stored in Redis."""
+    if not (path or DEFAULT_CONFIG.exists()):
+        return {}
+    return tomllib.loads((path or DEFAULT_CONFIG).read_text(encoding="utf-8-sig"))
 
 
 def _write(destination: str, text: str) -> None:

@@ -56,9 +56,10 @@ def samples_of_reports(
     target: str,
     note: Note,
     settings: FrameSettings | None = None,
+    options: TableOptions = TableOptions(),  # noqa: B008 (it is frozen)
 ) -> Samples:
     """The same for numbered reports in JSON, among whose sources `target` says the truth."""
-    reader = _LabelledReader(target, TableOptions(), note, settings)
+    reader = _LabelledReader(target, options, note, settings)
     rows = report_rows("the history", lines, reader.vocabulary, reader.is_used)
     return reader.samples(rows, may_restart=False)[1]
 

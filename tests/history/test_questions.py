@@ -1,0 +1,169 @@
+"""explain --at, truth, compare, export and forget, on stories whose answers are known."""
+
+import csv
+import json
+import random
+
+import pytest
+
+from tests.history.helpers import all_pages
+from tests.oracle.traffic import Entry
+from tests.support import drain
+from tests.worker.helpers import load, report
+from workers.history import published
+from workers.history.moments import parse_moment
+from workers.history.truths import OPEN_END_US, resolve
+from workers.sql import open_database
+
+START = 1_700_000_000
+SIGMOID = {"kind": "sigmoid", "threshold": 800, "scale": 50, "above": "busy", "below": "empty"}
+ROOM = {"hypotheses": ["busy", "empty"], "ttl": 100, "sources": {"co2": {"model": SIGMOID}}}
+
+
+def room(threshold):
+    return {"room": ROOM | {"sources": {"co2": {"model": SIGMOID | {"threshold": threshold}}}}}
+
+
+def fuse_at(site, *story):
+    """Each is the seconds after START, an entity and a reading."""
+    entries = (
+        Entry(f"{1000 * (START + at)}-{index}", 0, json.dumps(reading(entity, value)))
+        for index, (at, entity, value) in enumerate(story)
+    )
+    load(site.redis, site.keys, entries)
+    drain(site.config)
+
+
+def reading(entity, value):
+    return {"entity": entity, "source": "co2", "value": value}
+
+
+def test_explain_has_the_reading_and_the_config_of_that_time(site):
+    site.configure(room(800))
+    fuse_at(site, (0, "hall", 700), (10, "hall", 900))
+    site.configure(room(100))
+    drain(site.config)
+    [then] = site.lines("explain", "hall", "--at", "2023-11-14T22:13:25Z", "--json")
+    assert (then["result"]["decision"], then["result"]["time"]) == ("empty", START + 5)
+    assert (then["parts"][0]["value"], then["exact"]) == (700, True)
+    assert then["config"]["sources"]["co2"]["model"]["threshold"] == 800
+    assert site.run("explain", "hall", "--at", START - 1).exit_code == 1
+    assert "in the future" in site.run("explain", "hall", "--at", 4e9).stderr
+
+
+def test_an_entitys_history_outlasts_the_search_of_the_streams(site, monkeypatch):
+    monkeypatch.setattr(published, "SEARCHED_ENTRIES", 0)
+    site.configure(room(800))
+    fuse_at(site, *((at // 2, "hall", 700 + at) for at in range(8)))
+    with site.client() as client:
+        assert all_pages(client, "hall", limit=3) == site.published("results")
+        part = all_pages(client, "hall", since=START + 1, until=START + 2)
+    assert part == site.published("results")[2:6]
+
+
+def test_a_fast_source_needs_no_stored_receipts(site):
+    votes = {"hypotheses": ["car", "bus"], "ttl": 999, "sources": {"*": {"keep": "all"}}}
+    site.configure({"vote": votes}, batch_size=50)
+    sent = [report(id=number, mass={"car": 0.001}) for number in range(600)]
+    site.fuse(*sent, sent[0], report(id="last", mass={"bus": 0.1}))
+    last = site.published("results")[-1]
+    with site.client() as client:
+        assert client.explain("e", at=last.cause).result == last
+
+
+def test_compare_counts_entities_time_and_accuracy(site):
+    site.configure(room(800))
+    fuse_at(site, (0, "hall", 400), (0, "loft", 400), (20, "hall", 700), (50, "hall", 1200))
+    site.run("truth", "hall", "empty", "--since", START)
+    site.run("truth", "hall", "BUSY", "--since", START + 20, "--until", START + 80)
+    period = "--since", START + 10, "--until", START + 90
+    [found] = site.lines("compare", site.other(room(600)), *period, "--json")
+    counts = ("entities", "entities_changed", "seconds", "seconds_changed", "seconds_with_truth")
+    assert [found[name] for name in counts] == [2, 1, 160, 30, 80]
+    move = {"frame": "room", "from": "empty", "to": "busy"}
+    assert found["moves"] == [move | {"entities": 1, "seconds": 30}]
+    assert found["examples"] == [
+        move | {"entity": "hall", "since": START + 20, "until": START + 50}
+    ]
+    assert list(found["published"].values()) == [1, 40 / 80, (10 / 20 + 30 / 60) / 2, 0]
+    assert list(found["other"].values()) == [1, 70 / 80, (10 / 20 + 1) / 2, 0]
+    labelled = site.lines("export", "labelled", *period)
+    assert [(one["time"] - START, one["value"], one["truth"]) for one in labelled] == [
+        (10, 400, "empty"),
+        (20, 700, "busy"),
+        (50, 1200, "busy"),
+        (80, 1200, "empty"),
+    ]
+
+
+def test_truths_resolve_as_painting_them_in_order_would():
+    rng = random.Random(1)
+    for _ in range(300):
+        starts = [rng.randrange(12) for _ in range(rng.randint(1, 6))]
+        truths = [
+            (since, rng.choice([None, since + rng.randint(1, 5)]), str(index))
+            for index, since in enumerate(starts)
+        ]
+        painted = {}
+        for since, until, name in truths:
+            later = [start for start, end, _ in truths if end is None and start > since]
+            painted |= dict.fromkeys(range(since, until or min(later, default=20)), name)
+        spans = resolve(truths)
+        assert all(since < until <= OPEN_END_US for since, until, _ in spans)
+        moments = [(at, name) for since, end, name in spans for at in range(since, min(end, 20))]
+        assert moments == sorted(painted.items())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["truth", "e", "cra"], 'did you mean "car"'),
+        (["truth", "e", "car|bus"], "not one hypothesis"),
+        (["truth", "e", "car", "--until", "1h"], "give an earlier since"),
+        (["export", "reports", "--since", "03:12"], "RFC 3339"),
+        (["export", "reports", "--output", "a.xlsx"], ".parquet"),
+        (["fit", "--since", "1h"], "dsfusion truth"),
+    ],
+)
+def test_a_wrong_call_names_its_remedy(site, arguments, words):
+    done = site.run(*arguments)
+    assert done.exit_code == 2 and words in done.stderr
+
+
+def test_every_form_of_a_time():
+    now_us = START * 10**6
+    forms = "2023-11-14T23:13:10+01:00", "10s", str(START - 10), START - 10.0, (START - 10) * 1000
+    assert {parse_moment("at", form, now_us) for form in forms} == {now_us - 10**7}
+
+
+def test_names_stay_text_in_a_spreadsheet_and_a_data_frame(site):
+    site.configure(room(800))
+    names = ["=1+1", "@a", "-2", "007", "a'b\0\n"]
+    site.fuse(*(reading(name, -5) for name in names))
+    for suffix in ("csv", "parquet"):
+        site.run("export", "reports", "--output", site.folder / f"out.{suffix}")
+    with (site.folder / "out.csv").open(encoding="utf-8-sig", newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert [row["entity"] for row in rows] == ["'=1+1", "'@a", "'-2", "007", "a'b\0\n"]
+    assert {row["value"] for row in rows} == {"-5"}
+    with open_database() as database:
+        table = database.read_parquet(str(site.folder / "out.parquet"))
+        assert table.project("entity, number").fetchall() == [(name, -5) for name in names]
+    assert len(site.lines("export", "reports", "--entity", "007")) == 1
+
+
+def test_forget_removes_an_entity_from_answers_and_files(site):
+    site.configure(room(800))
+    fuse_at(site, (0, "secret", 700), (0, "hall", 700))  # both have expired
+    site.run("truth", "secret", "busy")
+    site.record()
+    site.fuse(reading("secret", 900))
+    assert site.run("forget", "secret").exit_code == 0
+    site.fuse(reading("secret", 500))
+    with site.client() as client:
+        assert [result.decision for result in all_pages(client, "secret")] == ["empty"]
+    with open_database() as database:
+        query = "SELECT DISTINCT entity FROM read_parquet(?, union_by_name = true)"
+        left = database.execute(query, [f"{site.root}/*/*.parquet"]).fetchall()
+    assert set(left) == {("hall",), (None,)}
+    assert [site.run("forget", "hall").exit_code for _ in range(2)] == [0, 1]

@@ -1,0 +1,119 @@
+"""The recorded readings beside the truths: for `export labelled`, `fit` and `evaluate`."""
+
+from collections.abc import Iterator, Mapping
+
+from fusion.errors import InputError, show
+from fusion.limits import LAST_TIME_US
+from fusion.settings import FrameSettings
+from workers.history.exporting import Export, Selection, fetched, patched
+from workers.history.folder import text
+from workers.history.past import Past
+from workers.history.truths import load_spans
+
+
+def labelled(past: Past, wanted: Selection, frames: Mapping[str, FrameSettings]) -> Export:
+    """A row for each reading while a truth holds. One from before is dated at the truth's start."""
+    cases = " ".join(
+        f"WHEN {text(name)} THEN {_ttl_us(settings)}" for name, settings in frames.items()
+    )
+    query = f"""
+        WITH own AS ({_reports_with_truth(past, wanted, max(map(_ttl_us, frames.values())))}),
+        readings AS (
+            SELECT frame, entity, source, time, report -> 'value' AS value, report -> 'mass' AS mass
+            FROM own WHERE source IS NOT NULL
+            UNION ALL
+            SELECT frame, entity, one.key, time, one.value, NULL FROM (
+                SELECT *, unnest(map_entries(try((report -> 'values')::MAP(TEXT, JSON)))) AS one
+                FROM own)
+        ), held AS (
+            SELECT *, least(time + CASE frame {cases} ELSE 0 END,
+                lead(time) OVER (PARTITION BY frame, entity, source ORDER BY time)) AS ends
+            FROM readings
+        )
+        SELECT make_timestamptz(greatest(time, since)) AS time, frame, entity, source,
+            value ->> '$' AS value, hypothesis AS truth, mass::TEXT AS mass, value AS _value
+        FROM held JOIN wanted_spans USING (frame, entity)
+        WHERE held.time < until AND (held.time >= since OR ends > since)
+        ORDER BY 1, frame, entity, source
+        """
+    about = "frame, entity, source, time := epoch_us(time) / 1e6, truth"
+    line = (
+        f"CASE WHEN mass IS NULL THEN to_json(struct_pack({about}, value := _value)) "
+        f"ELSE to_json(struct_pack({about}, mass := mass::JSON)) END"
+    )
+    return Export(query, line)
+
+
+def labelled_reports(
+    past: Past, wanted: Selection, settings: FrameSettings, target: str
+) -> Iterator[tuple[int, bytes]]:
+    """The reports that have readings, among the truths as reports of the source `target`."""
+    own = _reports_with_truth(past, wanted, _ttl_us(settings))
+    past.database.execute(
+        f"CREATE TABLE readings AS FROM ({own}) "
+        "WHERE json_exists(report, 'value') OR json_exists(report, 'values')"
+    )
+    # What was rejected only for want of a model is just what a fit needs.
+    rejected = past.fetch("SELECT DISTINCT source FROM readings WHERE outcome = 'rejected'")
+    unmodelled = [text(name) for (name,) in rejected if name and not settings.model_of(name)]
+    past.database.execute(
+        "DELETE FROM readings WHERE outcome = 'rejected' "
+        f"AND NOT coalesce(source IN ({', '.join(['NULL', *unmodelled])}), false)"
+    )
+    if not past.fetch("FROM wanted_spans LIMIT 1"):
+        raise InputError(
+            f"since: no truth of {show(wanted.frame)} is recorded for that time; "
+            "give an earlier time, or record some with `dsfusion truth`"
+        )
+    if not past.fetch("FROM readings LIMIT 1"):
+        raise InputError(
+            "since: no report with a raw `value` was recorded while a truth held; record truths "
+            "for times that have some, or score reports of masses with `dsfusion compare`"
+        )
+    truth = f"'entity', entity, 'source', {text(target)}, 'time'"
+    query = f"""
+        SELECT line FROM (
+            SELECT time, 2 AS phase, {patched("report", "json_object('time', time / 1e6)")} AS line
+            FROM readings
+            UNION ALL SELECT until, 0, json_object({truth}, until / 1e6, 'value', NULL)
+            FROM wanted_spans
+            UNION ALL SELECT since, 1, json_object({truth}, since / 1e6, 'value', hypothesis)
+            FROM wanted_spans
+        ) ORDER BY time, phase
+        """
+    return enumerate((line.encode() for (line,) in fetched(past, query)), 1)
+
+
+def _reports_with_truth(past: Past, wanted: Selection, ttl_us: int) -> str:
+    """A query for the reports around their entity's truths, with their times in microseconds.
+
+    It makes the table `wanted_spans`.
+    """
+    load_spans(past)
+    past.database.execute(
+        f"""
+        CREATE TABLE wanted_spans AS FROM (
+            SELECT frame, entity, hypothesis, greatest(since, {wanted.since_us}) AS since,
+                least(until, {min(wanted.until_us, past.now_us)}) AS until
+            FROM spans WHERE {wanted.where()}
+        ) WHERE since < until
+        """
+    )
+    seconds = "try_cast(report ->> 'time' AS DOUBLE)"
+    own_time = f"""coalesce(
+        try(round({seconds} * CASE WHEN {seconds} < 1e11 THEN 1e6 ELSE 1e3 END)::BIGINT),
+        epoch_us(try_cast(upper(report ->> 'time') AS TIMESTAMPTZ)))"""
+    return f"""
+        SELECT frame, entity, source, report, outcome, time FROM (
+            SELECT *, coalesce(CASE WHEN outcome != 'rejected' THEN {own_time} END,
+                epoch_us(arrived)) AS time
+            FROM {past.rows("reports", wanted.since_us - ttl_us)}
+            JOIN (SELECT frame, entity, min(since) AS first, max(until) AS last
+                FROM wanted_spans GROUP BY ALL) USING (frame, entity)
+            WHERE outcome != 'duplicate' AND json_valid(report)
+        ) WHERE time >= first - {ttl_us} AND time < last
+        """
+
+
+def _ttl_us(settings: FrameSettings) -> int:
+    return int(min(1e6 * settings.longest_ttl, LAST_TIME_US))
