@@ -11,7 +11,7 @@ import math
 from fusion.kernels.runtime.jit import kernel
 from fusion.kernels.runtime.memory import view
 from fusion.kernels.runtime.record import Array, Record, Span, array
-from fusion.limits import MAX_HYPOTHESES, MAX_JOINT_SOURCES, NONE
+from fusion.limits import MAX_HYPOTHESES, MAX_JOINT_SOURCES, NONE, TOLERANCE
 
 MAX_OUTLIERS = 2
 
@@ -58,7 +58,7 @@ def score_jointly(model: JointModel) -> bool:
         source = _most_surprising(model, count)
         if source == NONE:
             return False
-        if model.surprise <= model.parameters.outlier:
+        if model.surprise <= model.parameters.outlier + TOLERANCE:
             return True
         model.readings[source] = math.nan
     return False

@@ -1,7 +1,7 @@
 """A frame's `joint` model, from the Mahalanobis distances of subsets of the readings."""
 
 from tests.oracle.sensors import by_hypothesis, from_scores
-from tests.oracle.verdict import exact
+from tests.oracle.verdict import TOLERANCE, exact
 
 MAX_OUTLIERS = 2
 
@@ -39,7 +39,7 @@ def joint_masses(joint, names, readings):
         if len(readings) < 2:
             return None
         rest = min(map(without, readings), key=nearest)
-        if nearest(readings) - nearest(rest) <= exact(joint.get("outlier", 5)) ** 2:
+        if nearest(readings) - nearest(rest) <= (exact(joint.get("outlier", 5)) + TOLERANCE) ** 2:
             break
         readings = rest
     else:
