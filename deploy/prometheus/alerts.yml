@@ -115,18 +115,16 @@ groups:
           runbook: docs/runbook.md#dsfusionconflictrising
           dashboard: *dashboard
 
-      - alert: DsfusionSourceSuspect
-        # The window and the least count do the work of a `for`.
+      - alert: DsfusionSourceUnhealthy
+        # Workers have judged it over time, so it needs no `for`. The window bridges a takeover.
         expr: |
-          (sum by (job, frame, source) (increase(dsfusion_suspect_total[10m])) >= 50)
-          / on (job, frame) group_left sum by (job, frame) (increase(dsfusion_results_total[10m]))
-          > 0.2
+          group by (job, frame, source, state) (
+            max_over_time(dsfusion_unhealthy{state!="muted"}[2m]) > 0
+          )
         labels: {severity: warning}
         annotations:
-          summary: >-
-            {{ $labels.source }} is the suspect in {{ humanizePercentage $value }} of the results
-            of {{ $labels.frame }}.
-          runbook: docs/runbook.md#dsfusionsourcesuspect
+          summary: "{{ $labels.source }} is {{ $labels.state }} in {{ $labels.frame }}."
+          runbook: docs/runbook.md#dsfusionsourceunhealthy
           dashboard: *dashboard
 
       - alert: DsfusionSourceSilent
@@ -139,6 +137,7 @@ groups:
           )
           > max by (job, frame, source) (dsfusion_source_ttl_seconds)
           and on (job, frame) increase(dsfusion_reports_total{outcome="applied"}[5m]) > 0
+          unless on (job, frame, source) dsfusion_unhealthy > 0
         for: 10m
         labels: {severity: warning}
         annotations:

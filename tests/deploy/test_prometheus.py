@@ -59,10 +59,13 @@ def test_the_demo_lights_up_the_dashboard_and_leads_to_its_bad_camera(demo):
 
     [alert] = [series["metric"] for series in ask(dict(QUERIES)["Alerts"])]
     culprit = {"frame": "vehicle", "source": "camera"}
-    assert alert == {"alertname": "DsfusionSourceSuspect"} | culprit
+    assert alert == {"alertname": "DsfusionSourceUnhealthy"} | culprit
     for title, expression in QUERIES:  # what a click on that source shows
         if "$source" in expression:
-            assert [series["metric"] for series in ask(expression, **culprit)] == [culprit], title
+            shown = [series["metric"] for series in ask(expression, **culprit)]
+            assert [(one["frame"], one["source"]) for one in shown] == [("vehicle", "camera")], (
+                title
+            )
 
     run(tool("promtool"), "check", "metrics", input=metrics)
 

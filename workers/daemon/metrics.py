@@ -40,7 +40,7 @@ FAMILIES = {
     "source_last_report_timestamp_seconds": ("gauge", "When the source last reported."),
     "source_ttl_seconds": ("gauge", "How long the source's reports count."),
     "source_trust": ("gauge", "The source's learned trust, or its configured reliability."),
-    "source_dissent": ("gauge", "The recent share of its reports that opposed the result."),
+    "source_dissent": ("gauge", "How far it has lately been at odds with the other sources."),
     "unhealthy": ("gauge", "The entities for which the source is in this state; 1 if across all."),
     "ready": ("gauge", "Whether /readyz answers 200."),
     "redis_errors": ("counter", "Failed attempts to use Redis."),

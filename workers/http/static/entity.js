@@ -135,7 +135,7 @@ function sources(frame, result, parts, leader) {
     masses(frame, part.mass),
     span(part.age_seconds),
     ...(part.left_out
-      ? ["", LEFT_OUT[part.left_out], ""]
+      ? ["", LEFT_OUT[part.left_out] ?? part.left_out.replaceAll("_", " "), ""]
       : [
           share(part.reliability),
           effect(part.effect[leader], part.approximate),
