@@ -13,10 +13,12 @@ from tests.oracle.stream import fold
 from tests.oracle.traffic import FRAMES, traffic
 from tests.support import ROOT, send, wait_for, worker_thread
 from tests.worker.helpers import VEHICLE, Scrape, fetch, load, report, status
+from workers import Client
 from workers.daemon.monitor import monitor
 from workers.daemon.worker import Worker
 from workers.errors import ConfigError
 from workers.local.server import free_port
+from workers.shard import tally
 
 
 @contextmanager
@@ -80,6 +82,21 @@ def test_gauges_follow_the_shard_and_its_sources(configure, redis, namespace):
     assert scrape("source_ttl_seconds", source="cam-*") == 30
     last_report = scrape("source_last_report_timestamp_seconds", source="cam-*")
     assert last_report == int(last.partition("-")[0]) / 1000
+
+
+def test_unhealthy_names_the_device_behind_a_glob_within_a_bound(configure, monkeypatch):
+    monkeypatch.setattr(tally, "MAX_NAMED_UNHEALTHY", 3)
+    config = configure(with_sources(**{"cam-*": {}}), shards=2)
+    with Client(config=config) as client:
+        for number in range(6):
+            client.mute(f"cam-{number}")
+        for entity in "abcd":
+            client.mute('radar"\n', entity)
+    with worker_thread(config) as worker, watched(worker) as port:
+        wait_for(lambda: Scrape(port)("unhealthy") == 10)
+        samples = [one for one in Scrape(port).samples if one.name == "dsfusion_unhealthy"]
+    named = {one.labels["source"]: one.value for one in samples if one.value}
+    assert named == {'radar"\n': 4, "cam-0": 1, "cam-1": 1, "other": 4}
 
 
 def test_input_that_something_else_trimmed_is_counted_as_lost(configure, redis, namespace, keys):
