@@ -61,16 +61,18 @@ def test_the_demo_tells_its_story_with_the_default_ports_taken(tmp_path):
             acts = re.split(r"\d/4  ", demo.stdout.read())[1:]
             assert demo.wait() == 0
 
-    well, mud, silence, recovered = (
+    well, mud, service, recovered = (
         [row.split() for row in act.splitlines() if row.startswith("track-")] for act in acts
     )
-    assert all(truth == decision for _, truth, decision, *_ in well + mud + silence + recovered)
-    for rows, status, suspect, sources in [
-        (well + recovered, "ok", "-", "4"),
-        (mud, "contested", "camera", "4"),
-        (silence, "conflict", "camera", "3"),
-    ]:
-        assert {(row[5], row[7], row[8]) for row in rows} == {(status, suspect, sources)}
+    assert all(truth == decision for _, truth, decision, *_ in well + mud + service + recovered)
+    for rows, sources in [(well + recovered, "4"), (mud, "3"), (service, "2")]:
+        assert {(row[5], row[7], row[8]) for row in rows} == {("ok", "-", sources)}
+    assert [re.findall(r"^(\w+): (camera|radar|lidar|scale) ", act, re.M) for act in acts] == [
+        [],
+        [("dissenting", "camera")],
+        [("dissenting", "camera"), ("muted", "radar")],
+        [],
+    ]
     assert list(tmp_path.iterdir()) == []
 
 

@@ -28,7 +28,7 @@ EVERYTHING = {"job": "dsfusion", "frame": ".*", "source": ".*", "__rate_interval
 
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
-    """Prometheus, the demo's /metrics, and the time of the demo's last scrape."""
+    """Prometheus, the demo's /metrics, and a time at which the demo's camera was unhealthy."""
     port = free_port()
     arguments = ("demo", "--seconds", 8, "--metrics-port", port, "--port", free_port())
     with run_prometheus(tmp_path_factory.mktemp("prometheus"), port) as prometheus:
@@ -36,8 +36,8 @@ def demo(tmp_path_factory):
             wait_for(lambda: prometheus.value("sum(dsfusion_results_total)"), 180)
             metrics = get(f"http://127.0.0.1:{port}/metrics").text
             assert process.wait(60) == 0
-        [ready] = prometheus.query("dsfusion_ready[5m]")
-        yield prometheus, metrics, max(time for time, value in ready["values"] if value == "1")
+        [camera] = prometheus.query('dsfusion_unhealthy{source="camera"}[5m]')
+        yield prometheus, metrics, max(time for time, _ in camera["values"])
 
 
 def test_the_demo_lights_up_the_dashboard_and_leads_to_its_bad_camera(demo):

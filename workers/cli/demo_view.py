@@ -4,54 +4,50 @@ from rich.console import Group, RenderableType
 from rich.progress_bar import ProgressBar
 from rich.text import Text
 
-from fusion.result import Result
+from fusion.result import HealthEvent, Result
 from workers.cli import output
 from workers.local.demo.play import Player
 from workers.local.demo.scene import ACTS, TRACKS, Act
 
 WIDTH = 78
+SENSORS = ["camera", "lidar", "radar", "scale"]
 HEADINGS = ["track", "truth", "decision", "belief", "status", ">conflict", "suspect", ">sources"]
 
 
 def render(act: Act, share: float, player: Player) -> RenderableType:
-    """The act, the sensors and each track's newest result. `share` is the act's progress."""
+    """The act, the sensors' health and each track's result. `share` is the act's progress."""
     number = ACTS.index(act) + 1
-    sensors = Text("  ").join(
-        [
-            _sensor("camera", "wrong" if act.camera_is_bad else None),
-            _sensor("lidar", None),
-            _sensor("radar", "silent" if act.radar_is_silent else None),
-            _sensor("scale", None),
-        ]
-    )
+    states = {event.source: event.state for event in player.unhealthy}
+    sensors = Text("  ").join(_sensor(name, states.get(name, "ok")) for name in SENSORS)
     rows = (_row(player.latest[track]) for track in TRACKS if track in player.latest)
     return Group(
         Text.assemble((f"\n{number}/{len(ACTS)}  ", "dim"), (act.title, "bold")),
         act.story,
         "",
         sensors,
+        *map(output.sentence, player.unhealthy),
         "",
         output.table(HEADINGS, rows),
         ProgressBar(total=1, completed=share, width=WIDTH) if share < 1 else Group(),
     )
 
 
-def recap(endings: dict[Act, list[Result]]) -> RenderableType:
+def recap(endings: dict[Act, tuple[list[Result], list[HealthEvent]]]) -> RenderableType:
     """How each act ended."""
     rows = (
         [
             act.title,
             f"{sum(one.decision == TRACKS[one.entity] for one in results)} of {len(results)}",
             Text(", ").join({one.status: output.status(one) for one in results}.values()),
-            ", ".join({one.suspect for one in results if one.suspect}) or None,
+            ", ".join(f"{event.source} {event.state}" for event in unhealthy) or "all ok",
         ]
-        for act, results in endings.items()
+        for act, (results, unhealthy) in endings.items()
     )
-    return output.table(["scene", ">right", "status", "suspect"], rows)
+    return output.table(["scene", ">right", "status", "health"], rows)
 
 
-def _sensor(name: str, fault: str | None) -> Text:
-    return Text(f"✗ {name} ({fault})", "bold red") if fault else Text(f"✓ {name}", "green")
+def _sensor(name: str, state: str) -> Text:
+    return Text.assemble(f"{name} ", output.health(state))
 
 
 def _row(result: Result) -> list[object]:

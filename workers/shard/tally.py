@@ -50,7 +50,9 @@ def lag_seconds(record: Any) -> float:
 def bounded(counts: UnhealthyCounts) -> UnhealthyCounts:
     """The same total under few enough names. Mutes are the first to lose theirs."""
     kept = Counter[tuple[str, str, str]]()
-    ranked = sorted(counts, key=lambda key: (key[1] == "other", key[2] == "muted", -counts[key], key))
+    ranked = sorted(
+        counts, key=lambda key: (key[1] == "other", key[2] == "muted", -counts[key], key)
+    )
     for rank, (frame, source, state) in enumerate(ranked):
         label = source if rank < MAX_NAMED_UNHEALTHY else "other"
         kept[frame, label, state] += counts[frame, source, state]

@@ -45,7 +45,7 @@ def command(
     config_path: Path | None,
     redis_url: str | None,
 ) -> None:
-    """Watch four sensors being fused, while one goes bad and another falls silent.
+    """Watch four sensors being fused, while one goes bad and is named, and another is muted.
 
     It starts a server of its own, unless --redis-url or --config names one. There it keeps to a
     namespace of its own. Either way it leaves nothing behind.
@@ -70,7 +70,7 @@ def command(
         _announce(screen, "Redis", redact(url))
 
         config = folder / "junction.toml"
-        config.write_text(scene.config_text(namespace, pace.ttl_seconds))
+        config.write_text(scene.config_text(namespace))
         children = running.enter_context(closing(ChildProcesses(config, url, folder / "demo.log")))
         _start_service(screen, children, port, metrics_port)
 

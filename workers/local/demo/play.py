@@ -4,11 +4,14 @@ import random
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import count
 
-from fusion.result import Result
+from fusion.result import HealthEvent, Result
 from workers.client import Client
-from workers.local.demo.scene import ACTS, Act, readings
+from workers.local.demo.scene import ACTS, TRACKS, Act, readings
 
+ROUNDS = 40
+"""In an act, however short: health is judged by how many tracks have passed."""
 STORY_SECONDS = 40.0
 """A longer demo tells the story again."""
 
@@ -27,14 +30,6 @@ class Pace:
     def act_seconds(self) -> float:
         return self.seconds / self.acts
 
-    @property
-    def tick_seconds(self) -> float:
-        return max(self.act_seconds / 40, 0.05)
-
-    @property
-    def ttl_seconds(self) -> float:
-        return max(self.act_seconds / 4, min(self.act_seconds / 2, 0.5))
-
 
 @dataclass
 class Player:
@@ -43,31 +38,36 @@ class Player:
     client: Client
     pace: Pace
     latest: dict[str, Result] = field(default_factory=dict)
-    endings: dict[Act, list[Result]] = field(default_factory=dict)
+    unhealthy: list[HealthEvent] = field(default_factory=list)
+    endings: dict[Act, tuple[list[Result], list[HealthEvent]]] = field(default_factory=dict)
     reports: int = 0
     results: int = 0
 
     def __post_init__(self) -> None:
         self._noise = random.Random()
+        self._rounds = count(1)
         self._batches = self.client.batches()
 
     def play(self, act: Act) -> Iterator[float]:
         """After each round of reports has its results, yield how much of the act is over."""
         started = time.monotonic()
-        while True:
-            sent = self.client.publish_many(readings(act, self._noise)).accepted
+        if act.radar_is_down:
+            self.client.mute("radar")
+        for done in range(1, ROUNDS + 1):
+            sent = self.client.publish_many(readings(act, next(self._rounds), self._noise)).accepted
             self.reports += sent
             self._follow(self.results + sent)
-            share = (time.monotonic() - started) / self.pace.act_seconds
-            yield min(share, 1.0)
-            if share >= 1:
-                self.endings[act] = list(self.latest.values())
-                return
-            time.sleep(self.pace.tick_seconds)
+            self.unhealthy = self.client.health()
+            yield done / ROUNDS
+            time.sleep(max(0, started + self.pace.act_seconds * done / ROUNDS - time.monotonic()))
+        self.endings[act] = list(self.latest.values()), self.unhealthy
+        if act.radar_is_down:
+            self.client.unmute("radar")
 
     def _follow(self, goal: int) -> None:
         """Read until each report has its result, or until the worker has been quiet for a while."""
         while self.results < goal and (updates := next(self._batches)):
             for result in (update.result for update in updates):
-                self.latest[result.entity] = result
+                if result.entity in TRACKS:
+                    self.latest[result.entity] = result
                 self.results += result.cause is not None

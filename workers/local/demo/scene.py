@@ -1,4 +1,4 @@
-"""Four sensors watch a junction. One goes bad, another falls silent, and both recover."""
+"""Four sensors watch a junction. One goes bad and is named, another is muted, and both return."""
 
 import random
 from collections.abc import Iterator
@@ -10,7 +10,7 @@ from fusion.report import Report
 
 KINDS = ("car", "truck", "bus")
 TRACKS = {f"track-{number}": kind for number, kind in enumerate(KINDS * 2, 1)}
-"""What each vehicle really is."""
+"""The vehicles that wait at the junction, and what each really is. As many pass in each round."""
 TONNES = {"car": (1.6, 0.2), "truck": (20.0, 0.6), "bus": (11.0, 0.3)}
 MISTAKEN_FOR = {"car": "truck", "truck": "car", "bus": "car"}
 
@@ -25,7 +25,7 @@ class Act:
     title: str
     story: str
     camera_is_bad: bool = False
-    radar_is_silent: bool = False
+    radar_is_down: bool = False
 
 
 ACTS = (
@@ -35,27 +35,31 @@ ACTS = (
     ),
     Act(
         "Mud on the camera's lens",
-        "It is now confidently wrong. The others outvote it, and it becomes the suspect.",
+        "Outvoted on track after track, it is named as unhealthy, and left out.",
         camera_is_bad=True,
     ),
     Act(
-        "The radar falls silent",
-        "Its reports expire. One against two is a conflict, so a safer rule steps in.",
+        "The radar is taken down for service",
+        "The technician mutes it first, so it is left out and raises no alarm.",
         camera_is_bad=True,
-        radar_is_silent=True,
+        radar_is_down=True,
     ),
-    Act("The lens is wiped, the radar is back", "Each new report replaces its source's last one."),
+    Act(
+        "The lens is wiped, the radar is back",
+        "The camera counts again once it has agreed with the others for a while.",
+    ),
 )
 
 
-def config_text(namespace: str, ttl_seconds: float) -> str:
+def config_text(namespace: str) -> str:
     template = Template(files("workers.local.demo").joinpath("junction.toml").read_text())
-    return template.substitute(namespace=namespace, ttl_seconds=ttl_seconds)
+    return template.substitute(namespace=namespace)
 
 
-def readings(act: Act, noise: random.Random) -> Iterator[Report]:
+def readings(act: Act, round_number: int, noise: random.Random) -> Iterator[Report]:
     """One report from each working sensor on each track, each in the sensor's own terms."""
-    for track, kind in TRACKS.items():
+    passing = {f"passing-{round_number}-{lane}": kind for lane, kind in enumerate(KINDS * 2, 1)}
+    for track, kind in (TRACKS | passing).items():
         seen = MISTAKEN_FOR[kind] if act.camera_is_bad else kind
         confidence = noise.uniform(0.85, 0.9) if act.camera_is_bad else noise.uniform(0.6, 0.75)
         yield Report(entity=track, source="camera", value=[seen, round(confidence, 2)])
@@ -66,6 +70,6 @@ def readings(act: Act, noise: random.Random) -> Iterator[Report]:
 
         yield Report(entity=track, source="scale", value=round(noise.gauss(*TONNES[kind]), 1))
 
-        if not act.radar_is_silent:
+        if not act.radar_is_down:
             size = "car" if kind == "car" else "truck|bus"
             yield Report(entity=track, source="radar", mass={size: noise.uniform(0.6, 0.7)})
