@@ -106,6 +106,8 @@ class Part(msgspec.Struct, frozen=True, kw_only=True):
     """The configured reliability, after decay."""
     left_out: LeftOut | None
     """Why it gives no input, or None if it gives one."""
+    dissent: float | None = None
+    """Its source's conflict with the fusion of the healthy others; None if either takes no side."""
     effect: dict[str, float]
     """Each hypothesis's probability with this source, less that without it."""
     decision_without: str | None
@@ -119,6 +121,7 @@ class Explanation(msgspec.Struct, frozen=True, kw_only=True):
 
     result: Result
     parts: list[Part]
+    """The most dissenting first."""
     health: list["HealthEvent"] = []
     """What is wrong now with the entity's sources, even those that have no stored report."""
 
@@ -146,7 +149,7 @@ class SourceHealth(msgspec.Struct, frozen=True, kw_only=True):
     last_report: float
     """Unix seconds."""
     dissent: float
-    """The recent share of its reports that opposed the fused result."""
+    """Its recent mean conflict with the fusion of the healthy other sources, from 0 to 1."""
     trust: float
     """Under `learn`, how often it is believed to be right; else its configured reliability."""
     state: HealthState = "ok"

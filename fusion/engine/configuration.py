@@ -10,6 +10,7 @@ import msgspec
 import numpy as np
 
 from fusion.belief.judging import configure_judge
+from fusion.engine.source_stats import dissent_memory_ms
 from fusion.engine.state import layout_tag
 from fusion.frame import Frame
 from fusion.kernels import sensors
@@ -121,6 +122,7 @@ def configure_step(context: StepContext, settings: FrameSettings) -> CompiledMod
     context.settings.learn = settings.learn
     modes = map(settings.health_of, settings.policies)
     context.settings.has_health = any(mode != "off" for mode in modes)
+    context.settings.dissent_memory_ms = dissent_memory_ms(settings)
     context.settings.max_skew_us = _microseconds(settings.max_skew)
     context.settings.dedupe_window_us = _microseconds(settings.dedupe_window)
     digests = (hashlib.sha256(name.casefold().encode()).digest()[:8] for name in frame)

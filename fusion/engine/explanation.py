@@ -11,9 +11,9 @@ from fusion.engine.core import Engine
 from fusion.engine.inspection import StateEditor
 from fusion.frame import Frame
 from fusion.kernels.step.entity import HAS_VALUE, IS_STATE, Entity
-from fusion.kernels.step.inspection import watch_state, weigh_stored
+from fusion.kernels.step.inspection import compare_sources, watch_state, weigh_stored
 from fusion.kernels.step.restating import restate_state
-from fusion.limits import LEFT_OUT_REASONS, NONE
+from fusion.limits import LEFT_OUT_REASONS, NONE, TOO_OLD, WITHDRAWN
 from fusion.result import Explanation, Part
 from fusion.settings.models import Label, SensorModel
 from fusion.settings.readings import state_code
@@ -38,6 +38,8 @@ def explain(engine: Engine, entity: str, state: bytes, now_us: int) -> Explanati
         restate_state(engine.context.box, editor.entity.box, time_us)
     weighed = [weigh_stored(*boxes, index, time_us) for index in range(len(table))]
     sources = editor.sources(table)
+    table["weight"] = [weight for weight, _ in weighed]
+    dissents = _dissents(engine, editor.entity, sources)
     most_left_out = max(LEAST_LEFT_OUT, MAX_SETS_FUSED // max(1, editor.entity.sets_used))
     stand_ins = dict(zip(sources, sources, strict=True))
     if len(stand_ins) > most_left_out:
@@ -62,6 +64,7 @@ def explain(engine: Engine, entity: str, state: bytes, now_us: int) -> Explanati
                 mass=mass,
                 reliability=weight,
                 left_out=None if reason == NONE else LEFT_OUT_REASONS[reason],
+                dissent=None if reason in (TOO_OLD, WITHDRAWN) else dissents.get(source),
                 effect={
                     name: round(probability - other.probability[name], 6)
                     for name, probability in result.probability.items()
@@ -70,7 +73,16 @@ def explain(engine: Engine, entity: str, state: bytes, now_us: int) -> Explanati
                 approximate=stand_ins[source] != source,
             )
         )
+    parts.sort(key=lambda part: -(part.dissent or 0))
     return Explanation(result=result, parts=parts)
+
+
+def _dissents(engine: Engine, entity: Entity, sources: Sequence[str]) -> dict[str, float]:
+    """Each source's conflict with the others, where both take a side."""
+    compare_sources(engine.context.box, entity.box)
+    panel = engine.context.panel
+    seats = panel.seats[: panel.count][["first", "conflict"]].tolist()
+    return {sources[first]: round(conflict, 6) for first, conflict in seats if conflict != NONE}
 
 
 def raw_reading(

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
-from fusion.engine.source_stats import Account, read_account
+from fusion.engine.source_stats import Account, read_account, state_of
 from fusion.kernels.step.sources import BUCKET_SLOTS, bucket_start
 
 
@@ -37,7 +37,7 @@ def _pool(accounts: list[Account], shards: int) -> Account:
     """One source's accounts as one.
 
     With more shards than before, each gets the average confusion matrix. With fewer, each gets an
-    equal part of their sum.
+    equal part of their sum. A verdict across entities holds if any shard has it.
     """
     newest = max(accounts, key=lambda account: account.last_us)
     alike = [account.counts() for account in accounts if account.hypotheses == newest.hypotheses]
@@ -47,6 +47,8 @@ def _pool(accounts: list[Account], shards: int) -> Account:
         newest,
         reports=reports,
         judged=judged,
+        judged_ms=max(account.judged_ms for account in accounts),
+        watch=next((one.watch for one in accounts if state_of(one) != "ok"), newest.watch),
         dissent=sum(account.dissent * account.judged for account in accounts) / max(judged, 1),
         silences=sum(account.silences for account in accounts),
         lessons=max(account.lessons for account in accounts),

@@ -1,5 +1,6 @@
 """What a frame has seen and learned of its sources, and how that is saved."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import groupby
 from typing import Any
@@ -42,6 +43,7 @@ class Account(msgspec.Struct, array_like=True, gc=False):
     """Few, so that counts which were made with no class prior soon give way to better ones."""
     watch: bytes = b""
     """Its health across entities: a `SharedWatch`, which grows by fields at its end."""
+    judged_ms: int = 0
 
     def shared(self) -> NDArray[Any]:
         size = SharedWatch.dtype.itemsize
@@ -53,6 +55,11 @@ class Account(msgspec.Struct, array_like=True, gc=False):
 
 _encode = msgspec.msgpack.Encoder().encode
 read_account = msgspec.msgpack.Decoder(Account).decode
+
+
+def dissent_memory_ms(settings: FrameSettings) -> int:
+    """The time in which a sample of dissent fades to 1 / e: ten times the ttl, or half a day."""
+    return math.ceil(1000 * min(10 * settings.ttl, 12 * 3600))
 
 
 def state_of(account: Account) -> HealthState:
@@ -128,6 +135,11 @@ class SourceStats:
 
         return undo
 
+    def verdicts(self) -> dict[str, HealthState]:
+        """By source: each verdict across entities that is not `ok`."""
+        slots = np.flatnonzero(self._shared["signs"]["fault"])
+        return {account.source: state_of(account) for account in self._accounts(slots)}
+
     def health(self) -> list[SourceHealth]:
         accounts = self._accounts(np.flatnonzero(self._rows["digest"]))
         return health(self._frame, self._settings, accounts)
@@ -174,12 +186,14 @@ def _health(frame: str, settings: FrameSettings, source: str, own: list[Account]
         right = sum(account.counts().trace() for account in own)
         seen = sum(account.counts()[:, -1].sum() for account in own)
         trust = float((right + PRIOR_ACCURACY * prior) / (seen + prior))
-    judged = sum(account.judged for account in own)
+    newest_ms, memory_ms = max(account.judged_ms for account in own), dissent_memory_ms(settings)
+    weights = [one.judged * math.exp((one.judged_ms - newest_ms) / memory_ms) for one in own]
+    dissent = sum(weight * account.dissent for weight, account in zip(weights, own, strict=True))
     return SourceHealth(
         frame=frame,
         source=source,
         reports=sum(account.reports for account in own),
         last_report=max(account.last_us for account in own) / 1e6,
-        dissent=sum(account.dissent * account.judged for account in own) / max(judged, 1),
+        dissent=round(dissent / max(sum(weights), 1), 6),
         trust=trust,
     )

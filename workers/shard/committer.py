@@ -278,7 +278,7 @@ class Committer:
             self._store.commit(writes)()
         if unexplained:
             self._report_loss(unexplained)
-        if self.health.hear_other_shards() or self.health.new_timers_ms():
+        if self.health.reconcile() or self.health.new_timers_ms():
             self.commit(self.prepare(Output()))
             self.wait_for_commits()
         self.health.gauge(self._tally)

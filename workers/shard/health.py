@@ -4,14 +4,14 @@ What concerns many entities is published by shard 0 alone. Every shard is sent s
 shard 0 knows of it. The others tell it their verdicts, in its meta field `verdicts:<shard>`.
 """
 
-from collections import Counter
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
 
 import msgspec
 from msgspec.structs import replace
 
 from fusion.engine.core import Engine
-from fusion.engine.troubles import ACROSS, Troubles
+from fusion.engine.troubles import ACROSS, Origin, Troubles
 from fusion.limits import NEVER, TICK_MS
 from fusion.result import HealthEvent
 from workers.pipeline.core import Output
@@ -21,11 +21,26 @@ from workers.storage.store import Store
 from workers.storage.writes import Writes
 from workers.wire import encode
 
+_NO_DETAIL = "was found so across many entities"
 _read_verdicts = msgspec.json.Decoder(list[HealthEvent]).decode
 
 
 def verdicts_field(shard: int) -> str:
     return f"verdicts:{shard}"
+
+
+def _differences(
+    troubles: Troubles, origin: Origin, held: Mapping[str, HealthEvent]
+) -> Iterator[tuple[Origin, HealthEvent]]:
+    """The events that bring one origin's verdicts across entities to those that it holds."""
+    known = troubles.causes_across(origin)
+    for source, event in held.items():
+        if source not in known or known[source].state != event.state:
+            yield origin, event
+    for source, event in known.items():
+        if source not in held:
+            detail = f"is no longer {event.state.replace('_', ' ')} on any shard"
+            yield origin, replace(event, state="ok", detail=detail)
 
 
 class ShardHealth:
@@ -94,29 +109,38 @@ class ShardHealth:
         own = (troubles.causes_across("verdict").values() for troubles in self.troubles.values())
         return encode([event for events in own for event in events])
 
-    def hear_other_shards(self) -> bool:
-        """On shard 0, take in what the others have told it. True if that is news."""
-        if self._store.keys.shard or self._shards == 1:
-            return False
-        clock = self._store.link.ask("TIME")
-        fields = list(map(verdicts_field, range(1, self._shards)))
-        told: dict[str, dict[str, HealthEvent]] = {frame: {} for frame in self.troubles}
-        for verdicts in filter(None, self._store.values(self._store.keys.meta, fields)()):
-            for event in _read_verdicts(verdicts):
-                told.get(event.frame, {}).setdefault(event.source, event)
-        now = time_us(clock()) / 1e6
-        is_news = False
+    def reconcile(self) -> bool:
+        """Match the verdicts across entities to the accounts and to other shards. True if news.
+
+        An account can change with no event: at a reshard, or when its slot is given away.
+        """
+        told = self._told_by_others()
+        news: list[tuple[Origin, HealthEvent]] = []
         for frame, troubles in self.troubles.items():
-            known = troubles.causes_across("other_shard")
-            news = [event for source, event in told[frame].items() if source not in known]
-            news += [
-                replace(event, time=now, state="ok", detail="agrees with the other sources again")
-                for source, event in known.items()
-                if source not in told[frame]
-            ]
-            troubles.add(news, "other_shard")
-            is_news |= bool(news)
-        return is_news
+            shown = {event.source: event for event in troubles.shown(ACROSS)}
+            held = {}
+            for source, state in self._engines[frame].source_stats.verdicts().items():
+                about = {"frame": frame, "source": source, "detail": _NO_DETAIL}
+                bare = HealthEvent(entity=None, time=0, state=state, **about)
+                known = shown.get(source, bare)
+                held[source] = known if known.state == state else bare
+            news += _differences(troubles, "verdict", held)
+            news += _differences(troubles, "other_shard", told[frame])
+        if news:
+            now = time_us(self._store.link.ask("TIME")()) / 1e6
+            for origin, event in sorted(news, key=lambda one: one[1].state == "ok"):
+                self.troubles[event.frame].add([replace(event, time=now)], origin)
+        return bool(news)
+
+    def _told_by_others(self) -> dict[str, dict[str, HealthEvent]]:
+        """By frame and source. Only shard 0 is told anything."""
+        told: dict[str, dict[str, HealthEvent]] = defaultdict(dict)
+        if self._store.keys.shard == 0 and self._shards > 1:
+            fields = list(map(verdicts_field, range(1, self._shards)))
+            for verdicts in filter(None, self._store.values(self._store.keys.meta, fields)()):
+                for event in _read_verdicts(verdicts):
+                    told[event.frame].setdefault(event.source, event)
+        return told
 
     def gauge(self, tally: Tally) -> None:
         """Count the troubles for the metrics. A source that is muted everywhere is only that."""

@@ -4,6 +4,7 @@ from fusion.kernels.runtime.jit import call, kernel
 from fusion.kernels.runtime.memory import NEWLINE, get_byte, line_size, put_byte
 from fusion.kernels.runtime.record import Address
 from fusion.kernels.step.context import StepContext
+from fusion.kernels.step.dissent import count_dissent, join_round
 from fusion.kernels.step.entity import Entity, clear, find_source
 from fusion.kernels.step.evaluation import evaluate, expire, next_times
 from fusion.kernels.step.health.adoption import follow_settings
@@ -14,7 +15,7 @@ from fusion.kernels.step.heap import EntitySlot
 from fusion.kernels.step.learning import learn
 from fusion.kernels.step.mutes import follow_mutes
 from fusion.kernels.step.render import render
-from fusion.kernels.step.sources import claim_of, count_dissent, count_report
+from fusion.kernels.step.sources import count_report
 from fusion.kernels.verdict.judge import conflict_measure
 from fusion.kernels.verdict.records import Judge
 from fusion.limits import LATEST, MEASURE_STEPS, NONE, OFF, TO_CHANGES, TO_RESULTS
@@ -80,7 +81,7 @@ def note_reading(step: StepContext, slot: EntitySlot) -> int:
     applied.name, applied.name_size = report.name, report.name_size
     applied.policy = report.policy
     applied.is_repeat = report.is_repeat
-    applied.claim = claim_of(report.evidence)
+    join_round(step.entity, report.first)
     applied.source = count_report(step.sources, report)
     note_health(step, applied.source, slot.name)
     return applied.source
@@ -89,7 +90,7 @@ def note_reading(step: StepContext, slot: EntitySlot) -> int:
 @kernel
 def fuse(step: StepContext, slot: EntitySlot) -> None:
     """All of a report's readings are stored, and listed in `step.applied`: give its one result."""
-    entity, findings = step.entity, step.judge.findings
+    entity = step.entity
     time_us = max(step.cursor.arrival_us, entity.time_us)
     if step.settings.learn:
         _learn(step, time_us)
@@ -97,9 +98,9 @@ def fuse(step: StepContext, slot: EntitySlot) -> None:
     fill_panel(step.panel, step.settings, entity)
     if step.settings.has_health and review(step, time_us):
         _evaluate(step, time_us, NONE)
-    for index in range(step.cursor.applied):
-        applied = step.applied[index]
-        count_dissent(step.sources.rows[applied.source], applied.claim, findings)
+    count_dissent(
+        step.sources, step.panel, entity, time_us // 1000, step.settings.dissent_memory_ms
+    )
     changed = _adopt_findings(entity, step.judge, time_us)
     _publish(step, slot, time_us, step.cursor.cause, changed)
 

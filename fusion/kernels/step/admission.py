@@ -6,6 +6,7 @@ from fusion.kernels.rules.workspace import DONE
 from fusion.kernels.runtime.jit import call, kernel
 from fusion.kernels.sensors import add_evidence_input, sense
 from fusion.kernels.step.context import StepContext
+from fusion.kernels.step.dissent import copy_sample
 from fusion.kernels.step.entity import (
     ACCUMULATED,
     APPROXIMATE,
@@ -165,6 +166,8 @@ def _insert(step: StepContext, first: int, end: int, position: int) -> StoredRep
         stored.flags = HAS_READING
         stored.reading = report.reading
     set_mute(stored, report.muted_until_us)
+    if first < end:
+        copy_sample(entity.stored[first + (position == first)], stored)
     return stored
 
 

@@ -29,6 +29,8 @@ IS_STATE = 64  # that value is the code of a state's name
 HAS_WINDOW = 128
 IS_OUTLIER = 1 << 14  # to the frame's joint model
 MUTED = 1 << 11  # until `muted_until_us`
+IN_ROUND = 1 << 12  # its source has reported in the entity's present round: see `dissent.py`
+IS_SAMPLED = 1 << 13  # its source has a `sample` in that round
 
 
 class StoredReport(Record):
@@ -48,6 +50,8 @@ class StoredReport(Record):
     value: float  # the raw reading: a number, a state's code, or a label's confidence
     window: Window  # as of this report
     muted_until_us: int
+    sample: int  # of its source's dissent
+    sampled_ms: int  # when that was first taken
     first: int  # its focal sets, in `Entity.sets`
     count: int
 

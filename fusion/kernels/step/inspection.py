@@ -3,7 +3,9 @@
 from fusion.kernels.runtime.jit import entry
 from fusion.kernels.runtime.memory import digest_bytes, start_of
 from fusion.kernels.runtime.record import Array, Byte
+from fusion.kernels.step.context import StepContext
 from fusion.kernels.step.entity import Entity
+from fusion.kernels.step.health.panel import fill_panel
 from fusion.kernels.step.health.watching import lacks_watches, start_watches
 from fusion.kernels.step.packing import pack, unpack
 from fusion.kernels.step.policy import StepSettings, weigh
@@ -24,6 +26,12 @@ def watch_state(settings_box: Array[StepSettings], box: Array[Entity]) -> None:
     """Give an open state the watches that the step would."""
     if lacks_watches(settings_box[0], box[0]):
         start_watches(settings_box[0], box[0])
+
+
+@entry
+def compare_sources(box: Array[StepContext], entity_box: Array[Entity]) -> None:
+    """Fill the panel from an open state, whose reports have been given their weights."""
+    fill_panel(box[0].panel, box[0].settings, entity_box[0])
 
 
 @entry

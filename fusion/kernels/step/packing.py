@@ -12,6 +12,7 @@
       value     f64, if HAS_VALUE
       window    the five f64 of `Window`, if HAS_WINDOW
       muted     i64: until when, if MUTED
+      sample    u8, and a zigzag varint of milliseconds before the head's time, if IS_SAMPLED
       sets      varint count, then for each: varint bitmask (0 is the whole frame), f64 mass,
                 and a zigzag varint exponent if ACCUMULATED
       learned   f64 for each hypothesis, if LEARNED
@@ -54,6 +55,7 @@ from fusion.kernels.step.entity import (
     HAS_READING,
     HAS_VALUE,
     HAS_WINDOW,
+    IS_SAMPLED,
     LEARNED,
     MAX_NAME_SIZE,
     MAX_UNKNOWN_BYTES,
@@ -82,7 +84,7 @@ _SECTION_HEAD_BYTES = 5
 _CHECKSUM_BYTES = 4
 _PAGED_BYTES = PagedReceipts.dtype.itemsize
 MAX_STATE_BYTES = (
-    MAX_STORED * (MAX_NAME_SIZE + 128)
+    MAX_STORED * (MAX_NAME_SIZE + 144)
     + MAX_STORED_SETS * 28
     + MAX_RECEIPTS * 17
     + MAX_WATCHES * (MAX_NAME_SIZE + 128)
@@ -235,6 +237,9 @@ def _pack_report(entity: Entity, index: int, at: Address) -> Address:
         at = _pack_window(stored.window, at)
     if stored.flags & MUTED:
         at = put_word(at, stored.muted_until_us)
+    if stored.flags & IS_SAMPLED:
+        at = put_byte(at, stored.sample)
+        at = put_varint(at, zigzag(entity.time_us // 1000 - stored.sampled_ms))
     at = put_varint(at, stored.count)
     end = stored.first + stored.count
     for row in range(np.uint64(stored.first), np.uint64(end)):
@@ -276,6 +281,10 @@ def _unpack_report(entity: Entity, at: Address, end: Address) -> Address:
         at = _unpack_window(stored.window, at)
     if stored.flags & MUTED:
         stored.muted_until_us, at = get_word(at)
+    if stored.flags & IS_SAMPLED:
+        stored.sample, at = get_byte(at)
+        before_ms, at = get_varint(at)
+        stored.sampled_ms = entity.time_us // 1000 - unzigzag(before_ms)
     stored.watch = NONE
     stored.first = entity.sets_used
     stored.count, at = get_varint(at)

@@ -67,6 +67,7 @@ class StepSettings(Record):
     has_health: bool  # it is on for some source
     max_skew_us: int
     dedupe_window_us: int
+    dissent_memory_ms: int
     hypothesis_digests: Array[int] = array(MAX_HYPOTHESES)  # of their names
     policies: Array[SourcePolicy] = array(MAX_POLICIES)
 

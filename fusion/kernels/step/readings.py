@@ -2,7 +2,7 @@
 
 from fusion.kernels.runtime.jit import kernel
 from fusion.kernels.runtime.memory import next_line
-from fusion.kernels.runtime.record import Address, Array, Bits, Int16, Int32, Record
+from fusion.kernels.runtime.record import Address, Array, Int16, Int32, Record
 from fusion.limits import NONE, SKIP, VALUE, VALUES
 
 
@@ -39,7 +39,6 @@ class AppliedReading(Record):
     policy: int
     source: int  # its slot
     is_repeat: bool
-    claim: Bits  # see `sources.claim_of`
 
 
 @kernel

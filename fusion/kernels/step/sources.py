@@ -1,19 +1,16 @@
 """A frame's statistics of each source: a table of fixed size, looked up by a digest of the name."""
 
-from fusion.kernels.runtime.bits import EMPTY, singleton
 from fusion.kernels.runtime.jit import kernel
 from fusion.kernels.runtime.memory import clear_record, digest_bytes, view
 from fusion.kernels.runtime.record import Address, Array, Bits, Byte, Record, Span, array
-from fusion.kernels.sensors import Evidence
 from fusion.kernels.step.health.watch import SharedWatch
 from fusion.kernels.step.report import IncomingReport
-from fusion.kernels.verdict.records import Findings
 from fusion.limits import MAX_SOURCES, NONE
 
 BUCKET_SLOTS = 16
 """A source can be in any slot of one bucket. If all are taken, the longest silent gives way."""
 RECENT_REPORTS = 100
-"""Dissent and strength are averages over about this many."""
+"""Strength is an average over about this many."""
 FIRST_SKILL = 1.0
 """A new source's `peer_skill`."""
 
@@ -24,12 +21,13 @@ class SourceRow(Record):
     digest: int  # of its name; 0 marks a free slot
     reports: int
     last_us: int
-    judged: int  # reports that could be compared with a decision
+    judged: int  # the weight of the samples of `dissent`, as of `judged_ms`
     dissent: float
     strength: float  # the usual mass that it keeps off the whole frame
     silences: int  # reports that said nothing, withdrawals too
     peer_skill: float  # under `learn`, the share of it and those beside it that beat chance
     lessons: int  # its reports since `learn` began
+    judged_ms: int
 
 
 class SourceTable(Record):
@@ -110,22 +108,3 @@ def count_report(table: SourceTable, report: IncomingReport) -> int:
     else:
         source.silences += 1
     return slot
-
-
-@kernel
-def claim_of(evidence: Evidence) -> Bits:
-    """A report's heaviest set, the whole frame aside. EMPTY if it has no other."""
-    heaviest, claim = 0.0, EMPTY
-    for row in range(evidence.count):
-        if evidence.masses[row] > heaviest and evidence.sets[row] != evidence.whole:
-            heaviest, claim = evidence.masses[row], evidence.sets[row]
-    return claim
-
-
-@kernel
-def count_dissent(source: SourceRow, claim: Bits, findings: Findings) -> None:
-    """A report dissents when its claim excludes the decision."""
-    if claim and findings.decision != NONE and findings.sources > 1:
-        dissents = not claim & singleton(findings.decision)
-        source.judged += 1
-        source.dissent += (dissents - source.dissent) / min(source.judged, RECENT_REPORTS)

@@ -43,7 +43,8 @@ def command(
 ) -> None:
     """Show each source's report on ENTITY, and what it does to the result.
 
-    A source's effect is how far it moves the probability of the leading hypothesis.
+    A source's dissent is its conflict with the fusion of the others, and the most dissenting come
+    first. Its effect is how far it moves the probability of the leading hypothesis.
     """
     with output.loading():
         explanation = open_client(config_path, redis_url).explain(entity, frame, at)
@@ -59,7 +60,16 @@ def command(
         output.print_json(explanation)
         return
     result = explanation.result
-    headings = ["source", "reading", "report", ">age", ">reliability", "effect", "without it"]
+    headings = [
+        "source",
+        "reading",
+        "report",
+        ">age",
+        ">dissent",
+        ">reliability",
+        "effect",
+        "without it",
+    ]
     parts = output.table(headings, (_row(part, result) for part in explanation.parts))
     if at is not None:
         output.display(Text(f"As of {output.local_time(result.time)}", "dim"))
@@ -81,6 +91,7 @@ def _row(part: Part, result: Result) -> list[object]:
         _reading(part.value),
         output.masses(part.mass) or None,
         output.duration(part.age_seconds),
+        None if part.dissent is None else f"{part.dissent:.3f}",
     ]
     if part.left_out:
         return [*report, None, Text(f"left out: {LEFT_OUT[part.left_out]}", "dim"), None]

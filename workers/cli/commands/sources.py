@@ -21,7 +21,7 @@ def command(
 ) -> None:
     """Show each source's state, trust, last report and dissent, with the most dissenting first.
 
-    Dissent is the recent share of a source's reports that opposed the fused result.
+    Dissent is a source's recent mean conflict with the fusion of the others, from 0 to 1.
     """
     sources = open_client(config_path, redis_url).sources(frame)
     if as_json:
@@ -33,7 +33,7 @@ def command(
                 health.source,
                 f"{health.reports:,}",
                 f"{output.duration(time.time() - health.last_report)} ago",
-                f"{health.dissent:.1%}",
+                f"{health.dissent:.3f}",
                 f"{health.trust:.3f}",
                 _state(health),
             ]
