@@ -7,6 +7,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.oracle.compare import assert_same
 from tests.support import read_stream
+from workers.config import load_config
 from workers.keys import Keys
 
 VEHICLE = {"vehicle": {"hypotheses": ["car", "truck", "bus"], "ttl": "1h"}}
@@ -26,6 +27,19 @@ def load(redis, keys, entries):
 
 def every_shard(config):
     return [Keys(config.redis.namespace, shard) for shard in range(config.redis.shards)]
+
+
+def published(redis, path, stream):
+    """What one stream holds on all the shards of a config file."""
+    shards = every_shard(load_config(path))
+    return [entry for keys in shards for entry in read_stream(redis, keys.named(stream))]
+
+
+def health_events(redis, path):
+    """(entity, source, state) of each, shard by shard."""
+    return [
+        (one["entity"], one["source"], one["state"]) for one in published(redis, path, "health")
+    ]
 
 
 def rejects(redis, keys):

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from tests.support import VEHICLE, cli, drain, read_stream, send, wait_for, worker_thread
-from tests.worker.helpers import every_shard
+from tests.support import VEHICLE, cli, drain, send, wait_for, worker_thread
+from tests.worker.helpers import every_shard, health_events, published
 from workers import Client
 from workers.admin import reshard as resharding
 from workers.config import load_config
@@ -23,16 +23,6 @@ def reports(entities=ENTITIES):
 
 def decisions(client, entities=ENTITIES):
     return {client.get(entity).decision for entity in entities}
-
-
-def published(redis, path, stream):
-    shards = every_shard(load_config(path))
-    return [entry for keys in shards for entry in read_stream(redis, keys.named(stream))]
-
-
-def events(redis, path):
-    found = sorted(published(redis, path, "health"), key=lambda event: event["time"])
-    return [(event["entity"], event["source"], event["state"]) for event in found]
 
 
 @pytest.fixture
@@ -70,7 +60,7 @@ def test_a_mute_changes_results_at_once_and_ends_by_itself(client, path, redis):
         wait_for(lambda: len(published(redis, path, "changes")) == 3 * len(ENTITIES))
     assert decisions(client) == {"bus"}
     assert client.health() == []
-    assert events(redis, path) == [(None, "radar", "muted"), (None, "radar", "ok")]
+    assert health_events(redis, path) == [(None, "radar", "muted"), (None, "radar", "ok")]
     changes = [one for one in published(redis, path, "changes") if one["entity"] == "track-1"]
     assert [change["decision"] for change in changes] == ["bus", "car", "bus"]
 
@@ -105,7 +95,7 @@ def test_a_mute_outlasts_a_restart_a_reload_and_reshards(client, config_file, re
     drain(path)
     assert decisions(client) == {"bus"}
     assert [one.source for one in client.health()] == ["sonar"]
-    assert events(redis, path).count((None, "sonar", "muted")) == 1
+    assert health_events(redis, path).count((None, "sonar", "muted")) == 1
 
 
 def test_a_mute_that_is_cut_short_is_finished_with_no_result_twice(
@@ -126,7 +116,7 @@ def test_a_mute_that_is_cut_short_is_finished_with_no_result_twice(
     drain(path)
     assert failed == set(ENTITIES)
     assert len(published(redis, path, "results")) == 3 * len(ENTITIES)
-    assert events(redis, path) == [(None, "radar", "muted")]
+    assert health_events(redis, path) == [(None, "radar", "muted")]
 
 
 def test_forget_ends_an_entitys_troubles(client, path, redis):
@@ -134,7 +124,7 @@ def test_forget_ends_an_entitys_troubles(client, path, redis):
     drain(path)
     assert cli("forget", "track-1", "-c", path).exit_code == 0
     assert client.health() == []
-    assert events(redis, path) == [("track-1", "radar", "muted"), ("track-1", "radar", "ok")]
+    assert health_events(redis, path) == [("track-1", "radar", "muted"), ("track-1", "radar", "ok")]
 
 
 def test_no_report_can_mute(client, path, redis):
