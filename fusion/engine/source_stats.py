@@ -78,6 +78,7 @@ class SourceStats:
         self._changed = table.changed[:].view(bool)
         self._names: dict[int, Any] = {}
         """By slot. The kernels keep only a digest."""
+        self._has_new = False
         self._hypotheses = settings.frame.hypotheses if settings.learn else ()
         size = len(self._hypotheses)
         cells = MAX_SOURCES * size * (size + 1)
@@ -87,14 +88,21 @@ class SourceStats:
 
     def record_names(self, slots: NDArray[np.int64], names: Sequence[object]) -> None:
         """Record the name of each source that a step gave a slot. Both go reading by reading."""
+        self._has_new = True
         self._names.update(zip(slots.tolist(), names, strict=False))
 
     def name_of(self, slot: int) -> str:
         return str(self._names[slot])
 
-    def changes(self) -> dict[int, bytes]:
-        """The accounts that have changed since the last call, by slot."""
+    def changes(self, only_shared: bool = False) -> dict[int, bytes]:
+        """The accounts that have changed since they were last given, by slot.
+
+        `only_shared` leaves out the known devices of a single entity, which no result depends on.
+        """
         slots = np.flatnonzero(self._changed)
+        if only_shared and not self._has_new:
+            slots = slots[self._shared["entities"][slots] > 1]
+        self._has_new = False
         self._changed[slots] = False
         return dict(zip(slots.tolist(), map(_encode, self._accounts(slots)), strict=True))
 

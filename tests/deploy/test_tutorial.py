@@ -53,7 +53,7 @@ def run_shell(script, folder):
 
 def test_tutorial_leads_from_a_csv_to_a_firing_alert(tmp_path):
     printed = run_shell(on_free_ports(tmp_path), tmp_path).split(END_OF_STEP)[:-1]
-    assert "DsfusionSourceSuspect" in printed[-2]
+    assert "DsfusionSourceUnhealthy" in printed[-3]
     assert (tmp_path / "tutorial/prometheus-data/wal").is_dir()
     for (commands, shown), actual in zip(STEPS, printed, strict=True):
         pattern = ".*".join(re.escape(" ".join(part.split())) for part in shown.split("…"))

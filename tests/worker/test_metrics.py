@@ -91,12 +91,12 @@ def test_unhealthy_names_the_device_behind_a_glob_within_a_bound(configure, monk
         for number in range(6):
             client.mute(f"cam-{number}")
         for entity in "abcd":
-            client.mute('radar"\n', entity)
+            client.mute('a"\n', entity)
     with worker_thread(config) as worker, watched(worker) as port:
         wait_for(lambda: Scrape(port)("unhealthy") == 10)
         samples = [one for one in Scrape(port).samples if one.name == "dsfusion_unhealthy"]
     named = {one.labels["source"]: one.value for one in samples if one.value}
-    assert named == {'radar"\n': 4, "cam-0": 1, "cam-1": 1, "other": 4}
+    assert named == {'a"\n': 4, "cam-0": 1, "cam-1": 1, "other": 4}
 
 
 def test_input_that_something_else_trimmed_is_counted_as_lost(configure, redis, namespace, keys):

@@ -163,9 +163,9 @@ class Committer:
             if step.timers:
                 writes.set_timers(frame, step.timers)
                 self._next_timers_ms[frame] = min(self._next_timers_ms[frame], *step.timers)
-            # With `learn`, results depend on the statistics, so those cannot wait for a checkpoint.
-            if self.engines[frame].settings.learn:
-                writes.put_sources(frame, self.engines[frame].source_stats.changes())
+            # The statistics that results depend on cannot wait for a checkpoint.
+            engine = self.engines[frame]
+            writes.put_sources(frame, engine.source_stats.changes(not engine.settings.learn))
         writes.reject(output.rejects)
         if (batch := output.batch) and page and page.replies:
             writes.forward(list(batch.forwards.values()))

@@ -64,8 +64,6 @@ class ShardHealth:
         """Take in an output's events, and add all that has changed to it and to its commit."""
         for frame, step in output.steps.items():
             self.troubles[frame].add(step.health)
-            if any(event.entity is None for event in step.health):  # or a crash would repeat it
-                writes.put_sources(frame, self._engines[frame].source_stats.changes())
         events: list[HealthEvent] = []
         for frame, troubles in self.troubles.items():
             if rows := troubles.take_rows():
