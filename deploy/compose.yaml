@@ -68,6 +68,17 @@ services:
       interval: 10s
       start_period: 5m
 
+  notify:
+    <<: *dsfusion
+    command: [notify, --metrics-host, 0.0.0.0]
+    env_file: [{path: webhooks.env, required: false}]  # what `url_env` and `secret_env` name
+    environment:
+      DSFUSION_REDIS_URL: *redis-url
+    volumes: [*config]
+    healthcheck:
+      test: [CMD, python, -c, "import urllib.request as web; web.urlopen('http://127.0.0.1:9465/readyz')"]
+      interval: 10s
+
   prometheus:
     <<: *confined
     image: prom/prometheus:v3.5.0

@@ -8,6 +8,7 @@ resources:
   - kubernetes/worker.yaml
   - kubernetes/recorder.yaml
   - kubernetes/api.yaml
+  - kubernetes/notify.yaml
 
 images:
   - {name: dsfusion, newName: registry.example.com/dsfusion, newTag: 0.1.0}

@@ -13,13 +13,15 @@ LAYERS = {
     "workers": [
         "cli",
         "local",
-        "http mqtt admin",
+        "http mqtt notify admin",
         "client daemon",
         "history",
         "shard",
         "pipeline inputs",
         "storage",
+        "config_watch",
         "wire config keys logs signals sql",
+        "webhook_settings",
         "errors",
     ],
     "fusion": [

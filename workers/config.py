@@ -9,9 +9,9 @@ import socket
 import tomllib
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import BeforeValidator, Field, ValidationError, field_validator
+from pydantic import BeforeValidator, Field, ValidationError, field_validator, model_validator
 
 from fusion.errors import InputError, show
 from fusion.settings import FrameSettings
@@ -19,6 +19,7 @@ from fusion.settings.duration import parse_duration
 from fusion.settings.models import KINDS, UNION_TAGS
 from fusion.settings.strict import Strict
 from workers.errors import ConfigError
+from workers.webhook_settings import SECRET_FIELDS, WebhookSettings, check_webhooks
 
 HOST = "127.0.0.1"
 """Where every listener binds by default."""
@@ -86,6 +87,7 @@ class Config(Strict):
     worker: WorkerSettings = WorkerSettings()
     history: HistorySettings = HistorySettings()
     frames: dict[str, FrameSettings] = Field(min_length=1, max_length=256)
+    webhooks: list[WebhookSettings] = Field(default=[], max_length=100)
 
     @field_validator("frames")
     @classmethod
@@ -96,6 +98,11 @@ class Config(Strict):
                     f"{show(name)} cannot name a frame; use up to 64 letters, digits and _ . : / -"
                 )
         return frames
+
+    @model_validator(mode="after")
+    def _filters_fit_the_frames(self) -> Self:
+        check_webhooks(self.webhooks, self.frames)
+        return self
 
     def frames_json(self) -> str:
         """The frames as workers store them in Redis, for clients that have no config file."""
@@ -220,10 +227,18 @@ def _describe(fault: Any) -> str:
         return f"{field}: missing; {_EXAMPLES.get(fault['loc'][-1], 'add it')}"
     if fault["type"] == "value_error":
         return f"{field}: {fault['ctx']['error']}".removeprefix(": ")
-    value = "the value" if field in ("redis", "redis.url") else show(fault["input"])
+    value = "the value" if _may_be_secret(path) else show(fault["input"])
+    if fault["type"] == "list_type" and field == "webhooks":
+        return f"{field}: write each one's settings below a heading [[{field}]], with two brackets"
     if fault["type"] in ("dict_type", "model_type", "model_attributes_type"):
         return f"{field}: {value} is not a table; write {_table_example(path)}"
     return f"{field}: {value} is not allowed; {fault['msg'].replace('Input should', 'it must')}"
+
+
+def _may_be_secret(path: list[str]) -> bool:
+    if path[:1] == ["webhooks"]:
+        return len(path) < 3 or path[2] in SECRET_FIELDS
+    return path in (["redis"], ["redis", "url"])
 
 
 def _path_in_file(location: tuple[str | int, ...]) -> list[str]:
@@ -243,5 +258,7 @@ def _table_example(path: list[str]) -> str:
         return f"one such as {_DECISION_TABLES[path[3]]}"
     if shape == "frames.*":  # often a frame's own setting, written below [frames]
         return "each frame's settings below a heading [frames.NAME]"
+    if shape == "webhooks.*":
+        return f"its settings below a heading [[{'.'.join(path[:-1])}]]"
     heading = ".".join([*path, "NAME"] if shape in ("frames", "frames.*.sources") else path)
     return f"its settings below a heading [{heading}]"

@@ -2,11 +2,23 @@
 
 import zlib
 from dataclasses import dataclass
+from typing import NamedTuple
 
 
 def shard_of(entity: str, shards: int) -> int:
     """The shard that owns an entity. Producers in other languages compute this too."""
     return zlib.crc32(entity.encode()) % shards
+
+
+class WebhookKeys(NamedTuple):
+    """The keys of one webhook."""
+
+    lease: str
+    """String that expires: the notifier that sends to it."""
+    progress: str
+    """String: JSON of how far it has read, and of the ids that are still to be sent."""
+    set_aside: str
+    """Stream of the events that its receiver would not accept: `stream`, `shard`, `id`, `data`."""
 
 
 @dataclass(frozen=True)
@@ -124,6 +136,10 @@ class Keys:
     def troubles(self, frame: str) -> str:
         """Hash: entity -> what is wrong now with its sources, mutes included."""
         return self.named(f"troubles:{frame}")
+
+    def webhook(self, label: str) -> WebhookKeys:
+        """On shard 0 alone."""
+        return WebhookKeys(*(self.named(f"webhook:{label}:{one}") for one in WebhookKeys._fields))
 
     def mqtt_times(self, client_id: str) -> str:
         """List that expires, on shard 0 alone: the times that a bridge gave to recent messages."""

@@ -92,6 +92,44 @@ groups:
           runbook: docs/runbook.md#dsfusionrejecting
           dashboard: *dashboard
 
+  - name: dsfusion-webhooks
+    rules:
+      - alert: DsfusionWebhookStalled
+        expr: max by (job, webhook) (dsfusion_webhook_lag_seconds) > 60
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The webhook {{ $labels.webhook }} is {{ humanizeDuration $value }} behind.
+          runbook: docs/runbook.md#dsfusionwebhookstalled
+          dashboard: *dashboard
+
+      - alert: DsfusionWebhookSkipped
+        expr: |
+          group by (job, webhook) (
+            increase(dsfusion_webhook_set_aside_total[1h]) > 0
+            or increase(dsfusion_webhook_lost_total[1h]) > 0
+            or (
+              dsfusion_webhook_lost_total > 0
+              unless last_over_time(dsfusion_webhook_lost_total[1d] offset 1h)
+            )
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: The webhook {{ $labels.webhook }} has missed events.
+          runbook: docs/runbook.md#dsfusionwebhookskipped
+          dashboard: *dashboard
+
+      - alert: DsfusionNoNotifier
+        expr: |
+          group by (job) (last_over_time(dsfusion_webhook_active[1d]))
+          unless on (job) dsfusion_webhook_active == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: No notifier is sending webhooks.
+          runbook: docs/runbook.md#dsfusionnonotifier
+          dashboard: *dashboard
+
   - name: dsfusion-sources
     rules:
       - alert: DsfusionConflictRising

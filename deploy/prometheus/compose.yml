@@ -10,3 +10,4 @@ scrape_configs:
     # The name has an address for each replica. A static target would reach one at random.
     dns_sd_configs:
       - {names: [worker], type: A, port: 9464, refresh_interval: 10s}
+      - {names: [notify], type: A, port: 9465, refresh_interval: 10s}

@@ -9,3 +9,4 @@ scrape_configs:
   - job_name: dsfusion
     static_configs:
       - targets: ["127.0.0.1:9464"]
+      # With webhooks, add the notifier's port, 9465.

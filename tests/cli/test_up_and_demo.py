@@ -9,6 +9,8 @@ from urllib.request import urlopen
 
 import pytest
 
+from tests.notify.helpers import with_hooks
+from tests.notify.receiver import Receiver
 from tests.support import VEHICLE, cli, cli_process, wait_for, write_config
 from workers.local.processes import METRICS_PORT, PAGE_PORT
 from workers.local.server import free_port
@@ -85,13 +87,16 @@ def test_an_interrupted_demo_leaves_a_borrowed_server_as_it_was(redis_url, redis
     assert redis.keys("demo-*") == []
 
 
-def test_up_keeps_its_data_and_its_server_stops_even_if_it_is_killed(tmp_path):
+def test_up_keeps_its_data_and_its_server_stops_even_if_it_is_killed(tmp_path, request):
     url = f"redis://127.0.0.1:{free_port()}"
-    path = write_config(tmp_path / "c.toml", url=url)
+    receiver = Receiver().__enter__()
+    request.addfinalizer(receiver.__exit__)
+    path = write_config(tmp_path / "c.toml", with_hooks({"url": receiver.url}), url=url)
     with leaving_nothing("up", "-c", path) as up:
         addresses = announced(up)
         cli("publish", "-c", path, "--entity", "t", "--source", "s", "--mass", "bus=0.7")
         wait_for(lambda: cli("get", "t", "-c", path).exit_code == 0)
+        assert wait_for(lambda: receiver.posts, 20)[0].data["decision"] == "bus"
         elsewhere = f"redis://127.0.0.1:{free_port()}"
         second = cli("up", "-c", path, "--redis-url", elsewhere)
         assert "another `dsfusion up` uses" in second.stderr

@@ -9,6 +9,7 @@ import yaml
 from tests.deploy.tools import DEPLOY, run, tool
 from tests.support import ROOT
 from workers.daemon.metrics import FAMILIES
+from workers.notify.notifier import WEBHOOK_FAMILIES
 
 RULES_FILE = DEPLOY / "prometheus/alerts.yml"
 RULES = [
@@ -46,6 +47,6 @@ def test_each_alert_links_to_its_own_runbook_entry():
         assert rule["annotations"]["runbook"] == f"docs/runbook.md#{rule['alert'].lower()}"
 
 
-def test_rules_name_only_metrics_that_workers_have():
+def test_rules_name_only_metrics_that_exist():
     names = re.findall(r"dsfusion_(\w+?)(?:_total|_info)?\b", RULES_FILE.read_text())
-    assert set(names) <= set(FAMILIES)
+    assert set(names) <= {*FAMILIES, *WEBHOOK_FAMILIES}

@@ -58,7 +58,15 @@ def test_compose_has_no_default_for_a_secret(missing):
 
 
 def test_compose_services_are_confined_and_reachable_from_this_machine_only(services):
-    assert set(services) == {"valkey", "worker", "recorder", "api", "prometheus", "grafana"}
+    assert set(services) == {
+        "valkey",
+        "worker",
+        "recorder",
+        "notify",
+        "api",
+        "prometheus",
+        "grafana",
+    }
     for service in services.values():
         assert service["read_only"] and service["cap_drop"] == ["ALL"]
         assert {port["host_ip"] for port in service.get("ports", [])} <= {"127.0.0.1"}
@@ -67,7 +75,7 @@ def test_compose_services_are_confined_and_reachable_from_this_machine_only(serv
                 assert volume["read_only"] and Path(volume["source"]).exists()
 
 
-@pytest.mark.parametrize("name", ["worker", "api"])
+@pytest.mark.parametrize("name", ["worker", "api", "notify"])
 def test_containers_run_a_command_that_exists(name, services, pods):
     command, *arguments = services[name]["command"]
     assert pods[name]["containers"][0]["args"] == [command, *arguments]

@@ -6,13 +6,14 @@ import socket
 import socketserver
 import sys
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from http import HTTPStatus
 from typing import Any
 
 from prometheus_client import CollectorRegistry, MetricsHandler
 
+from workers.daemon.health import WorkerHealth
 from workers.daemon.metrics import Collector
 from workers.daemon.service import Service
 from workers.errors import ConfigError
@@ -23,16 +24,24 @@ MAX_CONNECTIONS = 64
 log = logging.getLogger(__name__)
 
 
-@contextmanager
 def monitor(
     service: Service, host: str, port: int, *, wait_for_port: bool = False
+) -> AbstractContextManager[None]:
+    """`serve_metrics` for a worker."""
+    collector = Collector(service)
+    return serve_metrics(collector, service.health, host, port, wait_for_port=wait_for_port)
+
+
+@contextmanager
+def serve_metrics(
+    collector: Any, health: Callable[[], WorkerHealth], host: str, port: int, *, wait_for_port: bool
 ) -> Iterator[None]:
     """Serve in the background.
 
     With `wait_for_port`, a port that is in use is not an error, and is taken once it is free. So
     a standby on the same machine takes over the metrics address of the worker that it replaces.
     """
-    with _Server(service, host, port) as server:
+    with _Server(collector, health, host, port) as server:
         try:
             server.listen()
         except OSError as error:
@@ -61,17 +70,19 @@ class _Server(socketserver.ThreadingTCPServer):
     timeout = 0.25
     request_queue_size = 1024
 
-    def __init__(self, service: Service, host: str, port: int) -> None:
+    def __init__(
+        self, collector: Any, health: Callable[[], WorkerHealth], host: str, port: int
+    ) -> None:
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         self.address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-        self.service = service
+        self.health = health
         self.closing = threading.Event()
         self.listening = False
         self.has_asked: dict[socket.socket, bool] = {}
         """For each open connection, oldest first, whether its whole request has come."""
         self._room = threading.Semaphore(MAX_CONNECTIONS)
         registry = CollectorRegistry(auto_describe=False)
-        registry.register(Collector(service))
+        registry.register(collector)
         super().__init__((host, port), _Handler.factory(registry), bind_and_activate=False)
 
     def listen(self) -> None:
@@ -120,9 +131,9 @@ class _Handler(MetricsHandler):
             case "/metrics":
                 super().do_GET()
             case "/healthz":
-                self._reply_health(self.server.service.health().stuck)
+                self._reply_health(self.server.health().stuck)
             case "/readyz":
-                self._reply_health(self.server.service.health().problems)
+                self._reply_health(self.server.health().problems)
             case _:
                 self._reply(HTTPStatus.NOT_FOUND, "try /metrics, /healthz or /readyz")
 

@@ -16,6 +16,7 @@ from workers.local.cleanup import child_process
 from workers.signals import signal_blocked
 
 METRICS_PORT = 9464
+NOTIFY_METRICS_PORT = 9465
 PAGE_PORT = 8080
 GRACE_SECONDS = 20
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)

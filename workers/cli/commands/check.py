@@ -43,6 +43,10 @@ def command(as_json: bool, config_path: Path | None, redis_url: str | None) -> N
             f"{output.counted(config.redis.shards, 'shard')}; config digest {config.digest()}"
         ),
         *(part for name, frame in config.frames.items() for part in _describe(name, frame)),
+        *(
+            f"webhooks.{index} is named {table.label}, and gets {' and '.join(table.events)}"
+            for index, table in enumerate(config.webhooks)
+        ),
     )
     for warning in warnings:
         output.warn(f"warning: {warning}")

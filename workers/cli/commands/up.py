@@ -20,7 +20,13 @@ from workers.config import HOST, ConfigFile
 from workers.daemon.startup import check_redis
 from workers.errors import ConfigError
 from workers.local.data_folder import DATA_FOLDER, ensure_server
-from workers.local.processes import METRICS_PORT, PAGE_PORT, ChildProcesses, interruptible
+from workers.local.processes import (
+    METRICS_PORT,
+    NOTIFY_METRICS_PORT,
+    PAGE_PORT,
+    ChildProcesses,
+    interruptible,
+)
 from workers.storage.address import redact
 
 log = logging.getLogger(__name__)
@@ -45,7 +51,7 @@ def command(
     port: int | None,
     metrics_port: int | None,
 ) -> None:
-    """Run the workers, the recorder, the HTTP API and the live page until Ctrl-C.
+    """Run the workers, the recorder, the notifier, the HTTP API and the live page until Ctrl-C.
 
     If the URL names this machine and nothing listens there, a server is started there too. Its
     data is kept from one run to the next. SIGHUP puts the config file in force again.
@@ -69,6 +75,7 @@ def command(
         children = running.enter_context(closing(ChildProcesses(path, url)))
         port = choose_port(port, PAGE_PORT)
         metrics_port = choose_port(metrics_port, METRICS_PORT)
+        addresses |= _start_notifier(children, bool(config.webhooks and metrics_port))
         children.start("worker", "--processes", processes, "--metrics-port", metrics_port)
         if metrics_port:
             addresses["Metrics"] = f"http://{HOST}:{metrics_port}/metrics"
@@ -90,3 +97,13 @@ def command(
                 pass
             except ConfigError as error:
                 log.error("the config was not reloaded", extra={"cause": str(error)})
+
+
+def _start_notifier(children: ChildProcesses, has_metrics: bool) -> dict[str, str]:
+    """It starts before the worker, so that a new webhook gets the very first change."""
+    port = choose_port(None, NOTIFY_METRICS_PORT) if has_metrics else 0
+    children.start("notify", "--metrics-port", port)
+    if not port:
+        return {}
+    list(children.waiting_for(port, "/readyz"))
+    return {"Webhooks": f"http://{HOST}:{port}/metrics"}

@@ -1,0 +1,1 @@
+"""Sends changes and health events to webhooks."""
