@@ -121,7 +121,7 @@ def test_valkey_keeps_what_it_is_given_and_asks_for_its_password(services, tmp_p
 
 
 def test_kubernetes_resources_fit_the_schema(resources):
-    assert len(resources) == 9
+    assert len(resources) == 11
     for resource in resources:
         kubernetes_validate.validate(resource, "1.34", strict=True)
 
