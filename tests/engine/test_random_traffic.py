@@ -10,6 +10,7 @@ import pytest
 from fusion.settings import FrameSettings
 from fusion.tracker import Tracker
 from tests.oracle.compare import assert_same
+from tests.oracle.dissent import mean_dissents
 from tests.oracle.masses import Rejected
 from tests.oracle.mutes import random_mute
 from tests.oracle.reports import read_all, read_time_us
@@ -54,7 +55,7 @@ def test_replay_equals_the_oracle(seed):
 
 @pytest.mark.parametrize("frame", FRAMES)
 def test_mutes_equal_the_oracle(frame):
-    frames = {frame: FRAMES[frame] | {"health": "off"}}
+    frames = {frame: FRAMES[frame]}
     rng = random.Random(frame)
     sources = [*map(str, SOURCES), *FRAMES[frame].get("sources", ())]
     entries, lines = [], []
@@ -73,8 +74,12 @@ def test_mutes_equal_the_oracle(frame):
     events = {}
     for event in (json.loads(data) for part in parts for data in part.health):
         own = events.setdefault((event["entity"], event["source"]), [])
-        own.append((event["time"], event["state"]))
-    assert events == expected.mutes[frame, 0].events(until_us)
+        if event["state"] == "muted":
+            own.append((event["time"], "muted"))
+        elif own and own[-1][1] == "muted":  # its end, which shows any trouble that is left
+            own.append((event["time"], "ok"))
+    mutes = {key: own for key, own in events.items() if own}
+    assert mutes == expected.mutes[frame, 0].events(until_us)
 
 
 @pytest.mark.filterwarnings("ignore:values")
@@ -102,3 +107,6 @@ def test_the_tracker_equals_the_oracle(frame, count, push_size):
         results += tracker.push(reports[first : first + push_size])
     results += tracker.advance(until_us / 1e6)
     assert_same(msgspec.to_builtins(results), expected.results, ignore={"cause"})
+    dissents = {source.source: source.dissent for source in tracker.sources()}
+    exact = mean_dissents(expected.dissent_samples, frames[frame]["ttl"])
+    assert dissents == pytest.approx(dict.fromkeys(dissents, 0) | exact, abs=0.0025)

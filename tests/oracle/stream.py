@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from math import inf
 
+from tests.oracle.dissent import Rounds
 from tests.oracle.health import Across, Health, contour_of, standings
 from tests.oracle.joint import joint_masses
 from tests.oracle.learning import Reputation, Witness, learn
@@ -30,8 +31,10 @@ class Stored:
     """The report's own, or under `learn` what its source's reputation last made of it."""
     history: tuple = ()
     """If its model has a window: the (time in windows, number) of each reading so far."""
+    is_outlier: bool = False
 
     def restate(self, mass):
+        self.is_outlier = False
         self.report, self.mass = replace(self.report, mass=mass), mass
 
 
@@ -127,7 +130,7 @@ class Newest:
         """Each stored report that gives an input, with the factor that discounts it."""
         for each in self.informative():
             factor = self.settings.reliability * 2 ** -self.half_lives(each, now_us)
-            if factor and not self.is_excluded and not self.muted_until_us:
+            if factor and not (self.is_excluded or self.muted_until_us or each.is_outlier):
                 yield each, factor
 
     def inputs(self, now_us):
@@ -216,6 +219,7 @@ class Entity:
     def __init__(self, frame_name, name, frame, reputations, mutes, across):
         self.health = Health(name, across)
         self.mutes = mutes
+        self.rounds = Rounds()
         self.frame = frame
         self.heading = {"frame": frame_name, "entity": name}
         self.reputations = reputations
@@ -237,6 +241,7 @@ class Entity:
             outcomes.append(source.take(report, arrival_us))
             if outcomes[-1] == "applied":
                 self.note_health(report, arrival_us, is_repeat)
+                self.rounds.take(report.source, is_repeat)
             if outcomes[-1] == "applied" and self.frame.get("learn"):
                 self.reputations[report.source].add_report(report.mass)
                 repeats += is_repeat
@@ -264,7 +269,9 @@ class Entity:
         groups = {name: one.settings.group for name, one in stored.items()}
         giving = {name for name, one in stored.items() if one.inputs(now_us)}
         healthy = {name for name in giving if not self.health.fault_of(name)}
-        self.health.review(standings(contours, groups, healthy), readings, arrival_us, now_us)
+        found = standings(contours, groups, healthy)
+        self.rounds.review(found, now_us)
+        self.health.review(found, readings, arrival_us, now_us)
         self.follow_health()
 
     def follow_health(self):
@@ -345,7 +352,8 @@ class Entity:
         readings = {name: stored.report.reading for name, stored in members.items()}
         if members and (masses := joint_masses(self.frame["joint"], names, readings)):
             for name, stored in members.items():
-                stored.restate(masses.get(name, {frozenset(names): 1}))
+                stored.restate(masses.get(name, stored.mass))
+                stored.is_outlier = name not in masses
 
     def evaluate(self, now_us, cause, publish):
         """Give a result if `publish` is set or if it is a change."""
@@ -381,6 +389,7 @@ class Expected:
     """By (frame, shard)."""
     health: dict = field(default_factory=lambda: defaultdict(Across))
     """By (frame, shard). Each has its `events`."""
+    dissent_samples: list = field(default_factory=list)
 
 
 def _mute(mutes, order, now_us, entities):
@@ -431,6 +440,7 @@ def fold(frames, entries, until_us=inf, shard_of=lambda entity: 0):
         for key, entity in entities.items():
             entity.advance(until_us)
             expected.results[key] = entity.results
+            expected.dissent_samples += entity.rounds.samples
             if entity.changes:
                 expected.changes[key] = entity.changes
             if entity.is_stored():

@@ -37,7 +37,7 @@ def with_sources(**sources):
 
 
 def test_counts_equal_the_oracles_and_traffic_adds_no_series(configure, redis, keys):
-    entries = traffic(seed=3, count=1200)
+    entries = traffic(seed=4, count=1200)
     expected = fold(FRAMES, entries)
     results = [result for results in expected.results.values() for result in results]
     load(redis, keys, entries)

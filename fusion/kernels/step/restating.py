@@ -12,7 +12,7 @@ from fusion.kernels.runtime.record import Array
 from fusion.kernels.sensors import Evidence, finish, sense, set_number, use_scores
 from fusion.kernels.step.context import StepContext
 from fusion.kernels.step.entity import HAS_VALUE, HAS_WINDOW, IS_OUTLIER, Entity, StoredReport
-from fusion.kernels.step.policy import weigh
+from fusion.kernels.step.policy import is_in_range, weigh
 from fusion.kernels.windows import advance_window, read_window
 from fusion.limits import MAX_STORED_SETS, NONE, VACUOUS
 
@@ -39,15 +39,19 @@ def _restate(step: StepContext, entity: Entity) -> None:
         policy = step.settings.policies[stored.policy]
         is_member = _is_present_member(step, entity, stored)
         has_window = stored.flags & HAS_WINDOW != 0 and policy.model.window_us > 0
+        # A member that is left out gets its own model's evidence, to be compared with the others.
+        has_reading = policy.joint != NONE and stored.flags & HAS_VALUE != 0
+        if is_member and is_joint and math.isnan(job.joint.readings[policy.joint]):
+            stored.flags |= IS_OUTLIER
+            is_member = False
         if is_member and is_joint:
-            if math.isnan(job.joint.readings[policy.joint]):
-                stored.flags |= IS_OUTLIER
-                continue
             for hypothesis in range(job.evidence.size):
                 job.evidence.masses[hypothesis] = job.joint.scores[policy.joint, hypothesis]
             use_scores(job.evidence)
             finish(job.evidence, 1.0)
-        elif is_member or (has_window and policy.model.holds):
+        elif (has_reading and is_in_range(policy, stored.value)) or (
+            has_window and policy.model.holds
+        ):
             set_number(job.evidence, stored.value)
             if has_window:
                 held_us = max(0, job.time_us - stored.time_us) if policy.model.holds else 0
