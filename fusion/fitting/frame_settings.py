@@ -21,9 +21,9 @@ from fusion.settings.models import SensorModel
 MissCost = float | Mapping[str, float] | None
 """By hypothesis; or one number for all but the commonest; or None for costs that follow rarity."""
 
-CONTESTED_SHARE = 0.01
+CONTESTED_SHARE = 0.003
 """At most this share of healthy rows has a disagreement above `warn`."""
-CONFLICT_SHARE = 0.001
+CONFLICT_SHARE = 0.0005
 """The same for `limit`."""
 _THRESHOLD_ROWS = 10_000
 _HYSTERESES = (0.0, 0.1, 0.2, 0.3, 0.5, 0.7, 0.8, 0.9)
