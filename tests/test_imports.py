@@ -13,7 +13,7 @@ LAYERS = {
     "workers": [
         "cli",
         "local",
-        "http mqtt notify admin",
+        "backup http mqtt notify admin",
         "client daemon",
         "history",
         "shard",

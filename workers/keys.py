@@ -93,6 +93,11 @@ class Keys:
         return self.named("meta")
 
     @property
+    def undo(self) -> str:
+        """Hash that expires: what commits have overwritten since a backup began."""
+        return self.named("undo")
+
+    @property
     def lease(self) -> str:
         """String that expires: the name of the worker that serves the shard."""
         return self.named("lease")

@@ -10,7 +10,8 @@ from contextlib import ExitStack, contextmanager
 import pytest
 
 from tests.faults.servers import BUILDS
-from workers.errors import ConfigError
+from workers.backup.file import writing
+from workers.errors import ConfigError, UnavailableError
 from workers.local.data_folder import ensure_server
 from workers.local.packages import install
 from workers.local.server import free_port, release_of, run_server
@@ -70,6 +71,32 @@ def test_restored_files_count_for_more_than_the_record(tmp_path, monkeypatch):
     shutil.copytree(tmp_path / "backup/appendonlydir", tmp_path / "data/appendonlydir")
     with opened(tmp_path / "data") as redis:
         assert redis.get("kept") == b"yes"
+
+
+@pytest.mark.parametrize("writer", [VALKEY_9, REDIS_8])
+def test_a_dump_is_loaded_into_a_new_folder_and_never_over_data(tmp_path, caplog, writer):
+    with run_server(tmp_path / "old", program=program(writer)) as old, connect(old.url) as redis:
+        redis.set("kept", "yes")
+        redis.save()
+    dump = (tmp_path / "old/dump.rdb").read_bytes()
+    (tmp_path / "dump.rdb").write_bytes(dump[:-12])
+    with pytest.raises(UnavailableError), opened(tmp_path):
+        pass
+    (tmp_path / "dump.rdb").write_bytes(dump)
+    with opened(tmp_path) as redis:
+        assert redis.getset("kept", "changed") == b"yes"
+    assert (tmp_path / "dump.rdb.loaded").read_bytes() == dump
+    (tmp_path / "dump.rdb").write_bytes(dump)
+    with opened(tmp_path) as redis:
+        assert redis.get("kept") == b"changed"
+    assert "is not loaded, because its folder has data" in caplog.text
+
+
+def test_a_server_does_not_start_empty_beside_a_backup(tmp_path):
+    with writing(tmp_path / "monday"):
+        pass
+    with pytest.raises(ConfigError, match=r"dsfusion restore .*monday"), opened(tmp_path):
+        pass
 
 
 OWNER = """

@@ -51,6 +51,7 @@ def reshard(client: AnyRedis, settings: RedisSettings, shards: int) -> Resharded
     """Raises `ConfigError` while workers run, and `UnavailableError` or one of `FAILURES`."""
     # `widest` is the highest count that there has been. Shards up to it may still hold input.
     found: Any = client.hmget(Keys(settings.namespace, 0).meta, ["shards", "widest"])
+    sharding.refuse_during_restore(found[0])
     old, target = sharding.parse_counts(found[0] or b"%d" % settings.shards)
     if target not in (old, shards):
         raise ConfigError(

@@ -51,6 +51,8 @@ COMMANDS = {
         "forget": "Remove one entity, or a dropped frame.",
         "resume": "Take up an entity that was set aside.",
         "reshard": "Move everything stored to a new shard count.",
+        "backup": "Copy all that Redis holds to one file, while workers run.",
+        "restore": "Load a backup into an empty namespace.",
     },
 }
 """Summaries live here so that `--help` imports no command."""

@@ -58,6 +58,11 @@ redis_option = click.option(
     show_envvar=True,
     help="Overrides the config's URL.",
 )
+data_option = click.option(
+    "--data",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="Where `dsfusion up` keeps its server's data.  [default: .dsfusion by the config]",
+)
 processes_option = click.option(
     "--processes",
     type=click.IntRange(1, 1024),

@@ -11,6 +11,7 @@ from typing import IO
 
 from workers.config import HOST
 from workers.errors import ConfigError
+from workers.local.dumps import AOF_FOLDER, MANIFEST, loading_dump, refuse_to_ignore_backup
 from workers.local.server import Release, find_server, is_free, release_of, run_server
 from workers.storage.address import parse_url
 
@@ -28,15 +29,18 @@ _RECORD = "server.version"
 log = logging.getLogger(__name__)
 
 
-def ensure_server(url: str, folder: Path, running: ExitStack) -> bool:
+def ensure_server(url: str, folder: Path, running: ExitStack, is_restoring: bool = False) -> bool:
     """Start a server on `folder` if the URL is local and has none. Returns whether it did."""
     port = _local_port(url)
     # A server whose owner was killed still listens, but is about to stop.
     if not port or not (_is_abandoned(folder) or is_free(port)):
         return False
     lock = _lock(folder, running)
-    program = find_server(_written_by(folder))
-    server = running.enter_context(run_server(folder, port=port, program=program, lock=lock))
+    if not is_restoring:
+        refuse_to_ignore_backup(folder)
+    with loading_dump(folder):
+        program = find_server(_written_by(folder))
+        server = running.enter_context(run_server(folder, port=port, program=program, lock=lock))
     (folder / _SERVER_LOCK).write_text(f"process {server.process.pid}, port {port}")
     draft = folder / f"{_RECORD}.new"
     draft.write_text(f"{release_of(program)}\n")
@@ -60,7 +64,7 @@ def _lock(folder: Path, running: ExitStack) -> int:
     owner = folder / _OWNER_LOCK
     if not _try_lock(running.enter_context(owner.open("a"))):
         raise ConfigError(
-            f"another `dsfusion up` uses {folder}, or a `reshard` does ({owner.read_text()}); "
+            f"another `dsfusion up` uses {folder}, or another command does ({owner.read_text()}); "
             "stop it, or give --data"
         )
     owner.write_text(f"process {os.getpid()}")
@@ -102,7 +106,7 @@ def _written_by(folder: Path) -> Release | None:
     """
     record = folder / _RECORD
     recorded = Release.parse(record.read_text(errors="replace")) if record.exists() else None
-    in_files = _snapshot_writer(folder / "appendonlydir")
+    in_files = _snapshot_writer(folder / AOF_FOLDER)
     if recorded and in_files and recorded.kind == in_files.kind:
         return max(recorded, in_files)
     return in_files or recorded
@@ -110,7 +114,7 @@ def _written_by(folder: Path) -> Release | None:
 
 def _snapshot_writer(files: Path) -> Release | None:
     """The append-only file starts with a snapshot, whose first field is its writer's version."""
-    manifest = files / "appendonly.aof.manifest"
+    manifest = files / MANIFEST
     listed = manifest.read_text(errors="replace") if manifest.exists() else ""
     if not (base := re.search(r"^file (\S+) .*type b", listed, re.MULTILINE)):
         return None

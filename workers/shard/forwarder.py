@@ -5,6 +5,7 @@ receiving shard records the last id that it has taken from that stream.
 """
 
 import logging
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -22,6 +23,7 @@ from workers.storage.store import START, Store
 from workers.storage.writes import Writes
 
 PAGE_SIZE = MAX_ARGUMENTS // 3
+_SNAPSHOT_SECONDS = 0.005
 _DELIVER = Script("deliver")
 _SET_FIELD = Script("set_field")
 
@@ -61,7 +63,9 @@ class Forwarder:
                     self._deliver_page(part)
             if self.delivery_failure:
                 return
-            link.ask("XTRIM", outbox, "MINID", id_after(page[-1][0]))
+            writes = self._store.writes()  # a commit, so that a running backup keeps the entries
+            writes.add("XTRIM", outbox, ("MINID", id_after(page[-1][0])))
+            self._store.commit(writes)
         self._failures.pop(outbox, None)
 
     def tell_verdicts(self, verdicts: bytes) -> None:
@@ -129,7 +133,9 @@ class Forwarder:
         for shard, reports in by_shard.items():
             keys = Keys(self._settings.namespace, shard)
             link = self._link(shard)
-            link.replicate(link.run(_DELIVER, [keys.meta, keys.evidence], [field, *reports]))()
+            written = [keys.meta, keys.evidence, keys.undo]
+            while link.replicate(link.run(_DELIVER, written, [field, *reports]))() is None:
+                time.sleep(_SNAPSHOT_SECONDS)
 
     def _link(self, shard: int) -> Link:
         if shard not in self._links:

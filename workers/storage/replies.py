@@ -24,6 +24,12 @@ def id_after(entry_id: bytes) -> bytes:
     return b"%d-%d" % divmod((milliseconds << 64) + sequence + 1, 1 << 64)
 
 
+def id_before(entry_id: bytes) -> bytes:
+    """The greatest id that is smaller than this one."""
+    milliseconds, sequence = id_order(entry_id)
+    return b"%d-%d" % divmod((milliseconds << 64) + sequence - 1, 1 << 64)
+
+
 def time_us(reply: Sequence[Any]) -> int:
     """The reply to TIME, in Unix microseconds."""
     return int(reply[0]) * 1_000_000 + int(reply[1])

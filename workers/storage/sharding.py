@@ -10,6 +10,19 @@ def during_reshard(old: int, new: int) -> bytes:
     return b"moving from %d to %d" % (old, new)
 
 
+def during_restore(shards: int) -> bytes:
+    """What shard 0's field holds until a restore has finished, so that no worker starts."""
+    return b"restoring %d" % shards
+
+
+def refuse_during_restore(stored: bytes | None) -> None:
+    if stored and stored.startswith(b"restoring"):
+        raise UnavailableError(
+            "a restore is under way; wait for it, or if it was cut short run "
+            "`dsfusion restore` again"
+        )
+
+
 def parse_counts(stored: bytes) -> tuple[int, int]:
     """The old and the new count. They are equal unless a reshard is under way."""
     numbers = re.findall(rb"\d+", stored)
@@ -22,7 +35,8 @@ def routing_count(stored: bytes | None, default: int) -> int:
 
 
 def settled_count(stored: bytes | None, default: int) -> int:
-    """The count by which to find a state. Raises `UnavailableError` during a reshard."""
+    """The count by which to find a state. Raises `UnavailableError` until it is settled."""
+    refuse_during_restore(stored)
     old, new = parse_counts(stored) if stored else (default, default)
     if old != new:
         raise UnavailableError(

@@ -23,7 +23,7 @@ class Writes:
 
     def __init__(self, keys: Keys) -> None:
         self._keys = keys
-        self.key_indexes = {keys.meta: 1, keys.results: 2, keys.changes: 3}
+        self.key_indexes = {keys.meta: 1, keys.results: 2, keys.changes: 3, keys.undo: 4}
         """Each key's index in the script's KEYS."""
         self.routes = b""
         self.results = Packed(0, b"")

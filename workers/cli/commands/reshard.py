@@ -5,7 +5,13 @@ from pathlib import Path
 
 import click
 
-from workers.cli.options import DEFAULT_CONFIG, config_option, need_config, redis_option
+from workers.cli.options import (
+    DEFAULT_CONFIG,
+    config_option,
+    data_option,
+    need_config,
+    redis_option,
+)
 from workers.cli.output import counted
 from workers.local.data_folder import DATA_FOLDER, ensure_server
 
@@ -14,11 +20,7 @@ from workers.local.data_folder import DATA_FOLDER, ensure_server
 @click.option(
     "--shards", type=click.IntRange(1, 1024), required=True, metavar="N", help="The new count."
 )
-@click.option(
-    "--data",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
-    help="Where `dsfusion up` keeps its server's data.  [default: .dsfusion by the config]",
-)
+@data_option
 @config_option
 @redis_option
 def command(

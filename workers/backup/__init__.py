@@ -1,0 +1,1 @@
+"""Copies a namespace to one file beside running workers, and back."""
