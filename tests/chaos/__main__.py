@@ -119,10 +119,11 @@ def run(folder, network, name, build, reports, fault_count, seed):
         f"{audit.forwarded:,} forwarded; none lost, none counted twice\n"
         f"equal to the offline fold: {audit.results.matched:,} results, "
         f"{audit.changes.matched:,} changes, {audit.rejected:,} rejects, "
-        f"{audit.health.matcher.matched:,} health events, after {audit.mutes:,} mutes; "
+        f"{audit.health.matcher.matched:,} health events; "
         f"to the exact oracle: a sample of {len(audit.sampled_results):,} results\n"
         f"{sum(fold.rejudged for fold in audit.folds):,} results came from reloads, "
         f"and {audit.arrival_records:,} batches had a record in `arrivals`\n"
+        f"{audit.mutes:,} mutes; health events by state: {dict(audit.health.states)}\n"
         f"{injected.total()} faults: " + ", ".join(f"{one} {injected[one]}" for one in faults)
     )
 

@@ -140,7 +140,7 @@ class Audit:
         assert sum(int(meta[0]) for meta in metas) == self.entries + self.forwarded + self.mutes
         assert not any(int(meta[1]) for meta in metas)
         self._compare_states()
-        self.health.conclude(self._client, self._settings.namespace)
+        self.health.conclude(self._client, self._settings.namespace, self.catch_up)
         home = partial(shard_of, shards=len(self._shards))
         expected = fold(self._frames, self._sampled_entries, shard_of=home)
         assert_same(list(map(json.loads, self.sampled_results)), expected.results)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from tests.support import wait_for
 from workers.client.reader import Reader
 from workers.wire import decode_event, encode
 
@@ -34,11 +35,16 @@ class HealthAudit:
         own = (event for event in events if is_first_shard or event.entity is not None)
         self.matcher.add("offline", map(encode, filter(_is_exact, own)))
 
-    def conclude(self, client, namespace):
+    def conclude(self, client, namespace, catch_up):
+        """Shard 0 may still be hearing from the others, so the record is given a few seconds."""
+
+        def record_equals_stream():
+            catch_up()
+            now = Reader(client, namespace).health()
+            return self._wrong == {(one.frame, one.entity, one.source): one.state for one in now}
+
         self.matcher.assert_complete()
-        now = Reader(client, namespace).health()
-        stored = {(event.frame, event.entity, event.source): event.state for event in now}
-        assert stored == self._wrong, "the record differs from the stream"
+        wait_for(record_equals_stream, 10)
 
 
 def _is_exact(event):

@@ -28,6 +28,12 @@ FRAMES = {
         "ttl": "never",
         "sources": {"*": {"keep": "all", "reliability": 0.1}},
     },
+    # Its camera is wrong in spells, so each shard reaches a verdict across entities, and ends it.
+    "junction": {
+        "hypotheses": ["car", "bus"],
+        "ttl": TTL_SECONDS,
+        "sources": {"*": {"model": "label", "reliability": 0.9}},
+    },
     # Every kind of sensor model, `stuck_after`, groups and hysteresis.
     "lane": oracle_traffic.FRAMES["lane"] | {"ttl": TTL_SECONDS},
     # `learn`: a report that was lost or learned from twice would change its shard's later results.
@@ -51,7 +57,7 @@ def retuned(rng):
 
 def to_tuned(report):
     """Move every second entity to its frame's copy. The oracle's `track` and `lane` are odd."""
-    if report["frame"] != "poll" and report["entity"][-1] in "02468":
+    if f"tuned_{report['frame']}" in TUNED and report["entity"][-1] in "02468":
         report["frame"] = f"tuned_{report['frame']}"
 
 
@@ -66,6 +72,7 @@ Those are one entity in a thousand, one in a hundred of `lane`, and all of `phot
 
 _TRACK_SOURCES = ["cam-1", "cam-2", "radar", "votes", "gate"]
 _POLLS = 2000
+_SPELL_REPORTS = 10_000
 _TURNOVER = {"photo": (2000, 10), "lane": (400, 100), "track": (15, 2000)}
 """The arguments of `Traffic._entity`."""
 
@@ -90,6 +97,8 @@ class Traffic:
             report = self._sensed("photo", self._entity(serial, *_TURNOVER["photo"]))
         elif chance < 0.16:
             report = self._sensed("lane", self._entity(serial, *_TURNOVER["lane"]))
+        elif chance < 0.22:
+            report = self._junction(serial)
         else:
             report = self._track(self._entity(serial, *_TURNOVER["track"]))
         report["serial"] = serial
@@ -118,6 +127,11 @@ class Traffic:
         entity = f"p{self._rng.randrange(_POLLS)}"
         mass = {self._rng.choice(["yes", "no"]): 0.5}
         return {"frame": "poll", "entity": entity, "source": "booth", "mass": mass}
+
+    def _junction(self, serial):
+        camera = "car" if serial // _SPELL_REPORTS % 2 else "bus"
+        values = {"radar": "car", "lidar": "car", "scale": "car", "camera": camera}
+        return {"frame": "junction", "entity": f"j{serial}x", "values": values}
 
     def _sensed(self, frame, entity):
         last_sent = self._last_sent[frame, entity]

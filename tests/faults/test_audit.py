@@ -29,6 +29,7 @@ def test_it_passes_a_run_with_no_fault(configure, redis):
     audit.conclude(producer.sent)
     assert sum(b'photo"' in result for result in audit.sampled_results) > 30
     assert audit.health.states["muted"] > 2
+    assert audit.health.states["dissenting"] == 1
 
 
 @pytest.mark.parametrize("fault", ["lost", "doubled"])
