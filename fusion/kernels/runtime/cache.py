@@ -64,7 +64,8 @@ class _DiskCache(FunctionCache):  # type: ignore[misc]
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
-            return super().load_overload(signature, context)
+            # Not `load_overload`: it first imports all that a compile needs, for half a second.
+            return self._load_overload(signature, context)
         except Exception:  # a damaged pickle can raise anything
             self._is_damaged = True
             with suppress(OSError):

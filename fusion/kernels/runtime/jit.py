@@ -14,6 +14,7 @@ from numba.core.ccallback import CFunc
 from numba.extending import intrinsic as numba_intrinsic
 
 from fusion.kernels.runtime.cache import open_cache
+from fusion.kernels.runtime.compiler import EntryCompiler, InnerKernel
 from fusion.kernels.runtime.record import Address
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -23,18 +24,15 @@ _OPTIONS = {"_nrt": False, "error_model": "numpy"}
 
 def kernel(function: F) -> F:
     """Compile a function that only other kernels call. It is cached as part of them."""
-    compiled = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
-    resolve = compiled.get_call_template
-    # Or numba would compile it again for each constant that it is called with.
-    compiled.get_call_template = lambda kinds, named: resolve(
-        tuple(map(numba.types.unliteral, kinds)), named
-    )
-    return cast(F, compiled)
+    vars(function)["_numba_type_"] = InnerKernel(function, _OPTIONS)
+    return function
 
 
 def entry(function: F) -> F:
     """Compile a function that Python calls, on first use, and cache it on disk."""
-    compiled = numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    compiled = numba.njit(
+        nogil=True, no_cfunc_wrapper=True, pipeline_class=EntryCompiler, **_OPTIONS
+    )(function)
     compiled._cache = open_cache(function)
     return cast(F, compiled)
 
@@ -58,7 +56,7 @@ def address(function: Callable[..., int | None]) -> Address:
     """
     arguments = tuple(numba.from_dtype(record.dtype) for record in record_arguments(function))
     returns = numba.int64 if get_type_hints(function)["return"] is int else numba.void
-    compiled: Any = CFunc(function, (arguments, returns), {}, dict(_OPTIONS))
+    compiled: Any = CFunc(function, (arguments, returns), {}, dict(_OPTIONS), EntryCompiler)
     compiled._cache = open_cache(function)
     compiled.compile()
     _ALIVE.append(compiled)
