@@ -1,11 +1,15 @@
 """`dsfusion serve` as a process, beside the Python client on the same Redis."""
 
+import asyncio
 import http.client
 import itertools
 import json
 import random
+import selectors
 import shutil
+import socket
 import statistics
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -13,18 +17,37 @@ from contextlib import ExitStack, closing
 from importlib.util import find_spec
 from pathlib import Path
 
+import httptools
 import msgspec
 import redis
+import uvloop
 
 from benchmarks.client import CONFIG, KEYS, make_reports
 from benchmarks.harness import Row, best_seconds, show
 from workers import Client
 from workers.config import HOST
+from workers.local.cleanup import child_process
 from workers.local.processes import ChildProcesses
-from workers.local.server import free_port, run_server
+from workers.local.server import free_port, is_free, run_server
 
 BATCH = 1000
 STATES = KEYS.states("vehicle")
+BARE_SERVER = """
+import sys, redis.asyncio, uvicorn
+from starlette.applications import Starlette
+from starlette.responses import Response
+from starlette.routing import Route
+
+url, key, port = sys.argv[1:]
+client = redis.asyncio.Redis.from_url(url)
+
+async def post(request):
+    await client.xadd(key, {"data": await request.body()})
+    return Response(status_code=202)
+
+app = Starlette(routes=[Route("/v1/reports", post, methods=["POST"]), Route("/", Response())])
+uvicorn.run(app, port=int(port), loop="uvloop", http="httptools", log_level="error")
+"""
 
 
 class Api(http.client.HTTPConnection):
@@ -50,6 +73,7 @@ def run(scale: float = 1) -> Iterator[Row]:
         api = held.enter_context(closing(Api(HOST, port)))
 
         yield from _ingestion(api, client, plain, int(50_000 * scale))
+        yield _many_clients(url, port, plain, int(20_000 * scale))
         stack.start("worker", "--metrics-port", 0)
         client.publish_many(make_reports(10_000))
         while client.backlog():
@@ -57,6 +81,7 @@ def run(scale: float = 1) -> Iterator[Row]:
             time.sleep(0.1)
         yield _get(api, client)
         yield _event_delay(api, client)
+        yield from _many_streams(port, client, plain, int(20_000 * scale))
         yield from _listing(api, plain, int(1_000_000 * scale))
         if find_spec("playwright") and (chromium := shutil.which("chromium")):
             yield _page_delay(chromium, port, client, plain.hlen(STATES))
@@ -85,6 +110,95 @@ def _ingestion(api: Api, client: Client, plain: redis.Redis, count: int) -> Iter
     few = count // 50
     ours, theirs = rates(few, lambda: post(1, few), lambda: [*map(client.publish, reports[:few])])
     yield Row("`POST /v1/reports`, one a request", "reports/s", ours, "`Client.publish`", theirs)
+
+
+class Poster(asyncio.Protocol):
+    """Sends the next request at each answer. A usual client would take more CPU than the server."""
+
+    def __init__(self, requests: Iterator[bytes]) -> None:
+        self.requests = requests
+        self.closed = asyncio.get_running_loop().create_future()
+        self.parser = httptools.HttpResponseParser(self)
+        self.data_received = self.parser.feed_data
+
+    def connection_made(self, transport) -> None:
+        self.transport = transport
+        self.on_message_complete()
+
+    def on_message_complete(self) -> None:
+        if request := next(self.requests, None):
+            self.transport.write(request)
+        else:
+            self.transport.close()
+
+    def connection_lost(self, error) -> None:
+        self.closed.set_result(None)
+
+
+def _many_clients(url: str, port: int, plain: redis.Redis, count: int) -> Row:
+    head = b"POST /v1/reports HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
+    bodies = map(msgspec.json.encode, make_reports(count))
+    requests = [b"%bContent-Length: %d\r\n\r\n%b" % (head, len(body), body) for body in bodies]
+
+    async def post(to_port: int) -> None:
+        connect, left = asyncio.get_running_loop().create_connection, iter(requests)
+        opened = await asyncio.gather(
+            *(connect(lambda: Poster(left), HOST, to_port) for _ in range(50))
+        )
+        await asyncio.gather(*(poster.closed for _, poster in opened))
+        assert plain.xlen(KEYS.evidence) == len(requests)
+        plain.unlink(KEYS.evidence)
+
+    bare_port = free_port()
+    command = [sys.executable, "-c", BARE_SERVER, url, KEYS.evidence, str(bare_port)]
+    with child_process(command, 5) as bare:
+        while is_free(bare_port) and bare.poll() is None:
+            time.sleep(0.1)
+        ours, theirs = best_seconds(*(lambda p=p: uvloop.run(post(p)) for p in (port, bare_port)))
+    what = "`POST /v1/reports`, one a request from 50 clients"
+    peer = "a bare Starlette endpoint with one `XADD`"
+    return Row(what, "reports/s", count / ours, peer, count / theirs, "at least 2x")
+
+
+def _many_streams(port: int, client: Client, plain: redis.Redis, count: int) -> Iterator[Row]:
+    """Each stream gets every result, or those of one entity."""
+    reports = make_reports(count)
+
+    def follow(queries: list[str]) -> tuple[float, float]:
+        """The seconds until all have the last result, and the MB that Redis has sent."""
+        with ExitStack() as held, selectors.DefaultSelector() as streams:
+            for query in queries:
+                stream = held.enter_context(socket.create_connection((HOST, port)))
+                stream.sendall(f"GET /v1/results{query} HTTP/1.0\r\n\r\n".encode())
+                assert b" 200 " in stream.recv(4096)
+                streams.register(stream, selectors.EVENT_READ, bytearray())
+            time.sleep(1.5)
+            sent_before, start = plain.info()["total_net_output_bytes"], time.perf_counter()
+            added = int(client.position().rpartition(".")[2])
+            client.publish_many(reports)
+            last_id, buffer = b".%d\n" % (added + count), bytearray(1 << 20)
+            while streams.get_map():
+                for key, _ in streams.select():
+                    size = key.fileobj.recv_into(buffer)
+                    assert size
+                    key.data[:] = key.data[-2000:] + buffer[max(0, size - 2000) : size]
+                    if last_id in key.data:
+                        streams.unregister(key.fileobj)
+            seconds = time.perf_counter() - start
+            return seconds, (plain.info()["total_net_output_bytes"] - sent_before) / 1e6
+
+    alone = follow([""])
+    for each, queries in {
+        "all": [""] * 256,
+        "one entity's": [f"?entity=track-{number}" for number in range(256)],
+    }.items():
+        time.sleep(1)  # until the server has seen the last ones close
+        seconds, megabytes = follow(queries)
+        what = f"256 event streams, each with {each} of {count:,} results"
+        yield Row(what, "s", seconds, "one stream", alone[0])
+        yield Row(
+            "What Redis sends meanwhile", "MB", megabytes, "one stream", alone[1], "at most 1.5x"
+        )
 
 
 def _get(api: Api, client: Client) -> Row:

@@ -21,7 +21,7 @@ LAYERS = {
         "storage",
         "config_watch",
         "wire config keys logs signals sql",
-        "webhook_settings",
+        "token_settings webhook_settings",
         "errors",
     ],
     "fusion": [

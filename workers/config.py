@@ -19,7 +19,8 @@ from fusion.settings.duration import parse_duration
 from fusion.settings.models import KINDS, UNION_TAGS
 from fusion.settings.strict import Strict
 from workers.errors import ConfigError
-from workers.webhook_settings import SECRET_FIELDS, WebhookSettings, check_webhooks
+from workers.token_settings import HttpSettings
+from workers.webhook_settings import SECRET_FIELDS, WebhookSettings, check_names, check_webhooks
 
 HOST = "127.0.0.1"
 """Where every listener binds by default."""
@@ -88,6 +89,7 @@ class Config(Strict):
     history: HistorySettings = HistorySettings()
     frames: dict[str, FrameSettings] = Field(min_length=1, max_length=256)
     webhooks: list[WebhookSettings] = Field(default=[], max_length=100)
+    http: HttpSettings = HttpSettings()
 
     @field_validator("frames")
     @classmethod
@@ -102,6 +104,8 @@ class Config(Strict):
     @model_validator(mode="after")
     def _filters_fit_the_frames(self) -> Self:
         check_webhooks(self.webhooks, self.frames)
+        for index, token in enumerate(self.http.tokens):
+            check_names(f"http.tokens.{index}.frames", token.frames, list(self.frames))
         return self
 
     def frames_json(self) -> str:
@@ -201,6 +205,7 @@ def stored_frame_names(stored: bytes) -> list[str]:
 
 
 _EXAMPLES = {
+    "scopes": 'list what the token may do, such as scopes = ["publish"]',
     "ttl": 'say how long a report counts, such as ttl = "5m" or ttl = "never"',
     "hypotheses": 'list them, such as hypotheses = ["car", "truck"]',
     "frames": "add a table such as [frames.vehicle] with hypotheses and ttl",
@@ -228,7 +233,7 @@ def _describe(fault: Any) -> str:
     if fault["type"] == "value_error":
         return f"{field}: {fault['ctx']['error']}".removeprefix(": ")
     value = "the value" if _may_be_secret(path) else show(fault["input"])
-    if fault["type"] == "list_type" and field == "webhooks":
+    if fault["type"] == "list_type" and field in ("webhooks", "http.tokens"):
         return f"{field}: write each one's settings below a heading [[{field}]], with two brackets"
     if fault["type"] in ("dict_type", "model_type", "model_attributes_type"):
         return f"{field}: {value} is not a table; write {_table_example(path)}"
@@ -238,6 +243,8 @@ def _describe(fault: Any) -> str:
 def _may_be_secret(path: list[str]) -> bool:
     if path[:1] == ["webhooks"]:
         return len(path) < 3 or path[2] in SECRET_FIELDS
+    if path[:1] == ["http"]:
+        return len(path) < 4 or path[3] == "sha256"
     return path in (["redis"], ["redis", "url"])
 
 
@@ -258,7 +265,7 @@ def _table_example(path: list[str]) -> str:
         return f"one such as {_DECISION_TABLES[path[3]]}"
     if shape == "frames.*":  # often a frame's own setting, written below [frames]
         return "each frame's settings below a heading [frames.NAME]"
-    if shape == "webhooks.*":
+    if path[:-1] in (["webhooks"], ["http", "tokens"]):
         return f"its settings below a heading [[{'.'.join(path[:-1])}]]"
     heading = ".".join([*path, "NAME"] if shape in ("frames", "frames.*.sources") else path)
     return f"its settings below a heading [{heading}]"

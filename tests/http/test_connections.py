@@ -12,6 +12,7 @@ from tests.support import wait_for
 from workers.config import load_config
 from workers.daemon.monitor import MAX_CONNECTIONS, monitor
 from workers.daemon.worker import Worker
+from workers.http.connections import MAX_HEADER_BYTES
 from workers.local.server import free_port
 
 SILENT = b""
@@ -70,6 +71,19 @@ def test_a_stalled_client_is_dropped_in_time(api, dial, redis, keys, monkeypatch
 
     wait_for(is_released, 10)
     wait_for(is_dropped, 10)
+
+
+@pytest.mark.parametrize("start", [HALF_A_REQUEST, b"GET /", HALF_A_REQUEST + b"\r\nName"])
+def test_headers_are_limited(api, dial, start):
+    [endless] = dial(api.base_url.port, start + b"x" * MAX_HEADER_BYTES)
+    assert endless.recv(12) == b"HTTP/1.1 400"
+
+
+def test_an_offer_to_upgrade_is_ignored_and_its_body_is_kept(api):
+    offer = {"connection": "Upgrade, HTTP2-Settings", "upgrade": "h2c", "http2-settings": "AAMA"}
+    for count in (1, 5000):
+        answer = api.post("/v1/reports", json=[report()] * count, headers=offer)
+        assert answer.json() == {"accepted": count, "refused": []}
 
 
 def test_streams_that_open_at_once_keep_to_the_limit(api, dial, monkeypatch):

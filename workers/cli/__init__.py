@@ -43,6 +43,7 @@ COMMANDS = {
         "serve": "Run the HTTP API and the live page.",
         "mqtt": "Bridge MQTT topics to reports.",
         "notify": "Post changes and health events to webhooks.",
+        "token": "Make a token for the HTTP API, with its scopes.",
         "reload": "Put a changed config in force on the running workers.",
         "status": "Show each shard's worker, backlog and size.",
         "mute": "Leave a source out of results, for a time or until unmute.",

@@ -12,15 +12,17 @@ from starlette.middleware import Middleware
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
 
 from fusion.errors import InputError, show, suggest
 from workers.errors import ConfigError, UnavailableError
+from workers.http.access import Grant, grant_of
 from workers.http.backend import Backend
 from workers.http.guard import Guard
 from workers.http.openapi import describe
 from workers.http.problems import RETRY_SOON, Problem, ProblemError, answer
 from workers.http.routes import ENDPOINTS, Endpoint
-from workers.http.schemas import Query
+from workers.http.schemas import FrameQuery, Query
 from workers.storage.connection import FAILURES, explain_failure
 
 _MEDIA_TYPES = {
@@ -29,42 +31,66 @@ _MEDIA_TYPES = {
     ".js": "text/javascript",
     ".svg": "image/svg+xml",
 }
+_STATUSES = {"damaged_state": 500, "not_found": 404, "forbidden": 403}
 
 
-def create_app(backend: Backend, token: str | None) -> Starlette:
+def create_app(backend: Backend) -> Starlette:
     async def description(_: Request) -> Response:
         return answer(describe())
 
-    routes = [_route(backend, endpoint) for endpoint in ENDPOINTS]
+    routes = [
+        Route(endpoint.path, EndpointApp(backend, endpoint), methods=[endpoint.method])
+        for endpoint in ENDPOINTS
+    ]
     routes += [Route("/openapi.json", description), *_page_routes()]
     app = Starlette(
         routes=routes,
-        middleware=[Middleware(Guard, token)],
+        middleware=[Middleware(Guard, backend.keyring)],
         exception_handlers={HTTPException: _no_route},
     )
     app.router.redirect_slashes = False
     return app
 
 
-def _route(backend: Backend, endpoint: Endpoint) -> Route:
-    async def handle(request: Request) -> Response:
-        try:
-            body = await endpoint.handler(backend, request, _read_query(request, endpoint.query))
-        except ProblemError as error:
-            return error.response
-        except InputError as error:
-            status = {"damaged_state": 500, "not_found": 404}.get(error.reason, 400)
-            return answer(Problem(error.reason, str(error)), status)
-        except (UnavailableError, ConfigError) as error:
-            return answer(Problem("unavailable", str(error)), 503, RETRY_SOON)
-        except FAILURES as error:
-            detail = str(explain_failure(error, backend.client.url))
-            return answer(Problem("unavailable", detail), 503, RETRY_SOON)
-        except ClientDisconnect:
-            return Response(status_code=400)
-        return body if isinstance(body, Response) else answer(body)
+class EndpointApp:
+    """Runs a route's handler, if the caller has the rights that the route declares."""
 
-    return Route(endpoint.path, handle, methods=[endpoint.method])
+    def __init__(self, backend: Backend, endpoint: Endpoint) -> None:
+        self._backend = backend
+        self._endpoint = endpoint
+        self._takes_nothing = not endpoint.query.__struct_fields__
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request = Request(scope, receive)
+        grant = grant_of(request)
+        try:
+            grant.check(self._endpoint.access)
+            body = await self._endpoint.handler(self._backend, request, self._query(request, grant))
+            response = body if isinstance(body, Response) else answer(body)
+        except ProblemError as error:
+            response = error.response
+        except InputError as error:
+            problem = Problem(error.reason, grant.wording(error.reason, str(error)))
+            response = answer(problem, _STATUSES.get(error.reason, 400))
+        except (UnavailableError, ConfigError) as error:
+            response = _unavailable(error, grant)
+        except FAILURES as error:
+            response = _unavailable(explain_failure(error, self._backend.client.url), grant)
+        except ClientDisconnect:
+            response = Response(status_code=400)
+        await response(scope, receive, send)
+
+    def _query(self, request: Request, grant: Grant) -> Query:
+        if self._takes_nothing and not request.scope["query_string"]:
+            return self._endpoint.query()
+        query = _read_query(request, self._endpoint.query)
+        if isinstance(query, FrameQuery):
+            query.frame = grant.frame(query.frame)
+        return query
+
+
+def _unavailable(error: Exception, grant: Grant) -> Response:
+    return answer(Problem("unavailable", grant.wording("unavailable", str(error))), 503, RETRY_SOON)
 
 
 def _read_query(request: Request, query_type: type[Query]) -> Query:

@@ -7,12 +7,15 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, TypeVar, get_args
 
 from workers.client import AsyncClient, Client
+from workers.client.subscribing import Stream
 from workers.config import Config
 from workers.errors import ConfigError, UnavailableError
+from workers.http.access import Keyring
 from workers.http.connections import connection_limit
+from workers.http.feeds import SharedFeed
 from workers.http.ingest import Ingest
 from workers.http.lookups import Lookups
 from workers.http.preload import load_lookup_kernels
@@ -31,11 +34,15 @@ FRAMES_SECONDS = 1.0
 class Backend:
     """What one server's routes share: its clients, its indexes and its threads."""
 
-    def __init__(self, url: str | None, config: Config | None, max_backlog: int) -> None:
+    def __init__(
+        self, url: str | None, config: Config | None, max_backlog: int, keyring: Keyring
+    ) -> None:
+        self.keyring = keyring
         self.client = AsyncClient(url, config=config, retry_seconds=RETRY_SECONDS)
         self.blocking = Client(url, config=config, retry_seconds=RETRY_SECONDS)
         self.namespace = self.client.namespace
         self.ingest = Ingest(self.client, max_backlog)
+        self.feeds = {name: SharedFeed(self.client, name) for name in get_args(Stream)}
         self.closing = threading.Event()
         self.max_connections = connection_limit()
         self.open_streams = 0

@@ -1,8 +1,9 @@
 """Changes, results and health events as server-sent events. An id is a position to resume from."""
 
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import AsyncGenerator, Callable, Iterator
+from contextlib import ExitStack, aclosing, contextmanager
+from typing import NamedTuple
 
 import msgspec
 from starlette.requests import Request
@@ -13,14 +14,16 @@ from workers.client import GapError, Update
 from workers.client.ordered import OrderedSubscriber
 from workers.client.subscribing import Stream
 from workers.errors import UnavailableError
+from workers.http.access import Grant, grant_of
 from workers.http.backend import Backend
+from workers.http.feeds import SharedFeed, UpdateBatch
 from workers.http.problems import RETRY_SOON, Problem, ProblemError
 from workers.http.queries import find_frame
 from workers.http.schemas import StreamQuery
-from workers.wire import read_subject
+from workers.wire import decode_event, read_subject
 
 MAX_STREAMS = 256
-"""Each holds a connection to Redis."""
+"""Each that is behind the others holds a connection to Redis."""
 HEARTBEAT_SECONDS = 15.0
 """Proxies close a connection that stays silent."""
 MAX_ID_BYTES = 2048
@@ -44,16 +47,50 @@ async def health_events(backend: Backend, request: Request, query: StreamQuery) 
     return await _open(backend, "health", request, query)
 
 
+class StreamFilter(NamedTuple):
+    """Which events one client gets."""
+
+    frame: str | None
+    entity: str | None
+    grant: Grant
+    by_source: bool
+
+    def render(self, batch: UpdateBatch) -> bytes:
+        """The text is kept with the batch, for the other clients that have this filter."""
+        if not batch.updates:
+            return b""
+        if self.entity is not None or self.by_source:
+            return self._text(batch)
+        if self.frame not in batch.texts:
+            batch.texts[self.frame] = self._text(batch)
+        return batch.texts[self.frame]
+
+    def _text(self, batch: UpdateBatch) -> bytes:
+        chosen: list[Update] = batch.updates if self.entity is None else batch.about(self.entity)
+        if self.frame is not None:
+            chosen = [one for one in chosen if read_subject(one.data).frame == self.frame]
+        if self.by_source:
+            chosen = [one for one in chosen if self.grant.has_source(decode_event(one.data).source)]
+        events = [b"id: %b\ndata: %b\n\n" % (one.position.encode(), one.data) for one in chosen]
+        # Send the position even if its update is filtered out. Otherwise a reader with few matches
+        # would resume from an old position, which may have been trimmed.
+        if not chosen or chosen[-1] is not batch.updates[-1]:
+            events.append(b"id: %b\n\n" % batch.updates[-1].position.encode())
+        return b"".join(events)
+
+
 class EventStream(StreamingResponse):
     """A response that runs `on_end` however it ends, even if its events never start."""
 
-    def __init__(self, events: AsyncIterator[bytes], on_end: ExitStack) -> None:
+    def __init__(self, events: AsyncGenerator[bytes, None], on_end: ExitStack) -> None:
         super().__init__(events, 200, _HEADERS, _MEDIA_TYPE)
+        self._events = events
         self._on_end = on_end
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         with self._on_end:
-            await super().__call__(scope, receive, send)
+            async with aclosing(self._events):
+                await super().__call__(scope, receive, send)
 
 
 async def _open(backend: Backend, stream: Stream, request: Request, query: StreamQuery) -> Response:
@@ -63,11 +100,11 @@ async def _open(backend: Backend, stream: Stream, request: Request, query: Strea
     without asking Redis, which may be down.
     """
 
-    def is_wanted(update: Update) -> bool:
-        if query.frame is None and query.entity is None:
-            return True
-        subject = read_subject(update.data)
-        return subject.matches(query.frame, query.entity)
+    grant = grant_of(request)
+    authorization = request.headers.get("authorization", "")
+
+    def may_go_on() -> bool:
+        return not backend.closing.is_set() and backend.keyring.find(authorization) == grant
 
     with ExitStack() as held:
         held.enter_context(_counted(backend))
@@ -79,7 +116,10 @@ async def _open(backend: Backend, stream: Stream, request: Request, query: Strea
         if request.method == "HEAD":
             return StreamingResponse((), 200, _HEADERS, _MEDIA_TYPE)
         after = after or await subscriber.start_now()
-        return EventStream(_events(backend, subscriber, after, is_wanted), held.pop_all())
+        by_source = stream == "health" and bool(grant.sources)
+        wanted = StreamFilter(query.frame, query.entity, grant, by_source)
+        events = _events(backend.feeds[stream], after, wanted, may_go_on)
+        return EventStream(events, held.pop_all())
 
 
 @contextmanager
@@ -97,38 +137,29 @@ def _counted(backend: Backend) -> Iterator[None]:
 
 
 async def _events(
-    backend: Backend, subscriber: OrderedSubscriber, after: str, is_wanted: Callable[[Update], bool]
-) -> AsyncIterator[bytes]:
+    feed: SharedFeed, after: str, wanted: StreamFilter, may_go_on: Callable[[], bool]
+) -> AsyncGenerator[bytes, None]:
     first_id = b"id: %b\n" % after.encode() if len(after) <= MAX_ID_BYTES else b""
     yield b"retry: 1000\n%b\n" % first_id
     sent_at = time.monotonic()
-    while not backend.closing.is_set():
-        try:
-            text = _render(await subscriber.next_batch(), is_wanted)
-        except GapError as gap:
-            text = b"id: %b\n%b" % (gap.position.encode(), _notice("gap", gap))
-        except UnavailableError as error:
-            yield _notice("unavailable", error)
-            return
-        if text or time.monotonic() > sent_at + HEARTBEAT_SECONDS:
-            yield text or b":\n\n"
-            sent_at = time.monotonic()
+    try:
+        async with aclosing(feed.batches(after)) as batches:
+            async for batch in batches:
+                if not may_go_on():
+                    return
+                if isinstance(batch, GapError):
+                    text = b"id: %b\n%b" % (batch.position.encode(), _notice("gap", str(batch)))
+                else:
+                    text = wanted.render(batch)
+                if text or time.monotonic() > sent_at + HEARTBEAT_SECONDS:
+                    yield text or b":\n\n"
+                    sent_at = time.monotonic()
+    except UnavailableError as error:
+        yield _notice("unavailable", wanted.grant.wording("unavailable", str(error)))
 
 
-def _render(updates: list[Update], is_wanted: Callable[[Update], bool]) -> bytes:
-    events = [
-        b"id: %b\ndata: %b\n\n" % (update.position.encode(), update.data)
-        for update in filter(is_wanted, updates)
-    ]
-    # Send the position even if its update is filtered out. Otherwise a reader with few matches
-    # would resume from an old position, which may have been trimmed.
-    if updates and not is_wanted(updates[-1]):
-        events.append(b"id: %b\n\n" % updates[-1].position.encode())
-    return b"".join(events)
-
-
-def _notice(kind: str, error: Exception) -> bytes:
+def _notice(kind: str, detail: str) -> bytes:
     return b"event: %b\ndata: %b\n\n" % (
         kind.encode(),
-        msgspec.json.encode(Problem(kind, str(error))),
+        msgspec.json.encode(Problem(kind, detail)),
     )

@@ -1,14 +1,14 @@
 """Access control. The page's own files hold no data, so only paths under /v1 need the token."""
 
-import hashlib
-import hmac
 import ipaddress
 import re
+from collections.abc import Awaitable, Mapping
+from functools import lru_cache
 
-from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from fusion.errors import show
+from workers.http.access import Grant, Keyring
 from workers.http.problems import ProblemError
 
 _POLICY = (
@@ -35,9 +35,9 @@ def is_loopback(host: str) -> bool:
 class Guard:
     """Middleware that checks a request's host, origin and token, and adds security headers."""
 
-    def __init__(self, app: ASGIApp, token: str | None) -> None:
+    def __init__(self, app: ASGIApp, keyring: Keyring) -> None:
         self._app = app
-        self._token_digest = _digest(token) if token else None
+        self._keyring = keyring
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -47,37 +47,33 @@ class Guard:
         is_api = scope["path"].startswith("/v1")
         caching = (b"cache-control", b"no-store" if is_api else b"no-cache")
 
-        async def send_with_headers(message: Message) -> None:
+        def send_with_headers(message: Message) -> Awaitable[None]:
             if message["type"] == "http.response.start":
                 message["headers"] = [*message["headers"], *_ON_EVERY_ANSWER, caching]
-            await send(message)
+            return send(message)
 
         try:
-            self._check(Headers(scope=scope), is_api)
+            scope["auth"] = self._check(dict(reversed(scope["headers"])), is_api)
         except ProblemError as error:
             return await error.response(scope, receive, send_with_headers)
         return await self._app(scope, receive, send_with_headers)
 
-    def _check(self, headers: Headers, is_api: bool) -> None:
-        if not self._token_digest:
-            _check_host(headers.get("host", "localhost"))
-        if is_api:
-            _check_site(headers)
-        if is_api and self._token_digest:
-            scheme, _, token = headers.get("authorization", "").partition(" ")
-            matches = hmac.compare_digest(_digest(token.strip()), self._token_digest)
-            if scheme.lower() != "bearer" or not matches:
-                detail = "the token is missing or wrong; send `Authorization: Bearer TOKEN`"
-                raise ProblemError(401, "unauthorized", detail, {"WWW-Authenticate": "Bearer"})
+    def _check(self, headers: Mapping[bytes, bytes], is_api: bool) -> Grant:
+        if not self._keyring.needs_token:
+            _check_host(headers.get(b"host", b"localhost"))
+        if not is_api:
+            return Grant()
+        _check_site(headers)
+        if grant := self._keyring.find(headers.get(b"authorization", b"").decode("latin-1")):
+            return grant
+        detail = "the token is missing or wrong; send `Authorization: Bearer TOKEN`"
+        raise ProblemError(401, "unauthorized", detail, {"WWW-Authenticate": "Bearer"})
 
 
-def _digest(token: str) -> bytes:
-    """All digests have the same length, so comparing them does not reveal the token's length."""
-    return hashlib.sha256(token.encode()).digest()
-
-
-def _check_host(host: str) -> None:
+@lru_cache(maxsize=16)
+def _check_host(header: bytes) -> None:
     """A site that points its own name at 127.0.0.1 (DNS rebinding) still sends that name."""
+    host = header.decode("latin-1")
     if not is_loopback(re.sub(r":\d+$", "", host).strip("[]")):
         detail = (
             f"Host: {show(host)} is not this machine; use 127.0.0.1 or localhost, "
@@ -86,13 +82,13 @@ def _check_host(host: str) -> None:
         raise ProblemError(403, "bad_host", detail)
 
 
-def _check_site(headers: Headers) -> None:
+def _check_site(headers: Mapping[bytes, bytes]) -> None:
     """Refuse other sites' pages. Only browsers send these headers, which no script can fake."""
-    if "sec-fetch-site" in headers:
-        is_ours = headers["sec-fetch-site"] in ("same-origin", "none")
+    if b"sec-fetch-site" in headers:
+        is_ours = headers[b"sec-fetch-site"] in (b"same-origin", b"none")
     else:
-        origin = headers.get("origin")
-        is_ours = origin is None or origin.partition("://")[2] == headers.get("host")
+        origin = headers.get(b"origin")
+        is_ours = origin is None or origin.partition(b"://")[2] == headers.get(b"host")
     if not is_ours:
         detail = "a page of another site may not use this API; call it from that site's server"
         raise ProblemError(403, "cross_site", detail)

@@ -4,12 +4,15 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from workers.http import schemas
+from workers.http.access import grant_of
 from workers.http.backend import Backend
 from workers.http.problems import answer
 from workers.wire import Subject
 
 
-async def health(backend: Backend, _: Request, query: schemas.HealthQuery) -> schemas.Unhealthy:
+async def health(
+    backend: Backend, request: Request, query: schemas.HealthQuery
+) -> schemas.Unhealthy:
     """Each source that is unhealthy or muted now."""
     wrong = [
         event
@@ -17,17 +20,20 @@ async def health(backend: Backend, _: Request, query: schemas.HealthQuery) -> sc
         if query.source in (None, event.source)
         and Subject(event.frame, event.entity).matches(None, query.entity)
     ]
+    wrong = grant_of(request).own(wrong)
     return schemas.Unhealthy(wrong[: query.limit], len(wrong))
 
 
-async def mute(backend: Backend, _: Request, query: schemas.MuteQuery) -> Response:
+async def mute(backend: Backend, request: Request, query: schemas.MuteQuery) -> Response:
     """Leave a source out of results, for one entity or all."""
+    grant_of(request).check_source(query.source)
     about = query.source, query.entity, query.frame
     return _receipt(await backend.client.mute(*about, query.duration))
 
 
-async def unmute(backend: Backend, _: Request, query: schemas.UnmuteQuery) -> Response:
+async def unmute(backend: Backend, request: Request, query: schemas.UnmuteQuery) -> Response:
     """End a source's mute for one entity, or all of its mutes."""
+    grant_of(request).check_source(query.source)
     return _receipt(await backend.client.unmute(query.source, query.entity, query.frame))
 
 

@@ -5,13 +5,20 @@ import codecs
 import io
 import math
 import time
+from dataclasses import replace
 from itertools import islice
+from operator import attrgetter
 
 import msgspec
 from starlette.requests import Request
 from starlette.responses import Response
 
-from workers.client import AsyncClient, PublishError, Refusal
+from fusion.errors import InputError
+from fusion.report import Report
+from workers import wire
+from workers.client import AsyncClient, PublishError, Receipt, Refusal
+from workers.http.access import Grant, grant_of
+from workers.http.grouping import GroupWriter
 from workers.http.problems import RETRY_SOON, Problem, ProblemError, answer
 from workers.inputs.json_splitting import array_items, is_one_value, numbered_lines
 
@@ -25,7 +32,7 @@ BACKLOG_SECONDS = 0.25
 
 
 class Interrupted(Problem):
-    """Redis failed midway. It holds the first `accepted` good reports, and perhaps later ones."""
+    """A post that failed. Redis holds the first `accepted` good reports, and perhaps later ones."""
 
     accepted: int = 0
     refused: list[Refusal] = msgspec.field(default_factory=list)
@@ -36,6 +43,7 @@ class Ingest:
 
     def __init__(self, client: AsyncClient, max_backlog: int) -> None:
         self._client = client
+        self._writer = GroupWriter(client)
         self._max_backlog = max_backlog
         self._backlog = 0
         self._read_at = -math.inf
@@ -43,27 +51,74 @@ class Ingest:
     async def post(self, request: Request) -> Response:
         reports = split(await read_body(request))
         await self._check_backlog()
+        grant = grant_of(request)
         try:
-            receipt = await self._client.publish_many(reports)
+            if grant.is_limited:
+                receipt = await self._publish_within(grant, reports)
+            else:
+                receipt = await self._writer.publish(reports)
         except PublishError as error:
             done = error.receipt
-            body = Interrupted("unavailable", str(error), done.accepted, done.refused)
+            detail = grant.wording("unavailable", str(error))
+            body = Interrupted("unavailable", detail, done.accepted, done.refused)
             return answer(body, 503, RETRY_SOON)
         self._backlog += receipt.accepted
         if not receipt.refused:
             return answer(receipt, 202)
-        return answer(receipt, 207 if receipt.accepted else 422)
+        if receipt.accepted:
+            return answer(receipt, 207)
+        if all(refusal.reason == "forbidden" for refusal in receipt.refused):
+            return answer(
+                Interrupted("forbidden", receipt.refused[0].detail, 0, receipt.refused), 403
+            )
+        return answer(receipt, 422)
+
+    async def _publish_within(self, grant: Grant, texts: list[bytes]) -> Receipt:
+        """Rights are checked first, so no other check can tell anything of another's source."""
+        allowed: dict[int, Report] = {}
+        refused = []
+        for index, text in enumerate(texts):
+            try:
+                allowed[index] = _within(grant, wire.decode(text))
+            except InputError as error:
+                refused.append(Refusal(index, error.reason, str(error)))
+
+        def completed(receipt: Receipt) -> Receipt:
+            indexes = list(allowed)
+            others = (replace(one, index=indexes[one.index]) for one in receipt.refused)
+            receipt.refused = [
+                replace(one, detail=grant.wording(one.reason, one.detail))
+                for one in sorted([*refused, *others], key=attrgetter("index"))
+            ]
+            return receipt
+
+        try:
+            return completed(await self._writer.publish(list(allowed.values())))
+        except PublishError as error:
+            completed(error.receipt)
+            raise
 
     async def _check_backlog(self) -> None:
         if self._backlog > self._max_backlog or time.monotonic() > self._read_at + BACKLOG_SECONDS:
+            self._read_at = time.monotonic()  # first, so that concurrent requests do not all ask
             self._backlog = await self._client.backlog()
-            self._read_at = time.monotonic()
         if self._backlog > self._max_backlog:
             detail = (
                 f"{self._backlog:,} reports wait for a worker, past the limit of "
                 f"{self._max_backlog:,}; nothing was stored, so send these again shortly"
             )
             raise ProblemError(429, "backlog", detail, RETRY_SOON)
+
+
+def _within(grant: Grant, report: Report) -> Report:
+    """The report, with its frame filled in. Raises unless the token has each of its sources."""
+    report.frame = grant.frame(report.frame)
+    if report.source is not None:
+        grant.check_source(str(report.source))
+    if isinstance(report.values, dict):
+        for source in report.values:
+            grant.check_source(source)
+    return report
 
 
 async def read_body(request: Request) -> bytes:

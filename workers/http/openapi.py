@@ -17,7 +17,7 @@ _REFERENCE = "#/components/schemas/{name}"
 _PROBLEMS = {
     400: "The request is malformed.",
     401: "The token is missing or wrong.",
-    403: "Another site or host name asked.",
+    403: "The token may not do this, or another site or host name asked.",
     404: "No such entity, or no frames yet.",
     500: "The entity's stored state is damaged.",
     503: "Redis is away or full, or the server is busy.",
@@ -50,13 +50,14 @@ def describe() -> dict[str, Any]:
 
 def _operation(endpoint: Endpoint) -> dict[str, Any]:
     is_api = endpoint.path.startswith("/v1")
+    scope = endpoint.access and endpoint.access.scope
     has_body = endpoint.path == "/v1/reports"
     problems = _PROBLEMS | _BODY_PROBLEMS if has_body else _PROBLEMS
     responses = {
         status: _response(text, endpoint.answer, endpoint.media_type)
         for status, text in endpoint.successes.items()
     } | {
-        status: _response(text, Interrupted if has_body and status == 503 else Problem)
+        status: _response(text, Interrupted if has_body and status in (403, 503) else Problem)
         for status, text in problems.items()
         if is_api or status in (403, 503)
     }
@@ -65,7 +66,7 @@ def _operation(endpoint: Endpoint) -> dict[str, Any]:
         "summary": endpoint.handler.__doc__,
         "parameters": _parameters(endpoint),
         "responses": {str(status): responses[status] for status in sorted(responses)},
-        "security": [{"token": []}, {}] if is_api else [],
+        "security": [{"token": [scope] if scope else []}, {}] if is_api else [],
     }
     if has_body:
         report = _schema_of(Report)

@@ -9,6 +9,7 @@ from typing import TypeVar
 from urllib.parse import unquote
 
 import msgspec
+from msgspec.structs import replace
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -16,9 +17,10 @@ from fusion.errors import InputError, show, suggest
 from fusion.report import check_name
 from fusion.result import Explanation, Result
 from fusion.settings import FrameSettings
-from workers.client import Client, HistoryPage
+from workers.client import Client, HistoryPage, PastExplanation
 from workers.errors import UnavailableError
 from workers.http import schemas
+from workers.http.access import Grant, grant_of
 from workers.http.backend import Backend
 from workers.http.ingest import read_body
 from workers.http.problems import ProblemError, answer
@@ -66,14 +68,21 @@ async def get(backend: Backend, request: Request, query: schemas.EntityQuery) ->
 async def explain(backend: Backend, request: Request, query: schemas.ExplainQuery) -> Explanation:
     """The same result, with each stored report's part in it. With `at`, as it was then."""
     if query.at is None:
-        return await _about_entity(backend, request, query, Client.explain)
+        now = await _about_entity(backend, request, query, Client.explain)
+        return _own_parts(grant_of(request), now)
     entity = _entity(request, query)
     frame, _ = await find_frame(backend, query.frame)
     found = await backend.run_on("past", partial(backend.past.explain_at, entity, frame, query.at))
     if found is None:
         detail = f"entity: {show(entity)} had no evidence at {show(query.at)}; give a later time"
         raise ProblemError(404, "not_found", detail)
-    return found
+    return _own_parts(grant_of(request), found)
+
+
+def _own_parts(grant: Grant, found: Explanation) -> Explanation:
+    if grant.sources and isinstance(found, PastExplanation):
+        found = replace(found, config={})
+    return replace(found, parts=grant.own(found.parts), health=grant.own(found.health))
 
 
 async def history(backend: Backend, request: Request, query: schemas.HistoryQuery) -> HistoryPage:
@@ -91,7 +100,13 @@ async def truth(backend: Backend, request: Request, _: schemas.Query) -> Respons
     except (ValueError, RecursionError) as error:
         example = '{"entity": "hall", "hypothesis": "occupied", "since": "1h"}'
         raise InputError(f"body: {error}; send one such as {example}", "bad_truth") from None
-    about = body.entity, body.hypothesis, body.frame, body.since, body.until
+    about = (
+        body.entity,
+        body.hypothesis,
+        grant_of(request).frame(body.frame),
+        body.since,
+        body.until,
+    )
     return answer(await backend.client.truth(*about), 201)
 
 
@@ -144,11 +159,10 @@ def _read_cursor(cursor: str, order: str) -> tuple[int, str]:
     raise InputError(detail, "bad_query")
 
 
-async def sources(backend: Backend, _: Request, query: schemas.FrameQuery) -> schemas.Sources:
+async def sources(backend: Backend, request: Request, query: schemas.FrameQuery) -> schemas.Sources:
     """What the workers have seen of each source, in one frame or in all."""
-    return schemas.Sources(
-        await backend.run_on("lookups", lambda: backend.lookups.sources(query.frame))
-    )
+    found = await backend.run_on("lookups", lambda: backend.lookups.sources(query.frame))
+    return schemas.Sources(grant_of(request).own(found))
 
 
 async def rejected(backend: Backend, _: Request, query: schemas.RejectedQuery) -> schemas.Rejects:
@@ -168,8 +182,9 @@ async def rejected(backend: Backend, _: Request, query: schemas.RejectedQuery) -
     )
 
 
-async def status(backend: Backend, *_: object) -> schemas.Overview:
+async def status(backend: Backend, request: Request, _: schemas.Query) -> schemas.Overview:
     """The frames, and each shard's worker, backlog and size."""
+    grant = grant_of(request)
     frames = [
         schemas.FrameInfo(
             name=name,
@@ -181,9 +196,20 @@ async def status(backend: Backend, *_: object) -> schemas.Overview:
             limit=settings.conflict.limit,
         )
         for name, settings in (await backend.client.frames() or {}).items()
+        if not grant.frames or name in grant.frames
     ]
     shards = await backend.client.status()
-    return schemas.Overview(time.time(), backend.namespace, frames, shards)
+    if own := grant.frames:
+        shards = [
+            replace(shard, entities={name: n for name, n in shard.entities.items() if name in own})
+            for shard in shards
+        ]
+    return schemas.Overview(time.time(), backend.namespace, frames, shards, list(grant.scopes))
+
+
+async def token(_: Backend, request: Request, __: schemas.Query) -> Grant:
+    """What the caller's token may do."""
+    return grant_of(request)
 
 
 async def alive(*_: object) -> schemas.Health:

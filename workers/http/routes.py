@@ -8,7 +8,8 @@ from starlette.responses import Response
 
 from fusion.result import Explanation, HealthEvent, Result
 from workers.client import HistoryPage, Receipt, Truth
-from workers.http import events, health, queries, schemas
+from workers.http import access, events, health, queries, schemas
+from workers.http.access import Access, Grant
 from workers.http.backend import Backend
 
 
@@ -22,6 +23,8 @@ class Endpoint(NamedTuple):
     answer: type
     successes: Mapping[int, str] = {200: "OK"}
     media_type: str = "application/json"
+    access: Access | None = None
+    """A route that declares none is refused to everyone."""
 
 
 async def publish(backend: Backend, request: Request, _: schemas.Query) -> Response:
@@ -40,30 +43,62 @@ _MUTES = {200: "It is in force.", 202: "It waits for a worker."}
 _STREAM = "text/event-stream"
 _ENTITY = "/v1/entities/{entity:path}"
 
+
+def _needing(rights: Access, *endpoints: Endpoint) -> list[Endpoint]:
+    return [endpoint._replace(access=rights) for endpoint in endpoints]
+
+
 ENDPOINTS = (
-    Endpoint("POST", "/v1/reports", publish, schemas.Query, Receipt, _RECEIPTS),
-    Endpoint("GET", "/v1/entities", queries.entities, schemas.ListQuery, schemas.Listing),
-    Endpoint("GET", f"{_ENTITY}/explain", queries.explain, schemas.ExplainQuery, Explanation),
-    Endpoint("GET", f"{_ENTITY}/history", queries.history, schemas.HistoryQuery, HistoryPage),
-    Endpoint("GET", _ENTITY, queries.get, schemas.EntityQuery, Result),
-    Endpoint("GET", "/v1/changes", events.changes, schemas.StreamQuery, Result, _EVENTS, _STREAM),
-    Endpoint("GET", "/v1/results", events.results, schemas.StreamQuery, Result, _EVENTS, _STREAM),
-    Endpoint("GET", "/v1/sources", queries.sources, schemas.FrameQuery, schemas.Sources),
-    Endpoint("GET", "/v1/health", health.health, schemas.HealthQuery, schemas.Unhealthy),
-    Endpoint(
-        "GET",
-        "/v1/health/events",
-        events.health_events,
-        schemas.StreamQuery,
-        HealthEvent,
-        _HEALTH_EVENTS,
-        _STREAM,
+    *_needing(
+        access.PUBLISH,
+        Endpoint("POST", "/v1/reports", publish, schemas.Query, Receipt, _RECEIPTS),
     ),
-    Endpoint("POST", "/v1/mute", health.mute, schemas.MuteQuery, schemas.MuteReceipt, _MUTES),
-    Endpoint("POST", "/v1/unmute", health.unmute, schemas.UnmuteQuery, schemas.MuteReceipt, _MUTES),
-    Endpoint("POST", "/v1/truth", queries.truth, schemas.Query, Truth, {201: "It is recorded."}),
-    Endpoint("GET", "/v1/rejected", queries.rejected, schemas.RejectedQuery, schemas.Rejects),
-    Endpoint("GET", "/v1/status", queries.status, schemas.Query, schemas.Overview),
-    Endpoint("GET", "/healthz", queries.alive, schemas.Query, schemas.Health),
-    Endpoint("GET", "/readyz", queries.ready, schemas.Query, schemas.Health),
+    *_needing(
+        access.READ,
+        Endpoint("GET", "/v1/entities", queries.entities, schemas.ListQuery, schemas.Listing),
+        Endpoint("GET", f"{_ENTITY}/explain", queries.explain, schemas.ExplainQuery, Explanation),
+        Endpoint("GET", f"{_ENTITY}/history", queries.history, schemas.HistoryQuery, HistoryPage),
+        Endpoint("GET", _ENTITY, queries.get, schemas.EntityQuery, Result),
+        Endpoint(
+            "GET", "/v1/changes", events.changes, schemas.StreamQuery, Result, _EVENTS, _STREAM
+        ),
+        Endpoint(
+            "GET", "/v1/results", events.results, schemas.StreamQuery, Result, _EVENTS, _STREAM
+        ),
+        Endpoint("GET", "/v1/sources", queries.sources, schemas.FrameQuery, schemas.Sources),
+        Endpoint("GET", "/v1/health", health.health, schemas.HealthQuery, schemas.Unhealthy),
+        Endpoint(
+            "GET",
+            "/v1/health/events",
+            events.health_events,
+            schemas.StreamQuery,
+            HealthEvent,
+            _HEALTH_EVENTS,
+            _STREAM,
+        ),
+        Endpoint("GET", "/v1/status", queries.status, schemas.Query, schemas.Overview),
+    ),
+    *_needing(
+        access.OPERATE,
+        Endpoint("POST", "/v1/mute", health.mute, schemas.MuteQuery, schemas.MuteReceipt, _MUTES),
+        Endpoint(
+            "POST", "/v1/unmute", health.unmute, schemas.UnmuteQuery, schemas.MuteReceipt, _MUTES
+        ),
+    ),
+    *_needing(
+        access.OPERATE_FRAME,
+        Endpoint(
+            "POST", "/v1/truth", queries.truth, schemas.Query, Truth, {201: "It is recorded."}
+        ),
+    ),
+    *_needing(
+        access.READ_ALL,
+        Endpoint("GET", "/v1/rejected", queries.rejected, schemas.RejectedQuery, schemas.Rejects),
+    ),
+    *_needing(
+        access.ANYONE,
+        Endpoint("GET", "/v1/token", queries.token, schemas.Query, Grant),
+        Endpoint("GET", "/healthz", queries.alive, schemas.Query, schemas.Health),
+        Endpoint("GET", "/readyz", queries.ready, schemas.Query, schemas.Health),
+    ),
 )

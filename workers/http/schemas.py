@@ -7,6 +7,7 @@ from msgspec import Meta, Struct, field
 from fusion.limits import MAX_NAME_BYTES, Status
 from fusion.result import HealthEvent, SourceHealth
 from workers.client import ShardStatus
+from workers.token_settings import TokenScope
 
 Limit = Annotated[int, Meta(ge=1, le=1000, description="How many to give at most.")]
 Time = Annotated[str, Meta(description="RFC 3339, Unix seconds, or how long ago, such as 24h.")]
@@ -178,12 +179,13 @@ class FrameInfo(Struct):
 
 
 class Overview(Struct):
-    """The service now. `time` is the server's, in Unix seconds."""
+    """The service now. `time` is the server's, in Unix seconds, and `scopes` the caller's."""
 
     time: float
     namespace: str
     frames: list[FrameInfo]
     shards: list[ShardStatus]
+    scopes: list[TokenScope]
 
 
 class Health(Struct):

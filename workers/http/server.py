@@ -10,9 +10,12 @@ from functools import partial
 from typing import Any, cast
 
 import uvicorn
+import uvloop
 
-from workers.config import HOST, Config
+from workers.config import HOST, Config, ConfigFile
+from workers.config_watch import follow_edits
 from workers.errors import ConfigError
+from workers.http.access import Keyring
 from workers.http.app import create_app
 from workers.http.backend import Backend
 from workers.http.connections import HttpConnection
@@ -29,7 +32,8 @@ _LISTEN_QUEUE = 2048
 class HttpServer(uvicorn.Server):
     """Serves the API and the live page, and listens as soon as it is made.
 
-    It follows the config in force, and `config` only until a worker has run.
+    It follows the config in force, and `config` only until a worker has run. Tokens are those
+    of `config`, and then of each edit of `file`.
     """
 
     def __init__(
@@ -37,20 +41,23 @@ class HttpServer(uvicorn.Server):
         url: str | None,
         config: Config | None,
         *,
+        file: ConfigFile | None = None,
         host: str = HOST,
         port: int = 0,
         token: str | None = None,
         max_backlog: int = MAX_BACKLOG,
     ) -> None:
-        _check_token(token, host)
-        self.backend = Backend(url, config, max_backlog)
+        keyring = Keyring(token, config.http.tokens if config else ())
+        _check_token(token, host, keyring)
+        self.backend = Backend(url, config, max_backlog, keyring)
+        self._file = file
         self._listener = _listen(host, port)
         port = self._listener.getsockname()[1]
         self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
         limit = self.backend.max_connections
         settings = uvicorn.Config(
-            create_app(self.backend, token),
-            http=cast(Any, partial(HttpConnection, limit=limit)),  # h11 bounds the size of headers
+            create_app(self.backend),
+            http=cast(Any, partial(HttpConnection, limit=limit)),
             backlog=_ACCEPTED_AT_ONCE,
             ws="none",
             lifespan="off",
@@ -65,23 +72,30 @@ class HttpServer(uvicorn.Server):
         super().__init__(settings)
 
     def serve_until_stopped(self) -> None:
-        asyncio.run(self.serve([self._listener]))
+        uvloop.run(self.serve([self._listener]))
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
         self._listener.listen(_LISTEN_QUEUE)  # asyncio takes one number for both
-        self._loading = asyncio.create_task(self.backend.load_kernels())
+        self._chores = [asyncio.create_task(self.backend.load_kernels())]
+        if self._file:
+            self._chores.append(asyncio.create_task(follow_edits(self._file, self._take_tokens)))
+
+    async def _take_tokens(self, config: Config) -> None:
+        self.backend.keyring.replace(config.http.tokens)
 
     async def on_tick(self, counter: int) -> bool:
-        if self._loading.done():
-            self._loading.result()  # a server that could never be ready must not go on
+        for chore in self._chores:
+            if chore.done():
+                chore.result()  # a server that could never be ready, or revoke a token, must stop
         if counter % 10 == 0:
             for connection in list(self.server_state.connections):
                 cast(HttpConnection, connection).drop_if_stalled()
         return await super().on_tick(counter)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self._loading.cancel()
+        for chore in self._chores:
+            chore.cancel()
         self.backend.closing.set()  # event streams never end by themselves
         await super().shutdown(sockets)
         await self.backend.close()
@@ -98,10 +112,13 @@ class HttpServer(uvicorn.Server):
             thread.join()
 
 
-def _check_token(token: str | None, host: str) -> None:
+def _check_token(token: str | None, host: str, keyring: Keyring) -> None:
     remedy = "set DSFUSION_TOKEN or give --token-file (`openssl rand -hex 32` makes a token)"
-    if token is None and not is_loopback(host):
-        raise ConfigError(f"--host {host} lets other machines in, so it needs a token; {remedy}")
+    if not keyring.needs_token and not is_loopback(host):
+        raise ConfigError(
+            f"--host {host} lets other machines in, so it needs a token; {remedy}, "
+            "or add one to the config with `dsfusion token NAME`"
+        )
     if token is not None and not re.fullmatch(f"[!-~]{{{MIN_TOKEN_LENGTH},}}", token):
         raise ConfigError(
             f"the token must be {MIN_TOKEN_LENGTH} or more ASCII characters, no spaces; {remedy}"

@@ -8,9 +8,15 @@ from pathlib import Path
 import click
 
 from workers import logs
-from workers.cli.options import config_option, find_config, open_client, redis_option
+from workers.cli.options import (
+    DEFAULT_CONFIG,
+    config_option,
+    find_config,
+    open_client,
+    redis_option,
+)
 from workers.cli.secrets import read_secret
-from workers.config import HOST
+from workers.config import HOST, ConfigFile
 from workers.http.server import MAX_BACKLOG, HttpServer
 from workers.local.processes import PAGE_PORT
 from workers.signals import ignore_hangup
@@ -40,7 +46,7 @@ log = logging.getLogger(__name__)
     type=click.Path(dir_okay=False, path_type=Path),
     envvar="DSFUSION_TOKEN_FILE",
     show_envvar=True,
-    help="Holds the bearer token that callers must send. DSFUSION_TOKEN can hold it instead.",
+    help="Holds a bearer token that may do everything. DSFUSION_TOKEN can hold it instead.",
 )
 @click.option(
     "--max-backlog",
@@ -59,14 +65,16 @@ def command(
 ) -> None:
     """Run the HTTP API and the live page.
 
-    It fuses nothing itself: that takes a worker. It answers by the config in force.
+    It fuses nothing itself: that takes a worker. It answers by the config in force, and takes
+    [[http.tokens]] from its own file, whose edits it follows.
     """
     ignore_hangup()  # it follows the config in force by itself
     token = read_secret(token_file, "DSFUSION_TOKEN")
     open_client(config_path, redis_url).backlog()  # fail now on a wrong URL, not on each request
     config = find_config(config_path, redis_url)
+    file = ConfigFile(config_path or DEFAULT_CONFIG, redis_url) if config else None
     server = HttpServer(
-        redis_url, config, host=host, port=port, token=token, max_backlog=max_backlog
+        redis_url, config, file=file, host=host, port=port, token=token, max_backlog=max_backlog
     )
 
     logs.configure(logs.default_format())

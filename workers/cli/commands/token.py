@@ -1,0 +1,46 @@
+"""`dsfusion token`."""
+
+import secrets
+from typing import get_args
+
+import click
+import tomli_w
+from pydantic import ValidationError
+
+from workers.token_settings import TokenScope, TokenSettings, digest_of
+
+
+@click.command()
+@click.argument("name")
+@click.option(
+    "--scope",
+    "scopes",
+    type=click.Choice(get_args(TokenScope)),
+    multiple=True,
+    default=["publish"],
+    help="What it may do. Repeatable.  [default: publish]",
+)
+@click.option(
+    "--source", "sources", multiple=True, metavar="GLOB", help="Only these sources. Repeatable."
+)
+@click.option(
+    "--frame", "frames", multiple=True, metavar="NAME", help="Only these frames. Repeatable."
+)
+def command(
+    name: str, scopes: tuple[str, ...], sources: tuple[str, ...], frames: tuple[str, ...]
+) -> None:
+    """Print a new token for the HTTP API, and the table that lets it in.
+
+    Give the token to its user, and add only the table to the config. Nothing is stored.
+    """
+    token = f"dsf_{secrets.token_hex(24)}"
+    given = {"scopes": scopes, "sources": sources, "frames": frames}
+    table: dict[str, object] = {"name": name, "sha256": digest_of(token)}
+    table |= {key: list(values) for key, values in given.items() if values}
+    try:
+        TokenSettings.model_validate(table)
+    except ValidationError:
+        remedy = "use up to 64 letters, digits, spaces and _ . @ -"
+        raise click.BadParameter(remedy, param_hint="NAME") from None
+    click.echo("Keep this token secret. Add only the table below it to the config.\n", err=True)
+    click.echo(f"{token}\n\n[[http.tokens]]\n{tomli_w.dumps(table)}", nl=False)
