@@ -71,6 +71,26 @@ def test_a_fast_source_needs_no_stored_receipts(site):
         assert client.explain("e", at=last.cause).result == last
 
 
+def test_results_that_hang_on_a_sources_health_across_entities(site):
+    """The camera goes wrong on track after track, and is left out from the middle of a batch on."""
+    site.configure(batch_size=1000)
+    claims = {"radar": "car", "lidar": "car", "camera": "bus"}
+    site.fuse(
+        *(
+            report(f"track-{number}", source, mass={claim: 0.9})
+            for number in range(80)
+            for source, claim in claims.items()
+        )
+    )
+    results = site.published("results")[2::3]
+    assert (results[0].sources, results[-1].sources) == (3, 2)
+    with site.client() as client:
+        for result in results[0], results[-1]:
+            explanation = client.explain(result.entity, at=result.cause)
+            assert (explanation.result, explanation.notes) == (result, [])
+            assert (explanation.parts[0].left_out is None) == (result.sources == 3)
+
+
 def test_compare_counts_entities_time_and_accuracy(site):
     site.configure(room(800))
     fuse_at(site, (0, "hall", 400), (0, "loft", 400), (20, "hall", 700), (50, "hall", 1200))

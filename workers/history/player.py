@@ -16,7 +16,7 @@ from fusion.engine.state import layout_tag, read_head
 from fusion.errors import InputError
 from fusion.limits import NEVER, TO_RESULTS
 from fusion.mute import Mute
-from fusion.result import Result
+from fusion.result import HealthEvent, Result
 from fusion.settings import FrameSettings
 from workers.config import parse_stored_frames
 from workers.history.past import Past
@@ -110,6 +110,8 @@ class RowPlayer:
         self.results: dict[tuple[int, object], Result] = {}
         """In order, by their time in microseconds and their cause."""
         self.notes: list[str] = []
+        self.health: list[HealthEvent] = []
+        """The events of this epoch, of any entity."""
 
     @property
     def engine(self) -> Engine:
@@ -129,6 +131,7 @@ class RowPlayer:
             self.wake(woken_us)
         state, old = self.state, self.engine.settings if is_switch else None
         self.config = config
+        self.health = []
         self._memory = memory = MemoryStore(self.engine)
         # Duplicates are left out, so no report needs the receipts that a snapshot lacks.
         memory.engine.read_pages = blank_pages
@@ -201,6 +204,7 @@ class RowPlayer:
     def _keep(self, step: Step) -> None:
         assert self._memory
         self._memory.states.update(step.states)
+        self.health += step.health
         for line in step.results.lines(TO_RESULTS):
             if self._name in line and (result := decode_result(line)).entity == self._entity:
                 self.results[round(1e6 * result.time), result.cause] = result

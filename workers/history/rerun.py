@@ -1,10 +1,13 @@
-"""Gives an entity's past results again, by running the engine from a snapshot."""
+"""Gives an entity's past results again, by running the engine from a snapshot.
+
+The entity's own reports are usually enough. Under `learn`, and where the health of a source that it
+shares with others may have had a part, all the reports of the epoch are run instead.
+"""
 
 import zlib
 from bisect import bisect_right
-from collections.abc import Iterator
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -22,7 +25,8 @@ Happening = SnapshotRow | ReportRow | MuteRow
 Place = tuple[int, int]
 """A `batch` and a `row`."""
 _END: Place = ALL_BATCHES[1], 0
-_EPOCH = "shard, config, epoch_us(switched), epoch_us(woken)"
+_EPOCH = "shard, config, epoch_us(switched), epoch_us(woken), follows_verdict"
+_MAX_EPOCH_REPORTS = 300_000
 
 
 class EpochRow(NamedTuple):
@@ -34,6 +38,7 @@ class EpochRow(NamedTuple):
     config: int | None
     switched_us: int = 0
     woken_us: int = 0
+    follows_verdict: int = 0
 
 
 class Rerun:
@@ -68,7 +73,12 @@ class Rerun:
         before = f"{self._of_entity} AND epoch_us(time) <= {since_us} AND batch <= {last[0]}"
         found = past.newest("snapshots", "epoch_us(time), config", before, since_us)
         first_batch, first_us, config = found[0] if found else (0, 0, None)
+        self._doubted: set[int] = set()
+        """The epochs to run whole, by their position."""
         self._play(first_batch, config)
+        if self._doubted:
+            self.player = RowPlayer(configs, frame, entity)
+            self._play(first_batch, config)
         if last != _END:
             self._until_us = read_head(self.player.state).time_us
         self.player.wake(self._until_us)
@@ -91,6 +101,7 @@ class Rerun:
         query = f"SELECT batch, {_EPOCH} FROM {rows} WHERE {where} ORDER BY batch"
         epochs += map(EpochRow._make, past.fetch(query))
         mutes = self._mutes(batches)
+        silences = self._silences(first_batch)
         places = [one.batch for one in own]
         for epoch, following in pairwise([*epochs, EpochRow(self._last[0], None, None)]):
             inside = own[bisect_right(places, epoch.batch) : bisect_right(places, following.batch)]
@@ -98,6 +109,24 @@ class Rerun:
                 return
             muting = [one for one in mutes if epoch.batch < one.batch <= following.batch]
             self._play_epoch(epoch, inside, [one for one in muting if one.shard == epoch.shard])
+            published = {one[2:] for one in silences if epoch.batch < one[0] <= following.batch}
+            if inside and self._needs_others(inside[-1], following, published):
+                self._doubted.add(epoch.batch)
+
+    def _needs_others(self, last: Happening, following: EpochRow, silences: set[Any]) -> bool:
+        """Whether the epoch that was just run for the entity alone may have gone another way."""
+        events = self.player.health
+        found = {(one.source, round(1e6 * one.time)) for one in events if one.state == "silent"}
+        return not self.player.engine.settings.learn and (
+            found != silences
+            or any(one.entity is None for one in events)
+            or bool(following.follows_verdict and last.batch == following.batch)
+        )
+
+    def _silences(self, first_batch: int) -> list[Any]:
+        """A source is not called silent on an entity if it has moved on to others."""
+        where = f"{self._of_entity} AND state = 'silent' AND epoch_us(time) <= {self._until_us}"
+        return self._fetch("health", "source, epoch_us(time)", where, (first_batch, self._last[0]))
 
     def _play_epoch(self, epoch: EpochRow, own: list[Happening], mutes: list[MuteRow]) -> None:
         player = self.player
@@ -108,10 +137,9 @@ class Rerun:
             return
         player.enter(config, self._shared(epoch), epoch.woken_us, epoch.switched_us)
         reports = [one for one in own if isinstance(one, ReportRow)]
-        if reports and player.engine.settings.learn:
-            last = reports[-1]
-            later = [one for one in own if one.batch > last.batch]
-            own = [*self._whole_epoch(epoch, last), *later]
+        is_wanted = player.engine.settings.learn or epoch.batch in self._doubted
+        if reports and is_wanted and (whole := self._whole_epoch(epoch, reports[-1])):
+            own = whole + [one for one in own if one.batch > reports[-1].batch]
         player.play(sorted([*own, *mutes], key=_place))
 
     def _own_rows(self, first_batch: int) -> list[Happening]:
@@ -126,19 +154,29 @@ class Rerun:
                 return rows[:index]
         return rows
 
-    def _whole_epoch(self, epoch: EpochRow, last: ReportRow) -> Iterator[Happening]:
-        """What happened to all the shard's entities, up to a report."""
+    def _whole_epoch(self, epoch: EpochRow, last: ReportRow) -> list[Happening]:
+        """What happened to all the shard's entities, up to a report. Nothing if that is too much."""
         batches = epoch.batch + 1, last.batch
         self._past.load_batches(last.shard, batches)
         where = f"{self._of_frame} AND shard = {last.shard}"
-        reports = [one for one in self._reports(where, batches) if _place(one) <= _place(last)]
-        if len(reports) != last.row + 1 or epoch.shard is None:
+        [(count,)] = self._past.fetch(
+            f"SELECT count(*) FROM {self._past.rows('reports', batches=batches)} "
+            f"WHERE {where} AND batch BETWEEN {batches[0]} AND {batches[1]}"
+        )
+        if count > _MAX_EPOCH_REPORTS:
             self.notes.append(
-                "under `learn` it depends on other entities, some of whose reports are forgotten "
+                f"near {utc(last.time_us)} it may depend on the health of a source across other "
+                f"entities, whose {count:,} reports are too many to run again"
+            )
+            return []
+        reports = [one for one in self._reports(where, batches) if _place(one) <= _place(last)]
+        lacks_some = self.player.engine.settings.learn and len(reports) != last.row + 1
+        if lacks_some or epoch.shard is None:
+            self.notes.append(
+                "it depends on other entities, some of whose reports are forgotten "
                 f"or no longer kept, before {utc(last.time_us)}"
             )
-        yield from self._snapshots(where, batches)
-        yield from reports
+        return [*self._snapshots(where, batches), *reports]
 
     def _snapshots(self, where: str, batches: Batches) -> list[SnapshotRow]:
         state = f"CASE WHEN epoch_us(time) <= {self._until_us} OR {where != self._of_entity}"
@@ -154,7 +192,7 @@ class Rerun:
         rows = self._fetch("mutes", "epoch_us(arrived), shard, mute", where, batches)
         return list(map(MuteRow._make, rows))
 
-    def _fetch(self, table: str, columns: str, where: str, batches: Batches) -> list[Happening]:
+    def _fetch(self, table: str, columns: str, where: str, batches: Batches) -> list[Any]:
         rows = self._past.rows(table, 0, self._until_us, batches)
         within = f"batch BETWEEN {batches[0]} AND {batches[1]}"
         return self._past.fetch(
@@ -171,7 +209,7 @@ class Rerun:
         """Hold the results to the changes that were published, which are certain."""
         where = f"{self._of_entity} AND epoch_us(time) <= {self._until_us}"
         rows = self._fetch("changes", "result", where, (first_batch, self._last[0]))
-        self.published = [decode_result(row[2]) for row in sorted(rows)]  # type: ignore[arg-type]
+        self.published = [decode_result(row[2]) for row in sorted(rows)]
         again = self.player.results
         for change in self.published:
             time_us = round(1e6 * change.time)

@@ -36,7 +36,7 @@ TABLES = {
     | _PLACE,
     "epochs": _ABOUT
     | {"config": _NUMBER, "settings": _TEXT, "shards": _NUMBER}
-    | {"switched": _TIME, "woken": _TIME, "shared": _BYTES}
+    | {"switched": _TIME, "woken": _TIME, "shared": _BYTES, "follows_verdict": _NUMBER}
     | _PLACE,
 }
 _CASTS = {
@@ -121,6 +121,7 @@ class Rows:
         for epoch in record.epochs:
             self.bytes += len(epoch.settings) + len(epoch.shared)
             about = {"frame": epoch.frame, "entity": None, "shards": epoch.shards}
+            about |= {"follows_verdict": epoch.follows_verdict}
             config = {"config": settings_id(epoch.settings), "settings": epoch.settings}
             times = {"switched": epoch.switched_us, "woken": epoch.woken_us}
             self._add("epochs", [0], place | about | config | times, shared=epoch.shared.hex())

@@ -6,7 +6,8 @@ Snapshots are far larger than reports, so few are taken:
 - of one entity in every few hundred reports, so that a busy one is never far from its last;
 - of an entity that is ahead of a report's arrival, since its timers or the clock then had a part.
 
-Under `learn` a result depends on other entities' reports. So epochs are short, and are run whole.
+A result can depend on other entities' reports: always under `learn`, and at times through the health
+of a source that they share. An epoch can then be run whole, so it is as short as is cheap.
 """
 
 import random
@@ -39,6 +40,8 @@ from workers.storage.store import START, Store
 from workers.storage.writes import Writes
 
 LEARNING_EPOCH_REPORTS = 5000
+_EPOCH_REPORTS = 20_000
+_EPOCH_REPORTS_PER_ENTITY = 64
 _REPORTS_PER_SAMPLE = 250
 _BYTES_PER_REPORT = 16
 """What sampled snapshots, and tables of sources, may each add to a report before compression."""
@@ -93,6 +96,8 @@ class JournalWriter:
         }
         self._ids = {frame: settings_id(text) for frame, text in self._settings.items()}
         self._epochs: dict[str, Epoch] = {}
+        self._entities = dict.fromkeys(engines, 0)
+        """By frame: at least as many as it has."""
         self._epoch_us = int(1e6 * config.history.span_seconds)
         self._number = int(store.meta.get("journal_number", 0))
         self._journaled = int(store.meta.get("journaled", 0))
@@ -131,7 +136,11 @@ class JournalWriter:
         self._newest_us = max(self._newest_us, until_us, self._woken_us)
         if not (batch or changes or output.health or any(frame.snapshots for frame in frames)):
             return None
-        epochs = [self._start_epoch(name) for name in output.steps if self._has_ended(name)]
+        epochs = []
+        for name, step in output.steps.items():
+            has_verdict = any(event.entity is None for event in step.health)
+            if has_verdict or self._has_ended(name):
+                epochs.append(self._start_epoch(name, has_verdict))
         mute = batch.mute if batch and not output.rejects else None
         head = JOURNAL_FORMAT, output.consumed, since_us, until_us, self._now_us
         return self._pending(CommitRecord(*head, frames, changes, output.health, epochs, mute))
@@ -150,6 +159,7 @@ class JournalWriter:
 
     def gauge(self, tally: Tally) -> None:
         """Count the entries that no recorder has yet, and those that it will never have."""
+        self._entities = {name: int(own["entities"][0]) for name, own in tally.frames.items()}
         ask, keys = self._store.link.ask, self._store.keys
         oldest = ask("XRANGE", keys.journal, "-", "+", "COUNT", 1)
         progress = ask("HMGET", keys.recorded, "journaled", "lost")
@@ -177,7 +187,9 @@ class JournalWriter:
         times_us = step.times_before_us()
         chosen = ((times_us < start_us) | (times_us > first_us)).nonzero()[0].tolist()
         snapshots = {step.entities[slot]: step.before[slot] for slot in chosen}
-        epoch.snapshots += sum(map(bool, snapshots.values()))
+        held = sum(map(bool, snapshots.values()))
+        epoch.snapshots += held
+        self._entities[frame] += len(snapshots) - held
         first_row = epoch.reports if self._engines[frame].settings.learn else 0
         epoch.reports += count
         epoch.unsampled += count
@@ -213,6 +225,9 @@ class JournalWriter:
             return False
         if self._engines[frame].settings.learn:
             return epoch.reports >= LEARNING_EPOCH_REPORTS
+        entities = self._entities[frame]
+        if epoch.reports >= max(_EPOCH_REPORTS, _EPOCH_REPORTS_PER_ENTITY * entities):
+            return True
         # With no recorder, the journal must hold a whole epoch.
         return (
             epoch.journal_bytes * _EPOCHS_PER_LIMIT >= self._limit.bytes
@@ -220,10 +235,10 @@ class JournalWriter:
             and epoch.reports >= _REPORTS_PER_SNAPSHOT * epoch.snapshots
         )
 
-    def _start_epoch(self, frame: str) -> EpochRecord:
+    def _start_epoch(self, frame: str, follows_verdict: bool = False) -> EpochRecord:
         mutes = list(self._troubles[frame].mute_ends.items())
         shared = pack_record(Shared(self._engines[frame].source_stats.saved(), mutes))
-        self._epochs[frame] = Epoch(len(shared))
+        self._epochs[frame] = Epoch(len(shared) + len(self._settings[frame]))
         self._newest_us = min(self._newest_us, self._now_us)
         head = frame, self._settings[frame], self._config.redis.shards
-        return EpochRecord(*head, self._switched_us, self._woken_us, shared)
+        return EpochRecord(*head, self._switched_us, self._woken_us, shared, follows_verdict)

@@ -58,6 +58,8 @@ class EpochRecord(msgspec.Struct, array_like=True, gc=False):
     """The time that timers had run to."""
     shared: bytes
     """A `Shared`, as MessagePack."""
+    follows_verdict: bool = False
+    """Whether this commit changed the verdict on a source across entities."""
 
 
 class Shared(msgspec.Struct, array_like=True):
