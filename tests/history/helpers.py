@@ -80,4 +80,5 @@ def assert_explained(client, change, is_last_at_its_time):
     """A change that shares its time with a later result is asked for by its cause."""
     if at := change.time if is_last_at_its_time else change.cause:
         explanation = client.explain(change.entity, change.frame, at=at)
-        assert (explanation.result, explanation.notes) == (change, [])
+        found = explanation.result, explanation.notes
+        assert found == (change, []), f"{found}\nis not {change}"

@@ -88,7 +88,7 @@ def test_results_that_hang_on_a_sources_health_across_entities(site):
         for result in results[0], results[-1]:
             explanation = client.explain(result.entity, at=result.cause)
             assert (explanation.result, explanation.notes) == (result, [])
-            assert (explanation.parts[0].left_out is None) == (result.sources == 3)
+            assert sum(part.left_out is None for part in explanation.parts) == result.sources
 
 
 def test_compare_counts_entities_time_and_accuracy(site):

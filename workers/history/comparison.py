@@ -94,6 +94,11 @@ def compare(
         run.run(since_us, until_us, max(frames[frame].longest_ttl, others[frame].longest_ttl))
         reports += run.reports
         rejected += run.rejected
+    # An entity has no snapshot if all its reports were rejected, which the other config may accept.
+    past.database.execute(
+        "INSERT INTO firsts SELECT frame, entity, 0, min(time) FROM theirs "
+        "ANTI JOIN firsts USING (frame, entity) GROUP BY ALL"
+    )
     load_spans(past)
     _make_stretches(past, since_us, until_us)
     [(entities, changed, total_us, changed_us, labelled_us)] = past.fetch(

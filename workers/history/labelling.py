@@ -1,6 +1,10 @@
 """The recorded readings beside the truths: for `export labelled`, `fit` and `evaluate`."""
 
+import json
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
+from functools import partial
+from itertools import groupby
 
 from fusion.errors import InputError, show
 from fusion.limits import LAST_TIME_US
@@ -81,7 +85,42 @@ def labelled_reports(
             FROM wanted_spans
         ) ORDER BY time, phase
         """
-    return enumerate((line.encode() for (line,) in fetched(past, query)), 1)
+    patterns = _shared_patterns(past, settings)
+    lines = (line for (line,) in fetched(past, query))
+    return enumerate(map(partial(_renamed, patterns) if patterns else str.encode, lines), 1)
+
+
+def _shared_patterns(past: Past, settings: FrameSettings) -> dict[str, str]:
+    """The pattern of each source that is one entity's own device of a kind, as "hall-pir" is.
+
+    Those are fitted as one, under their pattern in the config, such as "*pir". A pattern is left
+    out if it has only one source, or if any entity has two under it.
+    """
+    pairs = past.fetch(
+        "SELECT DISTINCT entity, "
+        "unnest(coalesce(try(json_keys(report, 'values')), []) || [source]) FROM readings"
+    )
+    entities = defaultdict[str, list[str]](list)
+    for entity, source in pairs:
+        entities[source].append(entity)
+    patterns: dict[str, str] = {}
+    for policy, own in groupby(
+        sorted(filter(None, entities), key=settings.policy_of), settings.policy_of
+    ):
+        sources = list(own)
+        served = [entity for source in sources for entity in entities[source]]
+        if policy < len(settings.sources) and len(sources) > 1 and len(set(served)) == len(served):
+            patterns |= dict.fromkeys(sources, list(settings.sources)[policy])
+    return patterns
+
+
+def _renamed(patterns: dict[str, str], line: str) -> bytes:
+    report = json.loads(line)
+    if isinstance(values := report.get("values"), dict):
+        report["values"] = {patterns.get(name, name): value for name, value in values.items()}
+    elif "source" in report:
+        report["source"] = patterns.get(str(report["source"]), report["source"])
+    return json.dumps(report).encode()
 
 
 def _reports_with_truth(past: Past, wanted: Selection, ttl_us: int) -> str:

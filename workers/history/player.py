@@ -174,7 +174,7 @@ class RowPlayer:
             self._keep(self._memory.engine.wake([self._entity], self._memory.states, time_us))
 
     def _add_report(self, row: ReportRow) -> None:
-        if row.entity == self._entity and not self._has_snapshot:
+        if row.entity == self._entity and not self._has_snapshot and row.outcome != "rejected":
             self._has_snapshot = True
             self.notes.append("what the entity held before its first kept report is not known")
         if row.outcome != "duplicate":

@@ -155,7 +155,7 @@ class Rerun:
         return rows
 
     def _whole_epoch(self, epoch: EpochRow, last: ReportRow) -> list[Happening]:
-        """What happened to all the shard's entities, up to a report. Nothing if that is too much."""
+        """The rows of all the shard's entities up to a report, or none if they are too many."""
         batches = epoch.batch + 1, last.batch
         self._past.load_batches(last.shard, batches)
         where = f"{self._of_frame} AND shard = {last.shard}"

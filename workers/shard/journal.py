@@ -6,8 +6,8 @@ Snapshots are far larger than reports, so few are taken:
 - of one entity in every few hundred reports, so that a busy one is never far from its last;
 - of an entity that is ahead of a report's arrival, since its timers or the clock then had a part.
 
-A result can depend on other entities' reports: always under `learn`, and at times through the health
-of a source that they share. An epoch can then be run whole, so it is as short as is cheap.
+A result can depend on other entities' reports: always under `learn`, and at times through the
+health of a source that they share. An epoch is then run whole, so it is as short as is cheap.
 """
 
 import random

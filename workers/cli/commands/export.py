@@ -43,8 +43,8 @@ def command(
 ) -> None:
     """Write part of history to a file.
 
-    `replay` takes the reports, and `fit --target truth` the labelled readings: those of times for
-    which a truth was recorded.
+    `replay` takes the reports. The labelled readings are those of times that have a truth, and
+    `fit --target truth` takes them as CSV or Parquet.
     """
     path = Path(destination)
     if destination != "-" and path.suffix.lower() not in _SUFFIXES:

@@ -100,7 +100,7 @@ def command(
             output.warn(note)
     others = None
     if target is None:
-        settings = amend(settings, _kept_settings(history.frames[name], settings))
+        settings = _in_place_of(history.frames[name], settings)
         others = history.archive.tables_in_force(_file_tables(config_path))
     elif samples.weights is not None:
         # A log has the truth among its sources. It is accepted, and counts for nothing.
@@ -122,14 +122,16 @@ def command(
     )
 
 
-def _kept_settings(old: "FrameSettings", new: "FrameSettings") -> dict[str, Any]:
-    """What a refit keeps of the frame in force. It warns of what the fitted frame lacks."""
+def _in_place_of(old: "FrameSettings", new: "FrameSettings") -> "FrameSettings":
+    """The fitted frame with what it keeps of the one in force. It warns of what it lacks."""
     if lacking := [name for name in old.frame.hypotheses if name not in new.frame.hypotheses]:
         output.warn(
             f"no truth names {show(lacking, 200)}, so the fitted frame lacks that; "
             "record some, or it can never be decided"
         )
-    return old.model_dump(include=_KEPT, exclude_unset=True)
+    table = new.model_dump(exclude_unset=True) | old.model_dump(include=_KEPT, exclude_unset=True)
+    names = sorted(table["sources"], key=old.policy_of)  # the first pattern that matches counts
+    return new.model_validate(table | {"sources": {one: table["sources"][one] for one in names}})
 
 
 def _file_tables(path: Path | None) -> dict[str, Any]:
