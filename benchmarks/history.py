@@ -6,13 +6,13 @@
 import logging
 import multiprocessing
 import random
-import statistics
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import hiredis
 
@@ -35,25 +35,36 @@ PART = 300_000
 QUESTIONS = 10
 
 
+class Timed(NamedTuple):
+    """How long a call took, and what it gave."""
+
+    seconds: float
+    cpu_seconds: float
+    answer: Any
+
+
 def with_history(config: Config, **settings: object) -> Config:
     return config.model_copy(update={"history": HistorySettings.model_validate(settings)})
 
 
-def seconds(job: Callable[[], object], clock: Callable[[], float] = time.perf_counter) -> float:
-    start = clock()
-    job()
-    return clock() - start
+def timed(job: Callable[..., Any], *arguments: Any, **options: Any) -> Timed:
+    clock, cpu = time.perf_counter(), time.process_time()
+    answer = job(*arguments, **options)
+    return Timed(time.perf_counter() - clock, time.process_time() - cpu, answer)
 
 
-def journal_cost(url: str, shape: Shape) -> Row:
+def journal_cost(url: str, shape: Shape) -> Iterator[Row]:
+    """The best of several runs each, in turns."""
     entries, on = shape.entries(), shape.config(url)
-    best = [float("inf")] * 2
+    runs: list[list[Timed]] = [[], []]
     for _ in range(ROUNDS):
-        for index, config in enumerate([on, with_history(on, keep="off")]):
+        for own, config in zip(runs, [on, with_history(on, keep="off")], strict=True):
             load(url, entries)
-            best[index] = min(best[index], seconds(Worker(config, drain=True).run))
-    ours, theirs = (len(entries) / one for one in best)
-    return Row("Worker, with the journal", "reports/s", ours, "without", theirs, "at least 0.9x")
+            own.append(timed(Worker(config, drain=True).run))
+    ours, theirs = (len(entries) / min(one.seconds for one in own) for own in runs)
+    yield Row("Worker, with the journal", "reports/s", ours, "without", theirs, "at least 0.9x")
+    ours, theirs = (len(entries) / min(one.cpu_seconds for one in own) for own in runs)
+    yield Row("The same, by the CPU time of all its threads", "reports/s", ours, "without", theirs)
 
 
 def send(url: str, entries: list[bytes], part: int) -> None:
@@ -80,8 +91,8 @@ def record(url: str, shape: Shape, parts: int, few: Config, many: Config) -> Ite
     with connect(url) as redis:
         for part in range(parts):
             send(url, shape.entries(), part)
-            working += seconds(Worker(few, drain=True).run, time.process_time)
-            recording += seconds(Recorder(redis, few).drain, time.process_time)
+            working += timed(Worker(few, drain=True).run).cpu_seconds
+            recording += timed(Recorder(redis, few).drain).cpu_seconds
             upkeep.SEGMENT_BYTES = usual_bytes // 13
             Recorder(redis, many).drain()
             upkeep.SEGMENT_BYTES = usual_bytes
@@ -103,18 +114,15 @@ def questions(config: Config, parts: int, shape: Shape, about: str) -> Iterator[
         ]
         listing, explaining = [], []
         for entity in entities:
-            listing.append(seconds(lambda: client.history(entity)))  # noqa: B023
-            result = random.choice(client.history(entity).results)
-            for name in (entity, "busy"):
-                start = time.perf_counter()
-                assert client.explain(name, at=result.time).exact
-                explaining.append(time.perf_counter() - start)
-            start = time.perf_counter()
-            assert client.history("busy", until=result.time).exact
-            listing.append(time.perf_counter() - start)
+            listing.append(timed(client.history, entity))
+            at = random.choice(listing[-1].answer.results).time
+            listing.append(timed(client.history, "busy", until=at))
+            explaining += [timed(client.explain, name, at=at) for name in (entity, "busy")]
     for what, times in (("An entity's history", listing), ("`explain --at`", explaining)):
-        median = f"median {statistics.median(times):.2f} s"
-        yield Row(f"{what}, {about} ({median})", "s at most", max(times), "target", 1, "at most 1x")
+        assert all(one.answer.exact for one in times), [one.answer.notes for one in times]
+        cpu = f"{max(one.cpu_seconds for one in times):.2f} s of CPU"
+        slowest = max(one.seconds for one in times)
+        yield Row(f"{what}, {about} ({cpu})", "s at most", slowest, "target", 1, "at most 1x")
 
 
 def comparing(config: Config) -> tuple[float, float]:
@@ -125,10 +133,10 @@ def comparing(config: Config) -> tuple[float, float]:
     others = {"bench": type(frames["bench"]).model_validate(settings)}
     with connect(config.redis.url) as redis:
         archive = Archive(redis, config.redis.namespace, config.history.path)
-        start = time.perf_counter()
+        start = time.process_time()
         with archive.open() as past:
             found = compare(past, archive.configs(past, frames), frames, others, 0, past.settled_us)
-        rate = found.reports / (time.perf_counter() - start)
+        rate = found.reports / (time.process_time() - start)
     assert found.exact and 0 < found.entities_changed < found.entities
     peak = next(one for one in Path("/proc/self/status").read_text().splitlines() if "VmHWM" in one)
     return rate, int(peak.split()[1]) / 1024
@@ -142,11 +150,13 @@ def run(scale: float = 1) -> Iterator[Row]:
     with server() as url, tempfile.TemporaryDirectory() as folder:
         config = shape.config(url)
         warm(config)
-        yield journal_cost(url, Shape(shape.reports))
+        yield from journal_cost(url, Shape(shape.reports))
         few, many = (with_history(config, path=f"{folder}/{name}") for name in ("few", "many"))
         yield from record(url, shape, parts, few, many)
         entries = shape.entries()
-        replaying = min(seconds(lambda: list(replay(config, enumerate(entries)))) for _ in range(2))
+        replaying = min(
+            timed(list, replay(config, enumerate(entries))).cpu_seconds for _ in range(2)
+        )
         for one in (few, many):
             files = len(list(Path(one.history.path).rglob("*.parquet")))
             about = f"{total:,} reports in {files:,} files"

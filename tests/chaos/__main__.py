@@ -17,6 +17,7 @@ import click
 from tests.chaos.audit import END_OF_TIME, Audit
 from tests.chaos.clock import SteppedClock
 from tests.chaos.deployments import DEPLOYMENTS
+from tests.chaos.history import Recorders
 from tests.chaos.load import BURST_SECONDS, Load, eventually
 from tests.chaos.network import Loopback, Network, obstacle, restart_isolated
 from tests.chaos.pool import WORKERS, WorkerPool
@@ -89,7 +90,9 @@ def run(folder, network, name, build, reports, fault_count, seed):
         # The oracle knows nothing of a clock that goes back.
         audit = Audit(client, pool.config, FRAMES, (lambda _: False) if clock else is_sampled)
         load = stack.enter_context(Load(client, pool.config, producer, audit))
+        recorders = stack.enter_context(Recorders(folder, pool.config))
         faults = pool.faults | pool.reloads(client, audit.configs) | deployment.faults
+        faults |= recorders.faults
         if server:
             faults |= clock.faults(producer) if clock else load.faults(server)
         fault_count = max(fault_count, len(faults))
@@ -112,6 +115,7 @@ def run(folder, network, name, build, reports, fault_count, seed):
             clock.catch_up()
         load.drain(END_OF_TIME)
         audit.conclude(producer.sent)
+        recorders.conclude(client, audit)
         assert not pool.errors(), pool.errors()[:5]
     click.echo(
         f"passed in {time.monotonic() - started:.0f} s: {producer.sent:,} reports confirmed, "
@@ -124,6 +128,7 @@ def run(folder, network, name, build, reports, fault_count, seed):
         f"{sum(fold.rejudged for fold in audit.folds):,} results came from reloads, "
         f"and {audit.arrival_records:,} batches had a record in `arrivals`\n"
         f"{audit.mutes:,} mutes; health events by state: {dict(audit.health.states)}\n"
+        f"{recorders.summary}\n"
         f"{injected.total()} faults: " + ", ".join(f"{one} {injected[one]}" for one in faults)
     )
 

@@ -27,7 +27,7 @@ def on_free_ports(folder):
     local.write_text(local.read_text().replace(":9464", f":{metrics}"))
     script = "".join(f"{commands}echo {END_OF_STEP}\n" for commands, _ in STEPS)
     script = script.replace("dsfusion up", f"dsfusion up --port {page} --metrics-port {metrics}")
-    script = script.replace(":9090", f":{prometheus}")
+    script = script.replace(":9090", f":{prometheus}").replace(":8080", f":{page}")
     return f"export DSFUSION_REDIS_URL=redis://127.0.0.1:{redis}\n{script}"
 
 
@@ -51,9 +51,11 @@ def run_shell(script, folder):
     return printed
 
 
-def test_tutorial_leads_from_a_csv_to_a_firing_alert(tmp_path):
+def test_tutorial_leads_from_a_csv_to_a_firing_alert_and_a_better_config(tmp_path):
     printed = run_shell(on_free_ports(tmp_path), tmp_path).split(END_OF_STEP)[:-1]
-    assert "DsfusionSourceUnhealthy" in printed[-3]
+    assert "DsfusionSourceUnhealthy" in printed[-6]
+    scores = re.search(r"balanced accuracy +([\d.]+)% +([\d.]+)%", printed[-2])
+    assert float(scores[1]) < 80 and float(scores[2]) > 90, printed[-2]
     assert (tmp_path / "tutorial/prometheus-data/wal").is_dir()
     for (commands, shown), actual in zip(STEPS, printed, strict=True):
         pattern = ".*".join(re.escape(" ".join(part.split())) for part in shown.split("…"))

@@ -6,6 +6,7 @@ import random
 
 import pytest
 
+from tests.faults.script import drain_without_timers
 from tests.history.helpers import all_pages
 from tests.oracle.traffic import Entry
 from tests.support import drain
@@ -49,6 +50,18 @@ def test_explain_has_the_reading_and_the_config_of_that_time(site):
     assert then["config"]["sources"]["co2"]["model"]["threshold"] == 800
     assert site.run("explain", "hall", "--at", START - 1).exit_code == 1
     assert "in the future" in site.run("explain", "hall", "--at", 4e9).stderr
+
+
+def test_a_timer_that_was_overdue_at_a_reload_is_explained_by_the_new_config(site, monkeypatch):
+    site.configure(room(800))
+    load(site.redis, site.keys, [Entry(f"{1000 * START}-0", 0, json.dumps(reading("hall", 900)))])
+    drain_without_timers(site.redis, site.config, monkeypatch)
+    site.configure({"room": ROOM | {"ttl": 30}})
+    drain(site.config)
+    expiry = site.published("changes")[-1]
+    with site.client() as client:
+        then = client.explain("hall", at=START + 30)
+    assert (then.result, then.exact, then.config["ttl"]) == (expiry, True, 30)
 
 
 def test_an_entitys_history_outlasts_the_search_of_the_streams(site, monkeypatch):

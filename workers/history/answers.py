@@ -1,11 +1,13 @@
 """What history is told, and what it answers. Nothing here loads the compiler or the database."""
 
+import zlib
 from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
 
 from fusion.result import Explanation, Result
+from workers.storage.replies import id_order
 
 
 class Truth(msgspec.Struct, frozen=True, kw_only=True):
@@ -41,6 +43,20 @@ class HistoryPage(msgspec.Struct, frozen=True, kw_only=True):
     """Whether it is certain to be all that the workers concluded in that time."""
     notes: list[str]
     """Why it is not exact."""
+
+
+Order = tuple[int, ...]
+
+
+def order_of(result: Result) -> Order:
+    """What tells an entity's results apart, and sorts them: the time, and then the cause.
+
+    A timer, a mute and a reload can each give one at the same time, and those have no cause.
+    """
+    time_us = round(1e6 * result.time)
+    if result.cause is None:
+        return time_us, 0, zlib.crc32(msgspec.json.encode(result))
+    return time_us, *id_order(str(result.cause))
 
 
 def utc(time_us: int) -> str:

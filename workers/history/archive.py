@@ -13,7 +13,7 @@ from fusion.settings import FrameSettings
 from workers.config import HistorySettings
 from workers.errors import ConfigError
 from workers.history import published
-from workers.history.answers import HistoryPage, PastExplanation
+from workers.history.answers import HistoryPage, Order, PastExplanation, order_of
 from workers.history.moments import Moment, parse_moment, parse_period
 from workers.keys import Keys, shard_of
 from workers.storage.connection import AnyRedis
@@ -29,8 +29,6 @@ MAX_LIMIT = 1000
 _MAX_LEAD_US = 5_000_000
 _OFF = 'history.keep: it is "off", so the past is not kept; reload with one such as keep = "30d"'
 Frames = Mapping[str, FrameSettings]
-Order = tuple[int, ...]
-"""A result's time in microseconds, and the two numbers of its cause."""
 
 
 class Archive:
@@ -153,7 +151,7 @@ def _page(
     notes: list[str],
 ) -> HistoryPage:
     """`rest` is the cursor for what is earlier than all these results, if there may be any."""
-    by_order = {_order(result): result for result in results}
+    by_order = {order_of(result): result for result in results}
     orders = sorted((one for one in by_order if (since_us,) <= one < before), reverse=True)
     cursor = orders[limit - 1] if len(orders) > limit else rest
     return HistoryPage(
@@ -162,10 +160,6 @@ def _page(
         exact=not notes,
         notes=notes,
     )
-
-
-def _order(result: Result) -> Order:
-    return round(1e6 * result.time), *id_order(str(result.cause or "0-0"))
 
 
 def _read_cursor(after: str | None) -> Order:

@@ -14,11 +14,12 @@ from fusion.engine.memory_store import MemoryStore
 from fusion.engine.receipt_pages import blank_pages
 from fusion.engine.state import layout_tag, read_head
 from fusion.errors import InputError
-from fusion.limits import NEVER, TO_RESULTS
+from fusion.limits import NEVER, TO_CHANGES, TO_RESULTS
 from fusion.mute import Mute
 from fusion.result import HealthEvent, Result
 from fusion.settings import FrameSettings
 from workers.config import parse_stored_frames
+from workers.history.answers import Order, order_of
 from workers.history.past import Past
 from workers.pipeline.entries import Entries
 from workers.storage.journal import Shared, settings_id
@@ -107,8 +108,10 @@ class RowPlayer:
         self._clock_us = NEVER
         self._has_snapshot = False
         self.config = configs.in_force[frame]
-        self.results: dict[tuple[int, object], Result] = {}
-        """In order, by their time in microseconds and their cause."""
+        self.results: dict[Order, Result] = {}
+        """In the order in which they came."""
+        self.changes: set[Order] = set()
+        """Those of the results that changed the decision or the status."""
         self.notes: list[str] = []
         self.health: list[HealthEvent] = []
         """The events of this epoch, of any entity."""
@@ -121,7 +124,9 @@ class RowPlayer:
     def state(self) -> bytes:
         return self._memory.states.get(self._entity, b"") if self._memory else b""
 
-    def enter(self, config: int | None, shared: Shared, woken_us: int, switched_us: int) -> None:
+    def enter(
+        self, config: int | None, shared: Shared, woken_us: int, switched_us: int | None
+    ) -> None:
         """Start an epoch. If it has other settings, the entity follows them, as in a reload."""
         if config is None or not self._configs.text(config):
             self.notes.append("the config of that time is no longer kept, so today's is used")
@@ -139,7 +144,7 @@ class RowPlayer:
         memory.engine.set_mutes(dict(shared.mutes))
         memory.troubles.set_mutes(dict(shared.mutes), 0)
         memory.states[self._entity] = adapter(old, self.engine.settings)(state) if old else state
-        if is_switch:
+        if is_switch and switched_us is not None:
             self._keep(memory.engine.rejudge(memory.states, switched_us))
 
     def play(self, rows: Iterable[SnapshotRow | ReportRow | MuteRow]) -> None:
@@ -205,9 +210,12 @@ class RowPlayer:
         assert self._memory
         self._memory.states.update(step.states)
         self.health += step.health
-        for line in step.results.lines(TO_RESULTS):
-            if self._name in line and (result := decode_result(line)).entity == self._entity:
-                self.results[round(1e6 * result.time), result.cause] = result
+        self.results |= self._own(step, TO_RESULTS)
+        self.changes.update(self._own(step, TO_CHANGES))
+
+    def _own(self, step: Step, route: int) -> dict[Order, Result]:
+        found = (decode_result(line) for line in step.results.lines(route) if self._name in line)
+        return {order_of(result): result for result in found if result.entity == self._entity}
 
 
 def adapter(old: FrameSettings, new: FrameSettings) -> Callable[[bytes], bytes]:

@@ -7,7 +7,7 @@ from fusion.engine.troubles import explanation_with
 from fusion.errors import InputError, show
 from fusion.limits import NEVER
 from fusion.result import HealthEvent, Result
-from workers.history.answers import PastExplanation, utc
+from workers.history.answers import PastExplanation, order_of, utc
 from workers.history.folder import text
 from workers.history.past import Past
 from workers.history.player import Configs
@@ -83,8 +83,9 @@ def results_before(
 
 def _results(rerun: Rerun) -> list[Result]:
     """In order. A change is as it was published."""
-    changes = {(round(1e6 * one.time), one.cause): one for one in rerun.published}
-    return list((rerun.player.results | changes).values())
+    again, changes = rerun.player.results, {order_of(one): one for one in rerun.published}
+    in_snapshot = [one for order, one in changes.items() if order not in again]
+    return in_snapshot + [changes.get(order, one) for order, one in again.items()]
 
 
 def _wrong_at(past: Past, frame: str, entity: str, at_us: int) -> list[HealthEvent]:

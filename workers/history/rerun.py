@@ -14,7 +14,7 @@ import msgspec
 from fusion.engine.state import read_head
 from fusion.limits import NEVER
 from fusion.result import Result
-from workers.history.answers import utc
+from workers.history.answers import order_of, utc
 from workers.history.folder import text
 from workers.history.past import ALL_BATCHES, Batches, Past
 from workers.history.player import Configs, MuteRow, ReportRow, RowPlayer, SnapshotRow
@@ -26,6 +26,7 @@ Place = tuple[int, int]
 """A `batch` and a `row`."""
 _END: Place = ALL_BATCHES[1], 0
 _EPOCH = "shard, config, epoch_us(switched), epoch_us(woken), follows_verdict"
+_TIMERS_SLACK_US = 2_000_000
 _MAX_EPOCH_REPORTS = 300_000
 
 
@@ -36,7 +37,8 @@ class EpochRow(NamedTuple):
     shard: int | None
     """None if the real start is no longer kept."""
     config: int | None
-    switched_us: int = 0
+    switched_us: int | None = 0
+    """None if that is after the time in question."""
     woken_us: int = 0
     follows_verdict: int = 0
 
@@ -73,6 +75,8 @@ class Rerun:
         before = f"{self._of_entity} AND epoch_us(time) <= {since_us} AND batch <= {last[0]}"
         found = past.newest("snapshots", "epoch_us(time), config", before, since_us)
         first_batch, first_us, config = found[0] if found else (0, 0, None)
+        where = f"{self._of_entity} AND epoch_us(time) <= {until_us}"
+        self._changes = sorted(self._fetch("changes", "result", where, (first_batch, last[0])))
         self._doubted: set[int] = set()
         """The epochs to run whole, by their position."""
         self._play(first_batch, config)
@@ -82,7 +86,7 @@ class Rerun:
         if last != _END:
             self._until_us = read_head(self.player.state).time_us
         self.player.wake(self._until_us)
-        self._verify(first_batch, first_us)
+        self._verify(first_us)
         self.notes += self.player.notes + past.notes(first_us, self._until_us, first_batch)
         self.notes = list(dict.fromkeys(self.notes))
 
@@ -96,22 +100,31 @@ class Rerun:
         epochs = [EpochRow(*found[0]) if found else EpochRow(first_batch - 1, None, config)]
         own = self._own_rows(first_batch)
         batches = epochs[0].batch + 1, self._last[0]
-        rows = past.rows("epochs", 0, self._until_us, batches)
-        where = f"{self._on_shard} AND batch BETWEEN {batches[0]} AND {batches[1]}"
-        query = f"SELECT batch, {_EPOCH} FROM {rows} WHERE {where} ORDER BY batch"
-        epochs += map(EpochRow._make, past.fetch(query))
+        later = self._epochs(batches, self._until_us)
+        if any(one.config != epochs[0].config for one in later):
+            later = self._epochs(batches, NEVER)  # only the first of a config says when it came
+        epochs += later
         mutes = self._mutes(batches)
         silences = self._silences(first_batch)
         places = [one.batch for one in own]
         for epoch, following in pairwise([*epochs, EpochRow(self._last[0], None, None)]):
             inside = own[bisect_right(places, epoch.batch) : bisect_right(places, following.batch)]
-            if epoch is not epochs[0] and epoch.switched_us > self._until_us and not inside:
-                return
+            if epoch is not epochs[0] and (epoch.switched_us or 0) > self._until_us and not inside:
+                # Timers that were overdue at a reload ran under the new config, at their own times.
+                if not any(change[0] > epoch.batch for change in self._changes):
+                    return
+                epoch = epoch._replace(switched_us=None)
             muting = [one for one in mutes if epoch.batch < one.batch <= following.batch]
             self._play_epoch(epoch, inside, [one for one in muting if one.shard == epoch.shard])
             published = {one[2:] for one in silences if epoch.batch < one[0] <= following.batch}
             if inside and self._needs_others(inside[-1], following, published):
                 self._doubted.add(epoch.batch)
+
+    def _epochs(self, batches: Batches, until_us: int) -> list[EpochRow]:
+        rows = self._past.rows("epochs", 0, until_us, batches)
+        where = f"{self._on_shard} AND batch BETWEEN {batches[0]} AND {batches[1]}"
+        query = f"SELECT batch, {_EPOCH} FROM {rows} WHERE {where} ORDER BY batch"
+        return list(map(EpochRow._make, self._past.fetch(query)))
 
     def _needs_others(self, last: Happening, following: EpochRow, silences: set[Any]) -> bool:
         """Whether the epoch that was just run for the entity alone may have gone another way."""
@@ -205,17 +218,21 @@ class Rerun:
         found = self._past.fetch(f"SELECT shared FROM {rows} WHERE {where}")
         return msgspec.msgpack.decode(found[0][0], type=Shared) if found else Shared()
 
-    def _verify(self, first_batch: int, first_us: int) -> None:
+    def _verify(self, first_us: int) -> None:
         """Hold the results to the changes that were published, which are certain."""
-        where = f"{self._of_entity} AND epoch_us(time) <= {self._until_us}"
-        rows = self._fetch("changes", "result", where, (first_batch, self._last[0]))
-        self.published = [decode_result(row[2]) for row in sorted(rows)]
+        published = {order_of(one): one for one in (decode_result(row[2]) for row in self._changes)}
+        self.published = [one for order, one in published.items() if order[0] <= self._until_us]
+        ran_us = self._past.woken_us - _TIMERS_SLACK_US
+        for order in self.player.changes - published.keys():
+            if first_us < order[0] < ran_us:
+                self.notes.append(f"it gives a change at {utc(order[0])} that was not published")
+                return
         again = self.player.results
         for change in self.published:
             time_us = round(1e6 * change.time)
             is_in_snapshot = change.cause is None and time_us <= first_us
             is_later = self._last != _END and time_us == self._until_us
-            if not (is_in_snapshot or is_later or again.get((time_us, change.cause)) == change):
+            if not (is_in_snapshot or is_later or again.get(order_of(change)) == change):
                 self.notes.append(
                     f"running the engine again does not give the change that was published at "
                     f"{utc(time_us)}"
