@@ -154,13 +154,14 @@ class SourceStats:
 
     def _accounts(self, slots: NDArray[np.int64]) -> list[Account]:
         fields = SourceRow.field_names()
+        watches = self._shared.view(np.uint8).reshape(MAX_SOURCES, -1)  # faster to index
         return [
             Account(
                 source=self._names[slot],
                 **dict(zip(fields, row, strict=True)),
                 hypotheses=self._hypotheses,
                 confusion=self._confusions[slot].tobytes(),
-                watch=self._shared[slot].tobytes(),
+                watch=watches[slot].tobytes(),
             )
             for slot, row in zip(slots.tolist(), self._rows[slots].tolist(), strict=True)
         ]
