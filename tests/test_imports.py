@@ -21,8 +21,8 @@ LAYERS = {
         "storage",
         "config_watch",
         "wire config keys logs signals sql",
-        "token_settings webhook_settings",
-        "errors",
+        "token_settings webhook_settings devices",
+        "errors times",
     ],
     "fusion": [
         "classify",

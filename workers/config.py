@@ -18,6 +18,7 @@ from fusion.settings import FrameSettings
 from fusion.settings.duration import parse_duration
 from fusion.settings.models import KINDS, UNION_TAGS
 from fusion.settings.strict import Strict
+from workers.devices.settings import MqttSettings
 from workers.errors import ConfigError
 from workers.token_settings import HttpSettings
 from workers.webhook_settings import SECRET_FIELDS, WebhookSettings, check_names, check_webhooks
@@ -90,6 +91,7 @@ class Config(Strict):
     frames: dict[str, FrameSettings] = Field(min_length=1, max_length=256)
     webhooks: list[WebhookSettings] = Field(default=[], max_length=100)
     http: HttpSettings = HttpSettings()
+    mqtt: MqttSettings = MqttSettings()
 
     @field_validator("frames")
     @classmethod
@@ -104,6 +106,7 @@ class Config(Strict):
     @model_validator(mode="after")
     def _filters_fit_the_frames(self) -> Self:
         check_webhooks(self.webhooks, self.frames)
+        self.mqtt.check_frames(list(self.frames))
         for index, token in enumerate(self.http.tokens):
             check_names(f"http.tokens.{index}.frames", token.frames, list(self.frames))
         return self
@@ -182,7 +185,8 @@ def load_config(path: Path) -> Config:
     folder = path.absolute().parent / os.path.expanduser(config.history.path)  # noqa: PTH111
     folder = Path(os.environ.get("DSFUSION_HISTORY_PATH") or folder).absolute()
     history = config.history.model_copy(update={"path": str(folder)})
-    return config.model_copy(update={"history": history})
+    mqtt = config.mqtt.in_folder(path.absolute().parent)
+    return config.model_copy(update={"history": history, "mqtt": mqtt})
 
 
 def parse_config(table: dict[str, Any], origin: str = "config") -> Config:
@@ -205,6 +209,7 @@ def stored_frame_names(stored: bytes) -> list[str]:
 
 
 _EXAMPLES = {
+    "topic": 'give one such as topic = "home/{entity}/{source}"',
     "scopes": 'list what the token may do, such as scopes = ["publish"]',
     "ttl": 'say how long a report counts, such as ttl = "5m" or ttl = "never"',
     "hypotheses": 'list them, such as hypotheses = ["car", "truck"]',
@@ -233,7 +238,7 @@ def _describe(fault: Any) -> str:
     if fault["type"] == "value_error":
         return f"{field}: {fault['ctx']['error']}".removeprefix(": ")
     value = "the value" if _may_be_secret(path) else show(fault["input"])
-    if fault["type"] == "list_type" and field in ("webhooks", "http.tokens"):
+    if fault["type"] == "list_type" and field in ("webhooks", "http.tokens", "mqtt.inputs"):
         return f"{field}: write each one's settings below a heading [[{field}]], with two brackets"
     if fault["type"] in ("dict_type", "model_type", "model_attributes_type"):
         return f"{field}: {value} is not a table; write {_table_example(path)}"
@@ -245,7 +250,7 @@ def _may_be_secret(path: list[str]) -> bool:
         return len(path) < 3 or path[2] in SECRET_FIELDS
     if path[:1] == ["http"]:
         return len(path) < 4 or path[3] == "sha256"
-    return path in (["redis"], ["redis", "url"])
+    return path in (["redis"], ["redis", "url"], ["mqtt"], ["mqtt", "broker"])
 
 
 def _path_in_file(location: tuple[str | int, ...]) -> list[str]:
@@ -263,6 +268,8 @@ def _table_example(path: list[str]) -> str:
         return f"one such as {_MODEL_TABLES[path[5]]}"
     if path[2:4] in (["decision", "prior"], ["decision", "costs"], ["decision", "miss_cost"]):
         return f"one such as {_DECISION_TABLES[path[3]]}"
+    if path[:2] == ["mqtt", "inputs"]:
+        return 'readings = { pir = "occupancy" }' if path[3:] else "it below [[mqtt.inputs]]"
     if shape == "frames.*":  # often a frame's own setting, written below [frames]
         return "each frame's settings below a heading [frames.NAME]"
     if path[:-1] in (["webhooks"], ["http", "tokens"]):

@@ -154,6 +154,19 @@ class Keys:
         """String, on shard 0 alone: how far a bridge has published the changes."""
         return self.named(f"mqtt:{client_id}:position")
 
+    def mqtt_filters(self, client_id: str) -> str:
+        """String, on shard 0 alone: the topic filters of a bridge's session, one a line."""
+        return self.named(f"mqtt:{client_id}:filters")
+
+    def mqtt_announced(self, client_id: str) -> str:
+        """String, on shard 0 alone: the entities that Home Assistant was told of, as JSON."""
+        return self.named(f"mqtt:{client_id}:announced")
+
+    @property
+    def mqtt_session(self) -> str:
+        """String, on shard 0 alone: the client id under which the config's inputs are read."""
+        return self.named("mqtt:session")
+
 
 def staged(key: str) -> str:
     """Where a reshard builds the next contents of a shard's `evidence` or `sources` key."""

@@ -169,11 +169,16 @@ def _text(value: object, expected: str) -> str:
 
 def _share(what: str, value: Any) -> float:
     try:
-        if 0 <= (share := float(value)) <= 1:
+        is_percent = isinstance(value, str) and value.endswith("%")
+        if 0 <= (share := float(value[:-1]) / 100 if is_percent else float(value)) <= 1:
             return share
     except (TypeError, ValueError, OverflowError):
         pass
-    raise InputError(f"value: {what} is {show(value)}; give a number from 0 to 1", "bad_value")
+    raise InputError(
+        f'value: {what} is {show(value)}; give a number from 0 to 1, or text such as "83%" '
+        "(in an MQTT input, percent(FIELD) converts one)",
+        "bad_value",
+    )
 
 
 def _absent(value: object, expected: str) -> Reading:

@@ -15,7 +15,8 @@ from workers import Client, UnavailableError
 from workers.config import HOST
 from workers.local.packages import install
 from workers.local.server import VALKEY, free_port
-from workers.mqtt.broker import Broker, BrokerConnection
+from workers.mqtt.broker import Broker
+from workers.mqtt.connection import BrokerConnection
 
 _NEW_KEY = "-nodes -newkey ec -pkeyopt ec_paramgen_curve:prime256v1"
 _ISSUE = f"""

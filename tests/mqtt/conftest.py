@@ -8,9 +8,9 @@ import pytest
 from tests.mqtt.mosquitto import Mosquitto
 from tests.support import wait_for
 from workers.config import load_config
+from workers.devices.settings import parse_topic_option
 from workers.mqtt.bridge import Bridge
 from workers.mqtt.broker import Broker
-from workers.mqtt.topics import Destination, Subscription
 
 
 @pytest.fixture
@@ -20,18 +20,23 @@ def broker(tmp_path):
 
 
 @pytest.fixture
-def bridge(broker, caplog):
-    """`with bridge(config_path, *topics):` runs one in this process, subscribed."""
+def bridge(request, caplog):
+    """`with bridge(config_path, *topics):` runs one in this process, subscribed.
+
+    With no topics it runs the config's inputs. `via` is a URL in place of the `broker` fixture's.
+    """
     caplog.set_level(logging.INFO, "workers")
 
     @contextmanager
-    def run(path, *topics, changes=None, retain=False):
+    def run(path, *topics, via=None, **settings):
         config, stop = load_config(path), threading.Event()
-        patterns = [Subscription(topic) for topic in topics]
-        made = Bridge(Broker.at(broker.url), patterns, changes and Destination(changes), retain)
-        awaited = ["subscribed"] * bool(topics) + ["connected to the broker"] * (
-            bool(topics) + bool(changes)
-        )
+        if topics:
+            settings["inputs"] = list(map(parse_topic_option, topics))
+        mqtt = config.mqtt.model_copy(update=settings)
+        url = via or request.getfixturevalue("broker").url
+        made = Bridge(Broker.at(url), mqtt, has_topic_options=bool(topics))
+        parts = sum(map(bool, (mqtt.inputs, mqtt.changes, mqtt.home_assistant)))
+        awaited = ["subscribed"] * bool(mqtt.inputs) + ["connected to the broker"] * parts
         caplog.clear()
         with ThreadPoolExecutor(1) as thread:
             running = thread.submit(made.run, config.redis.url, config, stop)
@@ -42,7 +47,7 @@ def bridge(broker, caplog):
                         or sum(said in awaited for said in caplog.messages) >= len(awaited)
                     )
                 )
-                yield
+                yield running
             finally:
                 stop.set()
                 running.result()

@@ -11,16 +11,22 @@ from paho.mqtt.client import topic_matches_sub
 from fusion.errors import InputError
 from tests.support import ROOT
 from workers import wire
-from workers.errors import ConfigError
-from workers.mqtt.payloads import to_entry
-from workers.mqtt.topics import Destination, Subscription, refuse_overlaps
+from workers.devices.settings import parse_topic_option
+from workers.devices.topics import Destination, Pattern, disjoint_filters
+from workers.mqtt.inputs import Inputs
 
-HOME = Subscription("home/{entity}/{source}")
+HOME = "home/{entity}/{source}"
 NAMES = {"entity": "hall", "source": "pir", "topic": "home/hall/pir"}
 
 
-def fields(payload, pattern=HOME, topic="home/hall/pir"):
-    return json.loads(to_entry(pattern, topic, payload, 5_000_000))
+def entries(payload, pattern=HOME, topic="home/hall/pir", frame=None):
+    inputs = Inputs([parse_topic_option(pattern)], lambda *_: None, frame, are_options=True)
+    return inputs.entries(topic, payload, 5_000_000, is_retained=False)
+
+
+def fields(*arguments):
+    (entry,) = entries(*arguments)
+    return json.loads(entry)
 
 
 @pytest.mark.parametrize(
@@ -32,6 +38,7 @@ def fields(payload, pattern=HOME, topic="home/hall/pir"):
         (b"true", {"value": True}),
         (b"car, 0.83", {"value": "car, 0.83"}),
         (b"", {"value": None}),
+        (b'{"value": nan}', {"value": None}),
         (b"[0.2, 0.8]", {"value": [0.2, 0.8]}),
         (b'\xef\xbb\xbf{"value": 3}', {"value": 3}),
         (b'{"label": "car", "time": 9}', {"value": {"label": "car"}, "time": 9}),
@@ -45,8 +52,9 @@ def test_a_payload_becomes_a_report_about_what_its_topic_names(payload, expected
 
 
 def test_a_pattern_gives_missing_names_and_picks_fields():
-    pattern = Subscription("z/{source}?entity=big%20hall&value=state.occupancy&time=seen", "room")
-    assert fields(b'{"state": {"occupancy": false}, "seen": 7, "id": 1}', pattern, "z/pir") == {
+    pattern = "z/{source}?entity=big%20hall&value=state-1.occupancy&time=seen"
+    payload = b'{"state-1": {"occupancy": false}, "seen": 7, "id": 1}'
+    assert fields(payload, pattern, "z/pir", "room") == {
         "frame": "room",
         "entity": "big hall",
         "source": "pir",
@@ -54,8 +62,8 @@ def test_a_pattern_gives_missing_names_and_picks_fields():
         "value": False,
         "time": 7,
     }
-    lacking = fields(b'{"battery": 80}', pattern, "z/pir")
-    assert "value" not in lacking and lacking["payload"] == {"battery": 80}
+    assert entries(b'{"battery": 80}', pattern, "z/pir") == []
+    assert fields(b"on", pattern, "z/pir")["value"] == "on"
 
 
 @pytest.mark.parametrize(
@@ -70,7 +78,7 @@ def test_a_pattern_gives_missing_names_and_picks_fields():
     ids=lambda value: str(value)[:12],
 )
 def test_an_unreadable_payload_becomes_an_entry_that_workers_reject(payload, reason):
-    entry = to_entry(HOME, "home/hall/pir", payload, 1)
+    (entry,) = entries(payload)
     assert b"home/hall/pir" in entry and len(entry) <= wire.MAX_ENTRY_BYTES + 1
     with pytest.raises(InputError) as refusal:
         wire.decode(entry)
@@ -79,30 +87,49 @@ def test_an_unreadable_payload_becomes_an_entry_that_workers_reject(payload, rea
 
 @pytest.mark.parametrize(
     "text",
-    ["", "a/{room}", "a/x{entity}", "{entity}/{entity}", "a/#/b", "a+/b", "a?vaule=x", "a?value"],
+    [
+        *("", "a/{room", "a/{x}{entity}", "{entity}/{entity}", "a/#/b", "a+/b", "a?vaule=x"),
+        *(
+            "a?value",
+            "a?entity=x&entity=y",
+            "{entity}?entity=x",
+            "{source}?value=x",
+            "a?source={b}",
+        ),
+    ],
 )
 def test_a_bad_pattern_is_refused(text):
-    with pytest.raises(ConfigError, match="is not a topic pattern"):
-        Subscription(text)
+    with pytest.raises(InputError, match="is not a topic pattern"):
+        parse_topic_option(text)
 
 
-def test_patterns_match_what_mqtt_filters_match():
+def random_pattern(choose):
+    levels = choose.choices(["a", "b", "+"], k=choose.randint(1, 3))
+    return Pattern("/".join(levels + ["#"] * choose.randint(0, 1)))
+
+
+def test_each_topic_of_any_pattern_matches_exactly_one_filter():
     choose = random.Random(1)
+    for _ in range(1000):
+        patterns = [random_pattern(choose) for _ in range(3)]
+        topic = "/".join(choose.choices(["a", "b", ""], k=choose.randint(1, 4)))
+        matches = [topic_matches_sub(pattern.filter, topic) for pattern in patterns]
+        assert [pattern.match(topic) is not None for pattern in patterns] == matches
+        count = sum(topic_matches_sub(one, topic) for one in disjoint_filters(patterns))
+        assert any(matches) <= count <= 1
+        assert patterns[0].overlaps(patterns[1]) or not all(matches[:2])
+
+
+def test_placeholders_within_a_level_match_as_a_regular_expression_does():
+    choose = random.Random(2)
     for _ in range(2000):
-        levels = choose.choices(["a", "b", "+"], k=choose.randint(1, 3)) + ["#"] * choose.randint(
-            0, 1
+        first, between, last = (
+            "".join(choose.choices("a_", k=choose.randint(0, 2))) for _ in "123"
         )
-        topic = choose.choices(["a", "b", ""], k=choose.randint(1, 4))
-        pattern = Subscription("/".join(levels))
-        assert pattern.overlaps(topic) == topic_matches_sub(pattern.filter, "/".join(topic))
-
-
-def test_patterns_that_would_loop_or_count_twice_are_refused():
-    refuse_overlaps([HOME, Subscription("home/{entity}"), Destination("fused/{frame}/{entity}")])
-    with pytest.raises(ConfigError, match="come back as reports"):
-        refuse_overlaps([HOME, Destination("{entity}/hall/state")])
-    with pytest.raises(ConfigError, match="count twice"):
-        refuse_overlaps([HOME, Subscription("home/#")])
+        topic = "".join(choose.choices("a_", k=choose.randint(0, 8)))
+        for text in (f"{first}{{x}}_{between}{{y}}{last}", f"{first}{{x}}_{last}"):
+            found = re.fullmatch(re.sub(r"\{(\w)\}", r"(?P<\1>.+)", text), topic)
+            assert Pattern(text).match(topic) == (found and found.groupdict())
 
 
 @pytest.mark.parametrize("entity", ["a/b", "#", "+", "$SYS", "50%2F", "a\0\n\uffff", "Küche {x}"])

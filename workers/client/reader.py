@@ -1,6 +1,7 @@
 """The lookups: reads stored state, and runs the engine on it. Never writes."""
 
 from collections.abc import Iterator
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 from fusion.engine.state import layout_tag, read_head
@@ -94,6 +95,12 @@ class Reader:
             return HistoryPage(results=[], next=None, exact=True, notes=[])
         about = frame_of(frame, frames), check_name("entity", entity)
         return self._archive.history(frames, *about, period, limit, after)
+
+    def entities(self) -> Iterator[tuple[str, str]]:
+        """Each stored entity after its frame, in no order, and possibly twice."""
+        for frame, keys in product(self.frames(), self._all_keys()):
+            for entity, _ in self._redis.hscan_iter(keys.states(frame), count=200):
+                yield frame, entity.decode()
 
     def health(self, frame: str | None = None) -> list[HealthEvent]:
         """What is wrong now, in one frame or in all."""

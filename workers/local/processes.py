@@ -74,6 +74,9 @@ class ChildProcesses:
         with signal_blocked(signal.SIGHUP):
             self._children[command] = self._running.enter_context(child)
 
+    def __contains__(self, command: str) -> bool:
+        return command in self._children
+
     def reload(self) -> None:
         """Have the worker put the config file in force."""
         self._children["worker"].send_signal(signal.SIGHUP)

@@ -1,1 +1,1 @@
-"""The MQTT bridge: inbound.py turns messages into reports, and outbound.py publishes changes."""
+"""The MQTT bridge: messages to reports, changes to messages, and discovery for Home Assistant."""

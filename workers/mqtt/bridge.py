@@ -1,70 +1,122 @@
-"""Both directions together, each with its own thread and its own connection to the broker."""
+"""The bridge's parts together, each with its own thread and its own connection to the broker."""
 
+import logging
 import threading
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
+from typing import Any
 
 from workers.client import Client
 from workers.config import Config
+from workers.config_watch import POLL_SECONDS
+from workers.devices.settings import MqttSettings
+from workers.devices.topics import Destination, refuse_overlap
 from workers.keys import Keys
-from workers.mqtt.broker import Broker, BrokerConnection
+from workers.mqtt.broker import Broker
+from workers.mqtt.connection import BrokerConnection
+from workers.mqtt.discovery import Discovery
+from workers.mqtt.home_assistant import HomeAssistant
 from workers.mqtt.inbound import Inbound
+from workers.mqtt.inputs import Inputs, Note
 from workers.mqtt.outbound import Outbound
-from workers.mqtt.topics import Destination, Subscription, refuse_overlaps
-from workers.storage.connection import connect
+from workers.storage.connection import FAILURES, connect
+from workers.storage.saved_text import SavedText
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Bridge:
-    """What `dsfusion mqtt` runs: topics to read reports from, and where to publish changes."""
+    """What `dsfusion mqtt` runs: inputs, changes, and discovery for Home Assistant."""
 
     broker: Broker
-    subscriptions: Sequence[Subscription] = ()
-    destination: Destination | None = None
-    retain: bool = False
-    client_id: str | None = None
+    settings: MqttSettings
+    frame: str | None = None
+    """For messages that name none."""
+    has_topic_options: bool = False
+    """Whether the inputs are from `--topic`, so that other bridges may run beside this one."""
 
-    def __post_init__(self) -> None:
-        refuse_overlaps([*self.subscriptions, *filter(None, [self.destination])])
+    def inputs(self, note: Note) -> Inputs:
+        return Inputs(self.settings.inputs, note, self.frame, self.has_topic_options)
 
-    def run(self, url: str | None, config: Config | None, stop: threading.Event) -> None:
-        """Run until `stop` is set, or until either direction fails in a way no retry can fix."""
+    def run(
+        self,
+        url: str | None,
+        config: Config | None,
+        stop: threading.Event,
+        meanwhile: Callable[[], object] = lambda: None,
+    ) -> None:
+        """Run until `stop` is set, or until a part fails in a way that no retry can fix.
+
+        `meanwhile` is called a few times a second.
+        """
         with ExitStack() as stack:
             client = stack.enter_context(Client(url, config=config, retry_seconds=0))
             client.backlog()  # fail now on a wrong URL: later it would look like an outage
-            keys = Keys(client.namespace, 0)
-            redis = stack.enter_context(connect(client.url))
-            directions: list[Inbound | Outbound] = []
-            if self.subscriptions:
-                name = self._client_id(
-                    keys, "in", [pattern.filter for pattern in self.subscriptions]
-                )
-                mqtt = stack.enter_context(
-                    closing(BrokerConnection(self.broker, name, keep_session=True))
-                )
-                directions.append(Inbound(mqtt, self.subscriptions, client, redis, keys))
-            if self.destination:
-                name = self._client_id(keys, "out", [self.destination.text])
-                mqtt = stack.enter_context(
-                    closing(BrokerConnection(self.broker, name, keep_session=False))
-                )
-                directions.append(
-                    Outbound(mqtt, self.destination, self.retain, client, redis, keys)
-                )
+            redis: Any = stack.enter_context(connect(client.url))
 
-            with ThreadPoolExecutor(len(directions), "mqtt") as threads:
-                runs = [threads.submit(direction.run, stop) for direction in directions]
-                wait(runs, return_when=FIRST_COMPLETED)
-                stop.set()
-            for run in runs:
-                run.result()
+            def open_connection(name: str, **options: Any) -> BrokerConnection:
+                mqtt = BrokerConnection(self.broker, name, stop=stop, **options)
+                return stack.enter_context(closing(mqtt))
 
-    def _client_id(self, keys: Keys, direction: str, topics: list[str]) -> str:
+            parts = self._parts(open_connection, client, redis)
+            threads = stack.enter_context(ThreadPoolExecutor(3, "mqtt"))
+            stack.callback(stop.set)
+            runs = [threads.submit(part) for part in parts or [stop.wait]]
+            while not wait(runs, POLL_SECONDS, FIRST_COMPLETED).done:
+                meanwhile()
+        for run in runs:
+            run.result()
+
+    def _parts(
+        self, open_connection: Callable[..., BrokerConnection], client: Client, redis: Any
+    ) -> list[Callable[[], object]]:
+        settings = self.settings
+        parts: list[Callable[[], object]] = []
+        if settings.inputs:
+            name = self._client_id(client, "in", [one.filter for one in settings.patterns])
+            if not (self.has_topic_options or settings.client_id):  # so it outlasts any edit
+                name = SavedText(redis, Keys(client.namespace, 0).mqtt_session).setdefault(name)
+            mqtt = open_connection(name, keep_session=True)
+            parts.append(
+                Inbound(mqtt, settings.inputs, self.inputs(_log_once()), client, redis).run
+            )
+        if settings.changes:
+            name = self._client_id(client, "out", [settings.changes])
+            mqtt = open_connection(name, keep_session=False)
+            destination = Destination(settings.changes)
+            parts.append(Outbound(mqtt, destination, settings.retain, client, redis).run)
+        if settings.home_assistant:
+            discovery = Discovery(settings.home_assistant_prefix, client.namespace)
+            for pattern in discovery.patterns:
+                refuse_overlap(settings.patterns, pattern, "come back as reports")
+            name = self._client_id(client, "ha", [settings.home_assistant_prefix])
+            will = discovery.availability, b"offline"
+            mqtt = open_connection(name, keep_session=False, will=will)
+            cap = settings.home_assistant_entities
+            parts.append(HomeAssistant(mqtt, discovery, cap, client, redis).run)
+        return parts
+
+    def _client_id(self, client: Client, part: str, topics: list[str]) -> str:
         """An id that stays the same after a restart, and differs for other topics."""
-        if self.client_id:
-            return self.client_id if direction == "in" else f"{self.client_id}-{direction}"
-        digest = zlib.crc32("\n".join([keys.namespace, *sorted(topics)]).encode())
-        return f"dsfusion-{direction}-{digest:08x}"
+        if given := self.settings.client_id:
+            return given if part == "in" else f"{given}-{part}"
+        digest = zlib.crc32("\n".join([client.namespace, *sorted(topics)]).encode())
+        return f"dsfusion-{part}-{digest:08x}"
+
+
+def _log_once() -> Note:
+    """Logs the first note of each kind for each input. Later ones differ only in their values."""
+    seen = set()
+
+    def note(topic: str, text: str, is_fault: bool) -> None:
+        if (kind := (topic, text.rpartition(";")[2])) not in seen:
+            seen.add(kind)
+            what = "a message cannot be used" if is_fault else "skipping some messages"
+            level = logging.WARNING if is_fault else logging.INFO
+            log.log(level, what, extra={"input": topic, "cause": text})
+
+    return note

@@ -1,7 +1,6 @@
-"""Messages to reports. A message is acknowledged only once Redis has its report."""
+"""Messages to reports. A message is acknowledged only once Redis has its reports."""
 
 import logging
-import threading
 import time
 from collections import deque
 from collections.abc import Sequence
@@ -10,17 +9,18 @@ from typing import Any, NamedTuple
 
 from paho.mqtt.client import MQTTMessage
 from paho.mqtt.reasoncodes import ReasonCode
-from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from fusion.errors import show
 from workers.client import Client
+from workers.devices.settings import InputSettings
+from workers.devices.topics import Pattern, disjoint_filters
 from workers.errors import ConfigError
 from workers.keys import Keys
-from workers.mqtt.broker import RETRY_SECONDS, WINDOW, BrokerConnection
-from workers.mqtt.message_times import MessageTimes
-from workers.mqtt.payloads import to_entry
-from workers.mqtt.topics import Subscription
+from workers.mqtt.connection import RETRY_SECONDS, WINDOW, BrokerConnection
+from workers.mqtt.inputs import Inputs
+from workers.mqtt.message_times import MessageTimes, Timed
 from workers.storage.outage import Outage
+from workers.storage.saved_text import SavedText
 
 BATCH = WINDOW // 2
 MAX_WAITING_BYTES = 64 * 1024 * 1024
@@ -32,11 +32,9 @@ log = logging.getLogger(__name__)
 class _Pending(NamedTuple):
     """A message that was received, and is not yet stored in Redis or acknowledged."""
 
-    entry: bytes
-    """Empty for a message that is only to be acknowledged."""
-    record: bytes | None
-    """For `MessageTimes.save`. None at QoS 0, which needs no acknowledgement."""
+    entries: list[bytes]
     packet_id: int
+    """0 at QoS 0, which needs no acknowledgement."""
     connection: int
 
 
@@ -46,31 +44,37 @@ class Inbound:
     def __init__(
         self,
         mqtt: BrokerConnection,
-        subscriptions: Sequence[Subscription],
+        settings: Sequence[InputSettings],
+        inputs: Inputs,
         client: Client,
         redis: Any,
-        keys: Keys,
     ) -> None:
+        keys = Keys(client.namespace, 0)
         self._mqtt = mqtt
-        self._subscriptions = subscriptions
+        self._inputs = inputs
         self._client = client
         self._redis = redis
         self._evidence = keys.evidence
         self._times = MessageTimes(redis, keys.mqtt_times(mqtt.client_id))
+        self._filters = disjoint_filters(pattern for one in settings for pattern in one.patterns)
+        self._retained = [pattern for one in settings if one.retained for pattern in one.patterns]
+        self._saved_filters = SavedText(redis, keys.mqtt_filters(mqtt.client_id))
+        self._unanswered: dict[int | None, str] = {}
+        self._has_unsaved_filters = False
         self._outage = Outage(client.url)
         self._waiting: deque[_Pending] = deque()
         self._waiting_bytes = 0
+        self._received = 0
         self._dropped = 0
-        self._subscribed_on = 0  # the number of the connection
-        self._warned: set[str] = set()
-        mqtt.paho.on_message = self._on_message
-        mqtt.paho.on_subscribe = self._on_subscribe
+        mqtt.on_connect = self._on_connect
+        mqtt.on_message = self._on_message
+        mqtt.on_answer = self._on_answer
 
-    def run(self, stop: threading.Event) -> None:
+    def run(self) -> None:
         retry_at = 0.0
-        while not stop.is_set():
+        while not self._mqtt.stop.is_set():
             self._receive()
-            if self._waiting and time.monotonic() >= retry_at:
+            if (self._waiting or self._has_unsaved_filters) and time.monotonic() >= retry_at:
                 self._store()
                 retry_at = time.monotonic() + RETRY_SECONDS if self._outage.cause else 0.0
         while self._waiting and not self._outage.cause:
@@ -79,72 +83,73 @@ class Inbound:
     def _receive(self) -> None:
         """Wait for one message, then take those that have come with it."""
         mqtt = self._mqtt
-        count_before = len(self._waiting)
+        first = count_before = self._received
         mqtt.poll(0 if self._waiting and not self._outage.cause else 0.2)
-        if self._subscribed_on != mqtt.connections:
-            # Retained messages come only with a new session, and only they are marked as such.
-            options = SubscribeOptions(qos=1, retainHandling=1)
-            mqtt.paho.subscribe([(pattern.filter, options) for pattern in self._subscriptions])
-            self._subscribed_on = mqtt.connections
-        while count_before < len(self._waiting) < BATCH:  # until a read brings nothing new
-            count_before = len(self._waiting)
+        room = BATCH if self._outage.cause else BATCH - len(self._waiting)
+        while count_before < self._received < first + room:  # until a read brings nothing new
+            count_before = self._received
             mqtt.paho.loop_read()
+        self._queue(self._times.overdue(mqtt.is_connected))
 
-    def _on_subscribe(
-        self, _paho: Any, _user: Any, _mid: int, codes: list[ReasonCode], _: Any
-    ) -> None:
-        for pattern, code in zip(self._subscriptions, codes, strict=True):
-            if code.is_failure:
-                raise ConfigError(
-                    f"the broker refused the subscription to {show(pattern.filter, 200)} ({code}); "
-                    "let this user read it"
-                )
-        log.info("subscribed", extra={"topics": [one.filter for one in self._subscriptions]})
+    def _on_connect(self, has_session: bool) -> None:
+        mqtt = self._mqtt
+        self._times.connected(has_session, mqtt.terms.MaximumQoS == 2)
+        self._unanswered = {}
+        for text in self._filters:
+            is_retained = any(map(Pattern(text).overlaps, self._retained))
+            self._unanswered[mqtt.subscribe(text, repeat_retained=is_retained)] = text
+        for text in set(self._saved_filters.get().splitlines()) - set(self._filters):
+            self._unanswered[mqtt.paho.unsubscribe(text)[1]] = ""
+
+    def _on_answer(self, packet_id: int, code: ReasonCode) -> None:
+        if (text := self._unanswered.pop(packet_id, "")) and code.is_failure:
+            raise ConfigError(
+                f"the broker refused the subscription to {show(text, 200)} ({code}); "
+                "let this user read it"
+            )
+        if not self._unanswered:
+            self._has_unsaved_filters = True
+            log.info("subscribed", extra={"topics": self._filters})
 
     def _on_message(self, _paho: Any, _user: Any, message: MQTTMessage) -> None:
+        self._received += 1
         if not message.qos and self._waiting_bytes > MAX_WAITING_BYTES:
+            if not self._dropped:
+                log.warning("too much waits for Redis; dropping messages of QoS 0")
             self._dropped += 1
-            self._warn_once("too much waits for Redis; dropping messages of QoS 0")
             return
-        time_us, record = self._times.stamp(message)
-        entry = self._entry(message, None if message.retain else time_us)
-        self._waiting.append(_Pending(entry, record, message.mid, self._mqtt.connections))
-        self._waiting_bytes += len(entry)
+        self._queue(self._times.stamp(message))
 
-    def _entry(self, message: MQTTMessage, time_us: int | None) -> bytes:
-        topic = message.topic
-        levels = topic.split("/")
-        for subscription in self._subscriptions:
-            if subscription.overlaps(levels):
-                entry = to_entry(subscription, topic, bytes(message.payload), time_us)
-                if entry is None:
-                    self._warn_once("skipping retained messages that have no time of their own")
-                return entry or b""
-        self._warn_once("skipping messages of a --topic that this --client-id had before")
-        return b""
-
-    def _warn_once(self, message: str) -> None:
-        if message not in self._warned:
-            self._warned.add(message)
-            log.warning(message)
+    def _queue(self, messages: list[Timed]) -> None:
+        for message, time_us in messages:
+            payload = bytes(message.payload)
+            entries = self._inputs.entries(message.topic, payload, time_us, message.retain)
+            if entries or message.qos:
+                self._waiting.append(_Pending(entries, message.mid, self._mqtt.connections))
+                self._waiting_bytes += sum(map(len, entries))
 
     def _store(self) -> None:
         """Each entry has its time, so storing one again after a failure is a resend."""
         batch = list(islice(self._waiting, BATCH))
-        entries = [item.entry for item in batch if item.entry]
+        entries = [entry for item in batch for entry in item.entries]
         with self._outage.survived():
-            self._times.save([item.record for item in batch if item.record])
-            if refused := self._client.publish_many(entries).refused:
-                # We cannot tell the sender. Pass them on, so that a worker rejects them visibly.
+            self._times.save()
+            refusals = self._client.publish_many(entries).refused
+            # We cannot tell the sender. Pass on what was not sent, for a worker to reject visibly.
+            if unsent := [entries[one.index] for one in refusals if not one.sources]:
                 commands = self._redis.pipeline(transaction=False)
-                for refusal in refused:
-                    commands.xadd(self._evidence, {"data": entries[refusal.index]})
+                for entry in unsent:
+                    commands.xadd(self._evidence, {"data": entry})
                 commands.execute()
+            if self._has_unsaved_filters:
+                self._saved_filters.set("\n".join(self._filters))
+                self._has_unsaved_filters = False
         if self._outage.cause:
             return
+        connection = self._mqtt.connections if self._mqtt.is_connected else None
         for item in batch:
-            self._waiting_bytes -= len(self._waiting.popleft().entry)
-            if item.record and item.connection == self._mqtt.connections:
+            self._waiting_bytes -= sum(map(len, self._waiting.popleft().entries))
+            if item.packet_id and item.connection == connection:
                 self._mqtt.paho.ack(item.packet_id, 1)
         if self._dropped:
             log.error("dropped messages of QoS 0", extra={"count": self._dropped})

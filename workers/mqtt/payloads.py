@@ -1,63 +1,79 @@
-"""Turns a message into a report. A bad one is passed on, for a worker to reject with a reason."""
+"""Reads a payload, and the time in it, as devices write them."""
 
+import math
+import re
+from contextlib import suppress
+from datetime import datetime, tzinfo
 from typing import Any
 
 import msgspec
+from dateutil import parser
 
-from workers.mqtt.topics import NAMES, Subscription
-from workers.wire import MAX_ENTRY_BYTES, encode
+from fusion.errors import InputError, show
+from workers.times import known_offset, unix_seconds
+from workers.wire import MAX_ENTRY_BYTES
+
+_OFFLINE = {"offline", "false", "0", "lost", "disconnected", "unavailable"}
+_STRING_OR_NAN = re.compile(r'("(?:[^"\\]++|\\.)*+"?)|[+-]?\b(?:nan|inf|infinity)\b', re.I | re.S)
 
 _decode = msgspec.json.Decoder().decode
+_decode_any_number = msgspec.json.Decoder(
+    float_hook=lambda text: number if math.isfinite(number := float(text)) else None
+).decode
 
 
-def to_entry(
-    subscription: Subscription, topic: str, payload: bytes, time_us: int | None
-) -> bytes | None:
-    """A report's JSON, dated `time_us` unless it has its own time. None if it has neither."""
-    try:
-        fields = _fields(subscription, _parse(payload))
-        if fields.get("time") is None:
-            if time_us is None:
-                return None
-            fields["time"] = time_us / 1e6
-        # The topic wins over the payload: a broker's access rules guard only topics.
-        names = subscription.names(topic.split("/"))
-        return encode(subscription.defaults | fields | names | {"topic": topic})
-    except (ValueError, RecursionError):
-        # This is not valid JSON, so a worker rejects it, and the user sees the topic and payload.
-        return (encode(topic) + b" " + payload)[: MAX_ENTRY_BYTES + 1]
-
-
-def _parse(payload: bytes) -> Any:
-    """JSON, or else text. An empty payload clears a topic, so it withdraws the reading."""
+def parse_payload(payload: bytes) -> Any:
+    """JSON, or else text; None if it is empty. Raises `ValueError` or `RecursionError`."""
     if len(payload) > MAX_ENTRY_BYTES:
         raise ValueError("too large")
     try:
         return _decode(payload)
     except msgspec.DecodeError:
         text = payload.decode("utf-8-sig").strip(" \t\r\n\0")
-        return _decode(text) if text.startswith(("{", "[")) else text or None
+    if not text.startswith(("{", "[")):
+        return text or None
+    # Firmware prints a failed measurement as a bare nan, which JSON does not allow.
+    return _decode_any_number(_STRING_OR_NAN.sub(lambda found: found[1] or "null", text))
 
 
-def _fields(subscription: Subscription, content: Any) -> dict[str, Any]:
-    """The report's fields that a parsed payload gives."""
-    if not isinstance(content, dict):
-        return {"value": content}
-    picked = {name: _pick(content, path) for name, path in subscription.paths.items()}
-    if "value" in picked:
-        if picked["value"] is msgspec.UNSET:
-            picked["payload"] = content  # it will be rejected, so show what it held
-        return _present(picked)
-    fields = {name: content.pop(name) for name in (*NAMES, "time", "id") if name in content}
-    is_report = "mass" in content or "value" in content
-    return fields | (content if is_report else {"value": content}) | _present(picked)
+def says_offline(content: Any) -> bool:
+    if isinstance(content, dict):
+        content = content.get("state", content.get("status", content.get("online")))
+    return isinstance(content, str | int) and str(content).lower() in _OFFLINE
 
 
-def _pick(content: Any, path: list[str]) -> Any:
-    for name in path:
-        content = content.get(name, msgspec.UNSET) if isinstance(content, dict) else msgspec.UNSET
-    return content
+def read_time(time: Any, zone: tzinfo | None, now: float) -> Any:
+    """A time in a form that a report can have. Raises `InputError` for text that is none.
+
+    Where text can mean two moments, as in the hour that autumn repeats, the nearer to now wins.
+    """
+    if type(time) in (int, float):
+        return time if not 1e14 <= time < 1e20 else unix_seconds(time)
+    if not isinstance(time, str):
+        return time
+    if re.fullmatch(r"\d{1,19}(\.\d+)?", time := time.strip()):
+        return unix_seconds(float(time))
+    moments = _moments(time)
+    if not moments:
+        raise InputError(f"the time {show(time)} cannot be read; leave out time_field")
+    if moments[0].tzinfo is None:
+        if zone is None:
+            raise InputError(
+                f"the time {show(time)} has no zone; give the input a timezone, "
+                'such as "Europe/Paris" or "UTC"'
+            )
+        moments = [one.replace(tzinfo=zone, fold=fold) for one in moments for fold in (0, 1)]
+    return min((one.timestamp() for one in moments), key=lambda seconds: abs(seconds - now))
 
 
-def _present(fields: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in fields.items() if value is not msgspec.UNSET}
+def _moments(text: str) -> list[datetime]:
+    with suppress(ValueError):
+        return [datetime.fromisoformat(text)]
+    if len(text) > 64 or not re.search(r"\d{4}", text) or ":" not in text:
+        return []  # dateutil would make up the missing parts
+    # In "GMT+0100" dateutil takes the sign as POSIX does, the other way round.
+    text = re.sub(r"(?:GMT|UTC) ?(?=[+-]\d)", "", text)
+    day_first = {False, not text[:4].isdigit()}
+    with suppress(ValueError, ArithmeticError):
+        return [parser.parse(text, dayfirst=first, tzinfos=known_offset) for first in day_first]
+    return []

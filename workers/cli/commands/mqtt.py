@@ -1,19 +1,25 @@
 """`dsfusion mqtt`."""
 
-import signal
+import sys
 import threading
+import time
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import click
+from pydantic import SecretStr
 
-from workers import logs
-from workers.cli.options import config_option, find_config, open_client, redis_option
+from fusion.errors import InputError, show
+from workers import logs, wire
+from workers.cli import output
+from workers.cli.options import DEFAULT_CONFIG, Exit, config_option, find_config, open_client, redis_option
 from workers.cli.secrets import read_secret
+from workers.config import Config
+from workers.devices.settings import MqttSettings, parse_topic_option
+from workers.devices.topics import Destination, Pattern, refuse_overlap
 from workers.errors import ConfigError
-from workers.mqtt.topics import Destination, Subscription
 from workers.signals import ignore_hangup
-from workers.wire import frame_of
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
@@ -21,20 +27,26 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.command()
 @click.option(
     "--broker",
-    "broker_url",
-    default="mqtt://127.0.0.1:1883",
-    show_default=True,
     metavar="URL",
     envvar="DSFUSION_MQTT_URL",
     show_envvar=True,
-    help="mqtt://[user@]host[:port], or mqtts:// for TLS.",
+    help="mqtt://[user@]host[:port], or mqtts:// for TLS.  [default: mqtt://127.0.0.1:1883]",
 )
 @click.option(
     "--topic",
     "topics",
     multiple=True,
     metavar="PATTERN",
-    help="Where reports come from, such as 'home/{entity}/{source}'. May be repeated.",
+    help="In place of the config's inputs and outputs: where reports come from, such as "
+    "'home/{entity}/{source}'. May be repeated.",
+)
+@click.option(
+    "--try",
+    "message",
+    nargs=2,
+    metavar="TOPIC PAYLOAD",
+    help="Only print the reports that this message would become. - reads the payload from "
+    "standard input.",
 )
 @click.option("--frame", metavar="NAME", help="For messages that name no frame.")
 @click.option(
@@ -44,8 +56,7 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.option(
     "--client-id",
     metavar="ID",
-    help="Names the session that holds messages while the bridge is away.  "
-    "[default: made from the namespace and the topics]",
+    help="Names the session that holds messages while the bridge is away.",
 )
 @click.option(
     "--password-file",
@@ -58,44 +69,101 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 @config_option
 @redis_option
 def command(
-    broker_url: str,
     topics: tuple[str, ...],
+    message: tuple[str, str] | None,
     frame: str | None,
-    changes: str | None,
-    retain: bool,
-    client_id: str | None,
-    password_file: Path | None,
     config_path: Path | None,
     redis_url: str | None,
-    **tls_files: Path | None,
+    **flags: Any,
 ) -> None:
-    """Turn MQTT messages into reports, and publish changes back.
+    """Turn MQTT messages into reports, and publish results back.
 
-    A payload is a plain reading (on, 21.5) or JSON. Each message is acknowledged only once Redis
-    has it, and one that cannot be used goes to the rejected stream.
+    It runs the config's [mqtt] table, whose settings the options override. Each message is
+    acknowledged only once Redis has it, and one that cannot be used goes to the rejected stream.
     """
-    ignore_hangup()  # it follows the config in force by itself
-    if not (topics or changes):
-        raise click.UsageError("give --topic, such as 'home/{entity}/{source}', or --changes")
-    if retain and not changes:
-        raise click.UsageError("--retain applies to --changes; give that too")
+    ignore_hangup()  # it follows the file by itself
+    config = find_config(config_path, redis_url)
+    settings = _settings(config, topics, flags)
+    if not settings.has_work:
+        raise click.UsageError(
+            "give --topic, such as 'home/{entity}/{source}', or --changes, "
+            "or add [[mqtt.inputs]] to the config"
+        )
+    if message:
+        sys.exit(_try(config, settings, frame, bool(topics), *message))
     if not find_spec("paho"):
         raise ConfigError("the bridge needs paho-mqtt; run: pip install 'dsfusion[mqtt]'")
     from workers.mqtt.bridge import Bridge
     from workers.mqtt.broker import Broker
+    from workers.mqtt.service import BridgeService
 
-    bridge = Bridge(
-        Broker.at(broker_url, read_secret(password_file, "DSFUSION_MQTT_PASSWORD"), **tls_files),
-        [Subscription(topic, frame) for topic in topics],
-        Destination(changes) if changes else None,
-        retain,
-        client_id,
-    )
+    def load() -> Bridge:
+        new = _settings(find_config(config_path, redis_url), topics, flags)
+        password = read_secret(new.password_file, "DSFUSION_MQTT_PASSWORD")
+        files = new.ca_file, new.cert_file, new.key_file
+        broker = Broker.at(new.broker.get_secret_value(), password, *files)
+        return Bridge(broker, new, frame, bool(topics))
+
+    service = BridgeService(load, config_path or DEFAULT_CONFIG)
     if (frames := open_client(config_path, redis_url).frames()) and frame:
-        frame_of(frame, frames)
-
+        wire.frame_of(frame, frames)
     logs.configure(logs.default_format())
-    stop = threading.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: stop.set())
-    bridge.run(redis_url, find_config(config_path, redis_url), stop)
+    service.run(redis_url, config)
+
+
+def _settings(
+    config: Config | None, topics: tuple[str, ...], flags: dict[str, Any]
+) -> MqttSettings:
+    """The config's table under the options. With --topic, only its way to the broker is kept."""
+    settings = config.mqtt if config else MqttSettings()
+    given = {name: value for name, value in flags.items() if value}
+    if "broker" in given:
+        given["broker"] = SecretStr(given["broker"])
+    if topics:
+        inputs = list(map(parse_topic_option, topics))
+        patterns = [Pattern(one.topic) for one in inputs]
+        for index, pattern in enumerate(patterns):
+            refuse_overlap(patterns[:index], pattern, "count twice")
+        unused = dict.fromkeys(("client_id", "changes", "retain", "home_assistant"))
+        given = unused | given | {"inputs": inputs}
+    settings = settings.model_copy(update=given)
+    if settings.retain and not settings.changes:
+        raise ConfigError("--retain applies to --changes; give that too")
+    if settings.changes:
+        refuse_overlap(settings.patterns, Destination(settings.changes), "come back as reports")
+    return settings
+
+
+def _try(
+    config: Config | None,
+    settings: MqttSettings,
+    frame: str | None,
+    are_options: bool,
+    topic: str,
+    payload: str,
+) -> Exit:
+    """Print a message's reports, and on standard error why any is missing or would be rejected."""
+    from workers.mqtt.inputs import Inputs
+
+    def note(pattern: str, text: str, _is_fault: bool) -> None:
+        output.warn(f"{pattern}: {text}")
+
+    inputs = Inputs(settings.inputs, note, frame, are_options)
+    if not inputs.readers[topic]:
+        known = show([pattern.text for pattern in settings.patterns], 400)
+        output.warn(f"no input matches {show(topic, 200)}; the topics are {known}")
+    data = sys.stdin.buffer.read() if payload == "-" else payload.encode(errors="surrogateescape")
+    now_us = time.time_ns() // 1000
+    entries = inputs.entries(topic, data, now_us, is_retained=False)
+    checker = wire.Checker(config.frames if config else None)
+    errors: list[InputError] = []
+    for entry in entries:
+        try:
+            report = wire.decode(entry)
+            output.print_json(report)
+            errors += checker.check(report, now_us)
+        except InputError as error:
+            errors.append(error)
+    for fault in errors:
+        output.warn(f"would be rejected ({fault.reason}): {fault}")
+    return Exit.REJECTED if errors or not entries else Exit.OK

@@ -53,6 +53,8 @@ def command(
 ) -> None:
     """Run the workers, the recorder, the notifier, the HTTP API and the live page until Ctrl-C.
 
+    With an [mqtt] table in the config, the bridge runs too.
+
     If the URL names this machine and nothing listens there, a server is started there too. Its
     data is kept from one run to the next. SIGHUP puts the config file in force again.
     """
@@ -84,6 +86,8 @@ def command(
         children.start("serve", "--port", port)
         list(children.waiting_for(port, "/readyz"))
         addresses["Live page"] = f"http://{HOST}:{port}"
+        if config.mqtt.has_work:
+            children.start("mqtt")
 
         lines = "".join(f"  {name:10} {address}\n" for name, address in reversed(addresses.items()))
         click.echo(f"\ndsfusion is up. Ctrl-C stops it.\n{lines}")
@@ -91,8 +95,11 @@ def command(
             children.check()
             try:
                 hangups.get(timeout=0.5)
-                ConfigFile(path, redis_url).load_again(config)  # the worker cannot see a new URL
+                # The worker cannot see a new URL.
+                edited = ConfigFile(path, redis_url).load_again(config)
                 children.reload()
+                if edited.mqtt.has_work and "mqtt" not in children:
+                    children.start("mqtt")
             except Empty:
                 pass
             except ConfigError as error:

@@ -7,7 +7,7 @@ from fusion.errors import InputError, show
 from workers.inputs.tables.cells import is_date, plain_number, seconds_of_day
 from workers.inputs.tables.layout import mostly
 from workers.inputs.tables.table import Table
-from workers.inputs.tables.times import unix_seconds
+from workers.times import unix_seconds
 
 UNIX_SECONDS = (9e8, 2.6e9)
 """The years 1998 to 2052."""

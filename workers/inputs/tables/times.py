@@ -3,9 +3,8 @@
 import math
 import re
 from collections.abc import Sequence
-from datetime import UTC, datetime, timedelta, timezone, tzinfo
+from datetime import UTC, datetime, tzinfo
 from itertools import pairwise
-from zoneinfo import ZoneInfo
 
 from dateutil import parser
 
@@ -14,13 +13,13 @@ from fusion.limits import LAST_TIME_US
 from workers.inputs.tables.cells import is_date, is_missing, plain_number, seconds_of_day
 from workers.inputs.tables.layout import mostly
 from workers.inputs.tables.table import SOURCE_NAMES, Table
+from workers.times import known_offset, parse_zone, unix_seconds
 
 _SPREADSHEET_DAYS = re.compile(r"(3[7-9]|4\d|5[0-4])\d{3}([.,]\d+)?")
 """The years 2001 to 2050, as a spreadsheet saves a date that has lost its format."""
 _COMPACT_DATE = re.compile(r"((?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d)([0-2]\d(?:[0-5]\d){1,2})?")
 """20270113, 202701130930 or 20270113093000, each of which would pass for a Unix time."""
 _YEAR_LAST = re.compile(r"(\d\d?)([-/.])(\d\d?)\2")
-_OFFSET = re.compile(r"(?:UTC|GMT)? ?(?:([+-])(1[0-4]|0?\d)(?::?([0-5]\d))?)?", re.IGNORECASE)
 _ZONE_IN_HEADER = re.compile(
     r"(?<![A-Za-z])(?:(?i:UTC|GMT)(?: ?[+-][\d:]+)?|[+-]\d\d:\d\d"
     r"|(?:Africa|America|Asia|Atlantic|Australia|Europe|Indian|Pacific)/[\w/-]+"
@@ -126,9 +125,9 @@ class TimeParser:
         given, found = self._table.options.timezone, _ZONE_IN_HEADER.search(self._header)
         self._unclear_zone = found["short"] if found and not given else None
         if not found or found["short"]:
-            return _zone("--timezone", given) if given else None
-        own = _zone(self._table.name, found[0])
-        if given and _zone("--timezone", given) != own:
+            return parse_zone("--timezone", given) if given else None
+        own = parse_zone(self._table.name, found[0])
+        if given and parse_zone("--timezone", given) != own:
             raise InputError(
                 f"--timezone: {show(given)} is not the zone that the column {show(self._header)} "
                 "names; leave out the option, or rename the column"
@@ -143,7 +142,7 @@ class TimeParser:
         except ValueError:
             day_first = self._is_day_first(cell)
             try:
-                time = parser.parse(cell, dayfirst=day_first, tzinfos=_known_offset)
+                time = parser.parse(cell, dayfirst=day_first, tzinfos=known_offset)
             except (ValueError, OverflowError):
                 return None
         return time.timestamp() if time.tzinfo else self._local_seconds(time)
@@ -184,23 +183,6 @@ class TimeParser:
         return self._day_first
 
 
-def unix_seconds(number: float) -> float:
-    """From seconds, or milli-, micro- or nanoseconds, which their size tells apart."""
-    return number / next((unit for unit in (1, 1e3, 1e6) if number < 1e11 * unit), 1e9)
-
-
-def _zone(field: str, name: str) -> tzinfo:
-    if offset := _OFFSET.fullmatch(name):
-        size = timedelta(hours=int(offset[2] or 0), minutes=int(offset[3] or 0))
-        return timezone(-size if offset[1] == "-" else size)
-    try:
-        return ZoneInfo(name)
-    except (KeyError, ValueError, OSError):
-        raise InputError(
-            f'{field}: the zone {show(name)} is unknown; give one like "Europe/Paris"'
-        ) from None
-
-
 def _may_end_summer_time(time: datetime) -> bool:
     """October's last Sunday in Europe; November's first in America, and April's in Australia."""
     is_in_week = time.day > 24 if time.month == 10 else time.month in (4, 11) and time.day < 8
@@ -212,10 +194,3 @@ def _day_comes_first(cell: str) -> bool | None:
     if date and (date[2] == "." or int(date[1]) > 12):
         return True
     return False if date and int(date[3]) > 12 else None
-
-
-def _known_offset(name: str | None, offset: int | None) -> int | None:
-    """Refuse a zone such as "CST", which names several, where dateutil would ignore it."""
-    if name and offset is None:
-        raise ValueError(name)
-    return offset

@@ -1,0 +1,1 @@
+"""What a config says about devices: the [mqtt] table, topic patterns and JMESPath."""
