@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e
 
-.PHONY: demo test bounds lint docs bench chaos
+.PHONY: demo test bounds lint docs bench chaos brokers home-assistant
 
 demo: .venv/.base
 	$(BIN)/dsfusion demo $(ARGS)
@@ -28,6 +28,13 @@ bench: .venv/.bench
 
 chaos: .venv/.dev
 	$(BIN)/python -m tests.chaos $(ARGS)
+
+# The bridge against other programs, which these install.
+brokers: .venv/.dev
+	$(BIN)/python -m pytest tests/mqtt/slow_brokers.py $(ARGS)
+
+home-assistant: .venv/.dev
+	$(BIN)/python -m pytest tests/mqtt/slow_home_assistant.py $(ARGS)
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \

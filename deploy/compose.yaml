@@ -79,6 +79,15 @@ services:
       test: [CMD, python, -c, "import urllib.request as web; web.urlopen('http://127.0.0.1:9465/readyz')"]
       interval: 10s
 
+  mqtt:
+    <<: *dsfusion
+    profiles: [mqtt]  # for a config with an [mqtt] table
+    command: [mqtt]
+    environment:
+      DSFUSION_REDIS_URL: *redis-url
+      DSFUSION_MQTT_PASSWORD: ${MQTT_PASSWORD:-}
+    volumes: [*config, api-kernels:/var/cache/dsfusion]
+
   prometheus:
     <<: *confined
     image: prom/prometheus:v3.5.0

@@ -9,6 +9,7 @@ resources:
   - kubernetes/recorder.yaml
   - kubernetes/api.yaml
   - kubernetes/notify.yaml
+  # - kubernetes/optional/mqtt.yaml  # for a config with an [mqtt] table
 
 images:
   - {name: dsfusion, newName: registry.example.com/dsfusion, newTag: 0.1.0}

@@ -4,11 +4,13 @@ import re
 import signal
 import socket
 import subprocess
+import time
 from contextlib import ExitStack, contextmanager, suppress
 from urllib.request import urlopen
 
 import pytest
 
+from tests.mqtt.mosquitto import Mosquitto, device
 from tests.notify.helpers import with_hooks
 from tests.notify.receiver import Receiver
 from tests.support import VEHICLE, cli, cli_process, wait_for, write_config
@@ -91,10 +93,14 @@ def test_up_keeps_its_data_and_its_server_stops_even_if_it_is_killed(tmp_path, r
     url = f"redis://127.0.0.1:{free_port()}"
     receiver = Receiver().__enter__()
     request.addfinalizer(receiver.__exit__)
-    path = write_config(tmp_path / "c.toml", with_hooks({"url": receiver.url}), url=url)
+    broker = Mosquitto(tmp_path).start()
+    request.addfinalizer(broker.stop)
+    mqtt = f'[mqtt]\nbroker = "{broker.url}"\n[[mqtt.inputs]]\ntopic = "{{entity}}/{{source}}"'
+    path = write_config(tmp_path / "c.toml", with_hooks({"url": receiver.url}) + mqtt, url=url)
+    with device(broker) as sensor:
+        sensor.send("t/s", json.dumps({"mass": {"bus": 0.7}, "time": time.time()}), retain=True)
     with leaving_nothing("up", "-c", path) as up:
         addresses = announced(up)
-        cli("publish", "-c", path, "--entity", "t", "--source", "s", "--mass", "bus=0.7")
         wait_for(lambda: cli("get", "t", "-c", path).exit_code == 0)
         assert wait_for(lambda: receiver.posts, 20)[0].data["decision"] == "bus"
         elsewhere = f"redis://127.0.0.1:{free_port()}"

@@ -126,6 +126,14 @@ def test_kubernetes_resources_fit_the_schema(resources):
         kubernetes_validate.validate(resource, "1.34", strict=True)
 
 
+def test_the_bridge_can_be_added():
+    deployment = yaml.safe_load((DEPLOY / "kubernetes/optional/mqtt.yaml").read_text())
+    kubernetes_validate.validate(deployment, "1.34", strict=True)
+    composed = run(*compose_config(), env=SECRETS | {"COMPOSE_PROFILES": "mqtt"})
+    [container] = deployment["spec"]["template"]["spec"]["containers"]
+    assert container["args"] == json.loads(composed)["services"]["mqtt"]["command"] == ["mqtt"]
+
+
 def test_pods_are_confined_and_probed(pods):
     for pod in pods.values():
         [container] = pod["containers"]

@@ -1,6 +1,7 @@
 """A real broker on loopback, and a plain client of it."""
 
 import queue
+import signal
 import subprocess
 import threading
 import time
@@ -9,6 +10,7 @@ from contextlib import contextmanager
 from paho.mqtt.client import Client, MQTTv5
 from paho.mqtt.enums import CallbackAPIVersion
 
+from tests.support import wait_for
 from workers.config import HOST
 from workers.local.packages import install
 from workers.local.server import free_port
@@ -40,6 +42,17 @@ class Mosquitto:
 
     def stop(self, *_):
         self._process.terminate()
+        self._process.wait()
+
+    def save(self):
+        """What it otherwise does every `autosave_interval`."""
+        saved = self._config.with_name("mosquitto.db")
+        saved.unlink(missing_ok=True)
+        self._process.send_signal(signal.SIGUSR1)
+        wait_for(saved.exists)
+
+    def kill(self):
+        self._process.kill()
         self._process.wait()
 
     __enter__, __exit__ = start, stop

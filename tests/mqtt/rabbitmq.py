@@ -52,6 +52,9 @@ class RabbitMQ:
         wait_for(lambda: self._process.poll() is not None or "startup complete" in log.read_text())
         assert self._process.poll() is None, log.read_text()
 
+    def save(self):
+        """It has saved each message before it acknowledged it."""
+
     def kill(self):
         os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()

@@ -1,28 +1,26 @@
 """The bridge between a real Mosquitto and a real Redis."""
 
 import json
+import signal
+import subprocess
+import sys
 import time
 from collections import Counter
 from contextlib import ExitStack
 
+import pytest
 from paho.mqtt.client import Client as Paho
 
+from tests import releases
+from tests.client.test_rights import documented
+from tests.faults.servers import Node
+from tests.mqtt.links import HOME, ROOM, WEAK, FailingLink, lose_the_last
 from tests.mqtt.mosquitto import device
 from tests.support import cli_process, drain, read_stream, send, wait_for, write_config
 from workers import Client
 from workers.keys import Keys
-from workers.local.server import run_server
+from workers.local.server import free_port, run_server
 from workers.storage.connection import connect
-
-HOME = "home/{entity}/{source}"
-ROOM = """
-[frames.room]
-hypotheses = ["occupied", "empty"]
-ttl = "1h"
-sources.camera = { model = "label" }
-sources.counter = { keep = "all" }
-"""
-WEAK = '{"mass": {"occupied": 0.001}}'
 
 
 def waiting(redis, keys, count):
@@ -166,3 +164,113 @@ def test_changes_go_back_through_restarts(bridge, broker, config_file, redis, na
             listener.listen("#")
             topics = Counter(listener.hear().topic for _ in range(60))
     assert topics == Counter(f"fused/room/{number}" for number in range(60))
+
+
+def test_a_message_that_the_link_loses_counts(bridge, broker, config_file, redis, keys):
+    config = config_file(ROOM)
+    lose_the_last(bridge, broker, config, redis, keys, "counter", [WEAK] * 3)
+    assert counted(config) == exactly(3)
+
+
+def test_an_unusable_reading_is_rejected_alone_and_once(bridge, broker, config_file, redis, keys):
+    table = '[[mqtt.inputs]]\ntopic = "z/{entity}"\nreadings = { camera = "a", counter = "b" }'
+    config = config_file(ROOM + table)
+    with bridge(config), device(broker) as sensor:
+        sensor.send("z/hall", '{"a": ["occupied", "83%"], "b": 1}')
+        waiting(redis, keys, 1)
+    drain(config)
+    with Client(config=config) as client:
+        assert client.get("hall").belief["occupied"] == 0.83
+        assert [item.reason for item in client.rejected()] == ["no_model"]
+
+
+def inputs(*topics):
+    return ROOM + "".join(f'[[mqtt.inputs]]\ntopic = "{topic}"\n' for topic in topics)
+
+
+def test_edits_of_the_inputs_keep_the_session(bridge, broker, config_file, redis, keys):
+    with bridge(config_file(ROOM), HOME, "old/{entity}/{source}"):
+        pass
+    with device(broker) as sensor:
+        sensor.send("home/a/camera", "empty")
+        with bridge(config_file(inputs(HOME, "old/{entity}/{source}"))):
+            waiting(redis, keys, 1)
+        sensor.send("home/b/camera", "empty")
+        with bridge(config_file(inputs("new/{entity}/{source}", HOME))):
+            sensor.send("new/c/camera", "empty")
+            waiting(redis, keys, 3)
+            answers = []
+            sensor.paho.on_publish = lambda *arguments: answers.append(str(arguments[3]))
+            sensor.send("old/d/camera", "empty")
+    assert answers == ["No matching subscribers"]
+    assert [report["entity"] for report in read_stream(redis, keys.evidence)] == list("abc")
+
+
+def test_a_running_bridge_follows_edits_and_outlasts_sighup(broker, config_file, redis, keys):
+    def edit(topic, url=broker.url):
+        table = f'[mqtt]\nbroker = "{url.replace("//", "//ann:s3cret@")}"'
+        return config_file(inputs(topic) + table)
+
+    def until(words):
+        assert any(words in line for line in process.stderr if not said.append(line))
+
+    said, config = [], edit(HOME)
+    with cli_process("mqtt", "-c", config, stderr=subprocess.PIPE, text=True) as process:
+        until("subscribed")
+        process.send_signal(signal.SIGHUP)
+        edit("new/{entity}/{source}")
+        until("new/+/+")
+        edit("new/{entity}/{source}", f"mqtt://127.0.0.1:{free_port()}")
+        until("cannot be reached")
+        with device(broker) as sensor:
+            sensor.send("new/hall/camera", "empty")
+        waiting(redis, keys, 1)
+        process.terminate()
+        assert process.wait() == 0
+    drain(config)
+    stored = [redis.dump(key) for key in redis.keys(f"{keys.namespace}:*")]
+    assert "s3cret" not in str([said, stored, redis.hgetall(keys.meta)])
+
+
+@pytest.mark.skipif(not releases.is_in_history(releases.FIRST_RELEASE), reason="needs git history")
+def test_the_first_release_s_session_and_position_carry_over(
+    bridge, broker, config_file, redis, keys, tmp_path
+):
+    config = config_file(ROOM)
+    command = [sys.executable, "-m", "workers", "mqtt", "-c", config, "--broker", broker.url]
+    command += ["--topic", HOME, "--changes", "out/{entity}"]
+    folder = releases.unpack(releases.FIRST_RELEASE, tmp_path / "release")
+    with FailingLink(broker) as link, device(broker) as sensor:
+        command[command.index(broker.url)] = link.url
+        with subprocess.Popen(command, cwd=folder, stderr=subprocess.PIPE) as old:
+            try:
+                assert any(b"subscribed" in line for line in old.stderr)
+                link.loses = "answers"
+                sensor.send("home/hall/counter", *[WEAK] * 5)
+                waiting(redis, keys, 5)
+            finally:
+                old.kill()
+        sensor.send("home/hall/counter", *[WEAK] * 3)
+        send(redis, keys.namespace, {"entity": "away", "source": "camera", "value": "empty"})
+        drain(config)
+        sensor.listen("out/away")
+        with bridge(config, HOME, changes="out/{entity}"):
+            assert json.loads(sensor.hear().payload)["decision"] == "empty"
+            wait_for(lambda: len(read_stream(redis, keys.evidence)) >= 8)
+    drain(config)
+    with Client(config=config) as client:
+        assert {one.source: one.reports for one in client.sources()}["counter"] == 8
+
+
+def test_the_position_is_saved_on_a_full_redis(bridge, broker, tmp_path):
+    keys = Keys("fusion", 0)
+    with Node(tmp_path / "redis") as node:
+        node.ask("ACL", "SETUSER", "mqtt", "on", ">x", *documented("mqtt").split())
+        config = write_config(tmp_path / "all.toml", ROOM, url=node.url)
+        send(node.redis, "fusion", {"entity": "hall", "source": "camera", "value": "empty"})
+        drain(config)
+        node.redis.set(keys.mqtt_position("b-out"), "changes:0-0.0")
+        node.redis.config_set("maxmemory", 1)
+        config = write_config(config, ROOM, url=node.url.replace("//", "//mqtt:x@"))
+        with bridge(config, changes="{entity}", client_id="b"):
+            wait_for(lambda: node.redis.get(keys.mqtt_position("b-out")).endswith(b".1"), 30)

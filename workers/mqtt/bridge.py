@@ -5,7 +5,7 @@ import threading
 import zlib
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,7 +22,7 @@ from workers.mqtt.home_assistant import HomeAssistant
 from workers.mqtt.inbound import Inbound
 from workers.mqtt.inputs import Inputs, Note
 from workers.mqtt.outbound import Outbound
-from workers.storage.connection import FAILURES, connect
+from workers.storage.connection import connect
 from workers.storage.saved_text import SavedText
 
 log = logging.getLogger(__name__)

@@ -25,9 +25,10 @@ class Discovery:
     def __init__(self, prefix: str, namespace: str) -> None:
         self._prefix = prefix
         self._namespace = namespace
-        self._states = Destination(f"dsfusion/{namespace}/{{frame}}/{{entity}}")
+        base = _without_dots(f"dsfusion/{namespace}")
+        self._states = Destination(f"{base}/{{frame}}/{{entity}}")
         self._origin = {"name": "dsfusion", "sw_version": version("dsfusion")}
-        self.availability = f"dsfusion/{namespace}/availability"
+        self.availability = f"{base}/availability"
         self.birth = f"{prefix}/status"
         """Where Home Assistant says that it has started."""
         configs = Pattern(f"{prefix}/+/dsfusion/+/config")
@@ -40,7 +41,7 @@ class Discovery:
         return re.sub(r"[^A-Za-z0-9-]+", "_", f"{frame}_{entity}")[:48] + f"_{digest}"
 
     def state_topic(self, frame: str, entity: str) -> str:
-        return self._states.topic(frame, entity)
+        return _without_dots(self._states.topic(frame, entity))
 
     def config_topics(self, frame: str, entity: str) -> list[str]:
         device = self._id(frame, entity)
@@ -77,6 +78,11 @@ class Discovery:
             )
             for name in _COMPONENTS
         ]
+
+
+def _without_dots(topic: str) -> str:
+    """RabbitMQ would deliver each as a slash."""
+    return topic.replace(".", "%2E")
 
 
 def state_payload(result: Result, health: Sequence[HealthEvent]) -> bytes:

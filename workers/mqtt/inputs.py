@@ -96,7 +96,9 @@ class Input:
     def _reports(
         self, devices: list[_Device], content: Any, now: float, is_retained: bool
     ) -> list[Fields]:
-        own = {} if self._readings else _own_fields(content)
+        if not devices:
+            return []
+        own = {} if self._readings else _own_fields(content, "source" in devices[0].fields)
         values = self._values(content) if self._readings else []
         if not own and all(value is UNSET for value in values):
             return self._skip("the payload has none of the readings")
@@ -197,11 +199,12 @@ def _evidence(sources: list[str], values: list[Any]) -> Fields:
     return {"values": {source: value for source, value in pairs if value is not UNSET}}
 
 
-def _own_fields(content: Any) -> Fields:
+def _own_fields(content: Any, has_source: bool) -> Fields:
     """The fields of a report that a payload gives when it is one reading, or a whole report."""
     if type(content) is not dict:
         return {"value": content}
-    if content.keys() & {"mass", "value"} or type(content.get("values")) is dict:
+    has_values = "values" in content and not has_source and "source" not in content
+    if has_values or "mass" in content or "value" in content:
         return dict(content)
     rest = dict(content)
     fields = {name: rest.pop(name) for name in (*NAMES, "time", "id") if name in rest}

@@ -53,6 +53,15 @@ def command(as_json: bool, config_path: Path | None, redis_url: str | None) -> N
 
 
 def _warnings(config: Config) -> Iterator[str]:
+    for one in config.mqtt.inputs:
+        known = config.frames.get(one.frame or next(iter(config.frames)))
+        if known and "{frame}" not in one.topic:
+            for name in one.readings or ():
+                if "{" not in name and not known.policies[known.policy_of(name)].model:
+                    yield (
+                        f"source {show(name)} of the input {show(one.topic, 200)} has no model, "
+                        "so its readings are rejected; give it one, or correct its name"
+                    )
     for frame_name, frame in config.frames.items():
         for name, source in frame.sources.items():
             which = f"source {show(name)} of frame {show(frame_name)}"

@@ -1,7 +1,6 @@
 """`dsfusion mqtt`."""
 
 import sys
-import threading
 import time
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,7 +12,14 @@ from pydantic import SecretStr
 from fusion.errors import InputError, show
 from workers import logs, wire
 from workers.cli import output
-from workers.cli.options import DEFAULT_CONFIG, Exit, config_option, find_config, open_client, redis_option
+from workers.cli.options import (
+    DEFAULT_CONFIG,
+    Exit,
+    config_option,
+    find_config,
+    open_client,
+    redis_option,
+)
 from workers.cli.secrets import read_secret
 from workers.config import Config
 from workers.devices.settings import MqttSettings, parse_topic_option
