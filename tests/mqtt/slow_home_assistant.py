@@ -4,17 +4,20 @@ import json
 import subprocess
 import threading
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import pytest
 
+from tests import support
 from tests.mqtt.links import ROOM
 from tests.mqtt.mosquitto import Mosquitto
-from tests.support import cli, send, wait_for, worker_thread
+from tests.support import cli, send, worker_thread
 from workers.local.packages import install
 
 PACKAGES = ("homeassistant==2026.12.4", "paho-mqtt==2.1.0", "aiohasupervisor==0.11.0")
 ODD_NAME = "Küche/{{ 7 * 7 }} #1"
+wait_for = partial(support.wait_for, seconds=40)
 
 
 @pytest.fixture(scope="module")
@@ -32,6 +35,7 @@ def home_assistant(python, folder, broker):
     """Gives a dict that holds its newest states. It must log no complaint."""
     command = [python, "-P", Path(__file__).with_name("home_assistant_probe.py")]
     command += [folder, str(broker.port)]
+    (folder / "configuration.yaml").touch()
     log, newest = folder / "home-assistant.log", {"states": {}}
     with (
         log.open("w") as errors,

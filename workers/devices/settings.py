@@ -1,7 +1,7 @@
 """The config's [mqtt] table. Redis never holds it."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Self
 from urllib.parse import parse_qsl
@@ -79,9 +79,10 @@ class InputSettings(Strict):
                 raise InputError("availability is the topic itself; give its own topic")
         return self
 
-    @property
-    def patterns(self) -> list[Pattern]:
-        return [Pattern(text) for text in (self.topic, self.availability) if text]
+
+def patterns_of(inputs: Iterable[InputSettings]) -> list[Pattern]:
+    """All that some inputs subscribe to."""
+    return [Pattern(text) for one in inputs for text in (one.topic, one.availability) if text]
 
 
 def _check_placeholders(templates: Sequence[str | None], known: Sequence[str]) -> None:
@@ -142,17 +143,15 @@ class MqttSettings(Strict):
         if self.retain and not self.changes:
             raise InputError("retain applies to changes; give that too")
         if self.changes:
-            refuse_overlap(self.patterns, Destination(self.changes), "come back as reports")
+            refuse_overlap(
+                patterns_of(self.inputs), Destination(self.changes), "come back as reports"
+            )
         return self
 
     @property
     def has_work(self) -> bool:
+        """Whether there is anything for a bridge to do."""
         return bool(self.inputs or self.changes or self.home_assistant)
-
-    @property
-    def patterns(self) -> list[Pattern]:
-        """All that is subscribed to."""
-        return [pattern for one in self.inputs for pattern in one.patterns]
 
     def in_folder(self, folder: Path) -> Self:
         """With its files taken from the config's folder."""
@@ -160,6 +159,7 @@ class MqttSettings(Strict):
         return self.model_copy(update={n: folder / p.expanduser() for n, p in paths.items()})
 
     def check_frames(self, frames: Sequence[str]) -> None:
+        """Raise `InputError` for an input whose frame is unknown, or missing."""
         for index, one in enumerate(self.inputs):
             field = f"mqtt.inputs.{index}.frame"
             if one.frame and "{" not in one.frame and one.frame not in frames:

@@ -12,7 +12,7 @@ from typing import Any
 from workers.client import Client
 from workers.config import Config
 from workers.config_watch import POLL_SECONDS
-from workers.devices.settings import MqttSettings
+from workers.devices.settings import MqttSettings, patterns_of
 from workers.devices.topics import Destination, refuse_overlap
 from workers.keys import Keys
 from workers.mqtt.broker import Broker
@@ -77,7 +77,9 @@ class Bridge:
         settings = self.settings
         parts: list[Callable[[], object]] = []
         if settings.inputs:
-            name = self._client_id(client, "in", [one.filter for one in settings.patterns])
+            name = self._client_id(
+                client, "in", [one.filter for one in patterns_of(settings.inputs)]
+            )
             if not (self.has_topic_options or settings.client_id):  # so it outlasts any edit
                 name = SavedText(redis, Keys(client.namespace, 0).mqtt_session).setdefault(name)
             mqtt = open_connection(name, keep_session=True)
@@ -92,7 +94,7 @@ class Bridge:
         if settings.home_assistant:
             discovery = Discovery(settings.home_assistant_prefix, client.namespace)
             for pattern in discovery.patterns:
-                refuse_overlap(settings.patterns, pattern, "come back as reports")
+                refuse_overlap(patterns_of(settings.inputs), pattern, "come back as reports")
             name = self._client_id(client, "ha", [settings.home_assistant_prefix])
             will = discovery.availability, b"offline"
             mqtt = open_connection(name, keep_session=False, will=will)

@@ -12,7 +12,7 @@ from paho.mqtt.reasoncodes import ReasonCode
 
 from fusion.errors import show
 from workers.client import Client
-from workers.devices.settings import InputSettings
+from workers.devices.settings import InputSettings, patterns_of
 from workers.devices.topics import Pattern, disjoint_filters
 from workers.errors import ConfigError
 from workers.keys import Keys
@@ -56,8 +56,8 @@ class Inbound:
         self._redis = redis
         self._evidence = keys.evidence
         self._times = MessageTimes(redis, keys.mqtt_times(mqtt.client_id))
-        self._filters = disjoint_filters(pattern for one in settings for pattern in one.patterns)
-        self._retained = [pattern for one in settings if one.retained for pattern in one.patterns]
+        self._filters = disjoint_filters(patterns_of(settings))
+        self._retained = patterns_of(one for one in settings if one.retained)
         self._saved_filters = SavedText(redis, keys.mqtt_filters(mqtt.client_id))
         self._unanswered: dict[int | None, str] = {}
         self._has_unsaved_filters = False

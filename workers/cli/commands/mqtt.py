@@ -22,7 +22,7 @@ from workers.cli.options import (
 )
 from workers.cli.secrets import read_secret
 from workers.config import Config
-from workers.devices.settings import MqttSettings, parse_topic_option
+from workers.devices.settings import MqttSettings, parse_topic_option, patterns_of
 from workers.devices.topics import Destination, Pattern, refuse_overlap
 from workers.errors import ConfigError
 from workers.signals import ignore_hangup
@@ -130,13 +130,15 @@ def _settings(
         patterns = [Pattern(one.topic) for one in inputs]
         for index, pattern in enumerate(patterns):
             refuse_overlap(patterns[:index], pattern, "count twice")
-        unused = dict.fromkeys(("client_id", "changes", "retain", "home_assistant"))
+        unused = {"client_id": None, "changes": None, "retain": False, "home_assistant": False}
         given = unused | given | {"inputs": inputs}
     settings = settings.model_copy(update=given)
     if settings.retain and not settings.changes:
         raise ConfigError("--retain applies to --changes; give that too")
     if settings.changes:
-        refuse_overlap(settings.patterns, Destination(settings.changes), "come back as reports")
+        refuse_overlap(
+            patterns_of(settings.inputs), Destination(settings.changes), "come back as reports"
+        )
     return settings
 
 
@@ -156,7 +158,7 @@ def _try(
 
     inputs = Inputs(settings.inputs, note, frame, are_options)
     if not inputs.readers[topic]:
-        known = show([pattern.text for pattern in settings.patterns], 400)
+        known = show([pattern.text for pattern in patterns_of(settings.inputs)], 400)
         output.warn(f"no input matches {show(topic, 200)}; the topics are {known}")
     data = sys.stdin.buffer.read() if payload == "-" else payload.encode(errors="surrogateescape")
     now_us = time.time_ns() // 1000
