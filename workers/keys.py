@@ -58,6 +58,16 @@ class Keys:
         return self.named("rejected")
 
     @property
+    def refused(self) -> str:
+        """Stream, on shard 0 alone: what producers refused to send, until it is counted."""
+        return self.named("refused")
+
+    @property
+    def refusals(self) -> str:
+        """Hash, on shard 0 alone: a reason and a frame -> the count of that, and samples."""
+        return self.named("refusals")
+
+    @property
     def outbox(self) -> str:
         """Stream of reports on their way to another shard: `shard`, `arrived`, `data`."""
         return self.named("outbox")

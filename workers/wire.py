@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import accumulate, repeat
 from typing import Any, NamedTuple
@@ -28,6 +28,8 @@ REASONS = (
     *("entity_full", "damaged_state", "poison", "invalid"),
 )
 """Every `reason` of the rejected stream."""
+REFUSAL_REASONS = (*REASONS, "bad_row", "bad_encoding", "too_slow", "forbidden")
+"""Those under which a report is counted if it is refused before it reaches Redis."""
 
 encode = msgspec.json.Encoder().encode
 decode_result = msgspec.json.Decoder(Result).decode
@@ -83,6 +85,27 @@ class Subject(msgspec.Struct, gc=False):
 
 
 read_subject = msgspec.json.Decoder(Subject).decode
+
+
+class _BadReport(msgspec.Struct, gc=False):
+    """Who sent a report that may be wrong in any other way."""
+
+    frame: str | None = None
+    source: Any = ""
+
+
+_decode_sender = msgspec.json.Decoder(_BadReport).decode
+
+
+def read_sender(data: bytes, frames: Collection[str]) -> tuple[str, str]:
+    """A bad report's frame, if it is one of these, and its source. Each is "" if not known."""
+    try:
+        sender = _decode_sender(data)
+    except (ValueError, RecursionError):
+        return "", ""
+    frame = next(iter(frames)) if sender.frame is None and len(frames) == 1 else sender.frame
+    source = str(sender.source) if isinstance(sender.source, str | int) else ""
+    return frame if frame and frame in frames else "", source
 
 
 class MuteLine(msgspec.Struct, forbid_unknown_fields=True):

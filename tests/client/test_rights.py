@@ -6,6 +6,7 @@ from itertools import product
 import pytest
 import redis
 
+from fusion.errors import InputError
 from tests.faults.servers import BUILDS, Node
 from tests.support import ROOT, drain, write_config
 from tests.worker.helpers import report
@@ -38,13 +39,30 @@ def test_the_rights_are_enough(node, open_client, tmp_path):
     node.redis.acl_log_reset()
     path = write_config(tmp_path / "c.toml", url=node.url, shards=2)
     drain(path)
-    assert open_client(url_of(node, "publish")).publish_many(map(report, "abcd")).accepted == 4
+    reports = [*map(report, "abcd"), b"{"]
+    assert open_client(url_of(node, "publish")).publish_many(reports).accepted == 4
+    assert node.redis.xlen(KEYS.refused) == 1
     drain(path)
     for stream in ("results", "changes"):
         updates = open_client(url_of(node, "subscribe")).subscribe(stream, "start")
         assert {next(updates).result.entity for _ in "abcd"} == set("abcd")
     assert open_client(url_of(node, "http")).get("a").entity == "a"
     assert node.redis.acl_log() == []
+
+
+@pytest.mark.parametrize(
+    ("keys", "counted"), [("~fusion:*", 2), ("~fusion:*:meta ~fusion:*:evidence", 0)]
+)
+def test_refusals_are_counted_with_the_rights_of_0_1_0_and_need_none(
+    node, open_client, keys, counted
+):
+    node.redis.flushall()
+    node.ask("ACL", "SETUSER", "old", "reset", "on", ">x", "+hmget", "+xadd", *keys.split())
+    client = open_client(url_of(node, "old"))
+    with pytest.raises(InputError):
+        client.publish(b"{")
+    assert client.publish_many([b"{", *map(report, range(600))]).accepted == 600
+    assert node.redis.xlen(KEYS.refused) == counted
 
 
 @pytest.mark.parametrize("user", ["publish", "subscribe", "http", "mqtt"])

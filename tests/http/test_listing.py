@@ -28,7 +28,7 @@ def test_the_table_pages_like_a_plain_sort():
     for size in (0, 60):
         model = {entity: row(entity) for entity in (name() for _ in range(size))}
         table = EntityTable(
-            [{}, *[{name.encode(): IndexFields(*row[2:]) for name, row in model.items()}] * 2]
+            [{}, *[{name.encode(): IndexFields(*row[2:5]) for name, row in model.items()}] * 2]
         )
         for _ in range(150):
             touched = [name() for _ in range(4)] + choose.sample(list(model), len(model) // 12)
@@ -49,8 +49,16 @@ def test_the_table_pages_like_a_plain_sort():
             if by_rank:
                 expected.sort(key=lambda held: (-STATUSES.index(held.status), -held.measure))
             wanted, cursors = Filter(status, decisions, search), []
-            while page := table.select(wanted, by_rank, cursors[-1] if cursors else None, 5)[0]:
-                cursors += page
+            while True:
+                page = table.select(wanted, by_rank, cursors[-1] if cursors else None, 5)
+                assert (page.offset, page.matches) == (len(cursors), len(expected))
+                assert page.previous == (cursors[-6] if len(cursors) > 5 else None)
+                assert sum(page.counts[one] for one in STATUSES if status in (None, one)) == len(
+                    expected
+                )
+                cursors += page.cursors
+                if not page.has_more:
+                    break
             assert [cursor.entity for cursor in cursors] == [held.entity for held in expected]
             statuses = [held.status for held in model.values()]
             assert table.counts() == {status: statuses.count(status) for status in STATUSES}

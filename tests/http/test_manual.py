@@ -23,7 +23,8 @@ def test_the_curl_examples_give_the_answers_shown(serve, config_file):
         drain(config)
     posted, result, listing, receipt = answers
     shown_receipt, shown_listing = map(json.loads, re.findall("(?s)```json\n(.*?)```", MANUAL))
-    shown_listing["entities"][0]["time"] = listing["entities"][0]["time"]
+    for field in ("time", "last_report"):
+        shown_listing["entities"][0][field] = listing["entities"][0][field]
     assert (posted["accepted"], result["decision"]) == (1, "car")
     assert (receipt, listing) == (shown_receipt, shown_listing)
 

@@ -10,6 +10,8 @@ from jsonschema import Draft202012Validator
 from tests.http.helpers import fuse, report, split
 from tests.support import VEHICLE, send, wait_for, write_config
 from workers.client.reader import Reader
+from workers.history import timeline
+from workers.http import sources
 from workers.http.server import HttpServer
 from workers.local.server import run_server
 
@@ -44,7 +46,7 @@ def test_an_entity_is_explained_and_its_service_described(api, config, redis, na
     ]
     (rejected,) = api.get("/v1/rejected").json()["rejected"]
     assert (rejected["reason"], rejected["data"]) == ("bad_json", "\ufffd<b>")
-    assert api.get("/v1/rejected?reason=future").json() == {"rejected": []}
+    assert api.get("/v1/rejected?reason=future").json()["rejected"] == []
     status = api.get("/v1/status").json()
     assert status["frames"][0]["hypotheses"] == ["car", "truck", "bus"]
     assert (status["shards"][0]["consumed"], status["shards"][0]["entities"]) == (3, {"vehicle": 1})
@@ -135,3 +137,47 @@ def test_the_description_has_exactly_the_routes_that_are_served(api):
         Draft202012Validator.check_schema(schema)
     listing = description["paths"]["/v1/entities"]["get"]["parameters"]
     assert {"frame", "status", "decision", "after", "limit"} <= {one["name"] for one in listing}
+
+
+def test_a_timeline_of_many_changes_keeps_its_ends_and_its_conflict(api, config, monkeypatch):
+    monkeypatch.setattr(timeline, "NEWEST_CHANGES", 3)
+    monkeypatch.setattr(timeline, "SLICES", 2)
+    flips = [report(**{name: 0.9}) for name in ["car", "bus"] * 10]
+    clash = [report(source="camera", car=1), report(source="camera") | {"mass": {}}]
+    fuse(config, [*flips, *clash, *flips, report(truck=0.9)])
+    api.post("/v1/truth", json={"entity": "track-7", "hypothesis": "bus", "since": 5})
+    api.post("/v1/truth", json={"entity": "track-7", "hypothesis": "car", "since": 1, "until": 7})
+
+    whole = api.get("/v1/entities/track-7/timeline").json()
+    changes = whole["changes"]
+    assert (whole["count"], whole["notes"], len(changes) <= 9) == (43, [], True)
+    assert (changes[0]["decision"], changes[-1]["decision"]) == ("car", "truck")
+    assert any(change["status"] != "ok" for change in changes)
+    assert [(one["since"], one["until"]) for one in whole["truths"]] == [(1, 7), (7, None)]
+    later = api.get("/v1/entities/track-7/timeline?since=now").json()
+    assert (later["changes"], later["count"]) == (changes[-1:], 0)
+
+
+def test_a_timeline_has_the_changes_stream_when_history_is_off(serve, config_file):
+    config = config_file(VEHICLE + '[history]\nkeep = "off"')
+    fuse(config, [report(car=0.9), report(car=0.8), report(bus=0.9)])
+    answer = serve(config).get("/v1/entities/track-7/timeline").json()
+    assert [change["decision"] for change in answer["changes"]] == ["car", "bus"]
+    assert '"off"' in answer["notes"][0]
+
+
+def test_the_entities_that_a_source_opposes_come_in_pages(api, config, monkeypatch):
+    monkeypatch.setattr(sources, "_SEARCHED_AT_ONCE", 2)
+    tie = [report("tie", "radar", car=0.9), report("tie", "camera", bus=0.9)]
+    others = [report("others", "radar", car=0.95), report("others", "lidar", bus=0.9)]
+    fuse(config, [*tie, *others, *split("a", 0.9), *split("b", 0.85), report("calm", "camera")])
+
+    def opposed(source):
+        found, after = [], ""
+        while after is not None:
+            page = api.get("/v1/opposed", params={"source": source, "after": after}).json()
+            found += [row["entity"] for row in page["entities"]]
+            after = page["next"]
+        return found
+
+    assert (opposed("camera"), opposed("radar")) == (["tie", "a", "b"], ["tie"])

@@ -25,12 +25,20 @@ TABLES = {scope: {"scopes": [scope]} for scope in ALL} | {
     "cameras": {"scopes": ["publish"], "sources": ["cam-*", "7"], "frames": ["vehicle"]},
 }
 READS = ["entities", "entities/a", "entities/a/explain", "entities/a/history", "status"]
-READS += ["changes", "results", "sources", "health", "health/events"]
+READS += [
+    "changes",
+    "results",
+    "sources",
+    "health",
+    "health/events",
+    "entities/a/timeline",
+]
 LET_IN = {f"/v1/{path}": {"read", "sources", "frames", "two"} for path in READS} | {
     "/v1/reports": {"publish", "sources", "frames", "two", "cameras"},
     "/v1/mute": {"operate", "sources", "frames", "two"},
     "/v1/unmute": {"operate", "sources", "frames", "two"},
     "/v1/truth": {"operate", "frames", "two"},
+    "/v1/opposed": {"read", "sources", "frames", "two"},
     "/v1/rejected": {"read"},
     "/v1/token": set(TABLES),
 }

@@ -18,6 +18,7 @@ from workers.cli import output
 from workers.cli.refusals import Refusals
 from workers.client import Client, PublishError
 from workers.errors import UnavailableError
+from workers.inputs.tables.opening import BadRow
 
 Line = tuple[int, bytes]
 """A report's line number (0 if it has none) and its JSON."""
@@ -39,7 +40,7 @@ def send_lines(client: Client, lines: Iterable[Line], file: str | None) -> tuple
         sender = _Sender(client, bar)
         pool.submit(sender.flush_while_waiting)
         try:
-            for line in sender.refusals.without_bad_rows(lines):
+            for line in lines:
                 sender.waiting.append(line)
                 if len(sender.waiting) >= BATCH or sender.failure:
                     sender.flush()
@@ -79,7 +80,11 @@ class _Sender:
                 self.failure = error
                 raise
 
-    def _send(self, batch: list[Line]) -> None:
+    def _send(self, lines: list[Line]) -> None:
+        batch = list(self.refusals.without_bad_rows(lines))
+        if len(batch) < len(lines):
+            bad_rows = (data for _, data in lines if isinstance(data, BadRow))
+            self._client.count_refusals(("bad_row", row.decode(), b"") for row in bad_rows)
         try:
             receipt = self._client.publish_many(data for _, data in batch)
         except PublishError as error:
@@ -88,7 +93,7 @@ class _Sender:
         for refusal in receipt.refused:
             self.refusals.add(batch[refusal.index][0], refusal.reason, refusal.detail)
         self.accepted += receipt.accepted
-        self._bar.update(self._bar.task_ids[0], completed=batch[-1][0], sent=self.accepted)
+        self._bar.update(self._bar.task_ids[0], completed=lines[-1][0], sent=self.accepted)
 
 
 def _progress_bar() -> progress.Progress:

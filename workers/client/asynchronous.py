@@ -12,6 +12,7 @@ from workers.client.muting import send_mute
 from workers.client.operations import T
 from workers.client.preparing import ReportLike, report_or_fields
 from workers.client.publishing import Receipt, publish_many, publish_one
+from workers.client.refusing import Refused, count_refusals
 from workers.client.rejects import Rejected, read_rejected, redrive
 from workers.client.sockets import AsyncSockets
 from workers.client.status import ShardStatus, read_backlog, read_status
@@ -36,6 +37,10 @@ class AsyncClient(BaseClient[AsyncSockets]):
     async def publish_many(self, reports: Iterable[ReportLike]) -> Receipt:
         """See `Client.publish_many`."""
         return await self._sockets.run(publish_many(self._core, reports))
+
+    async def count_refusals(self, refused: Iterable[Refused]) -> None:
+        """See `Client.count_refusals`."""
+        await self._sockets.run(count_refusals(self._core, refused))
 
     async def get(self, entity: str | int, frame: str | None = None) -> Result | None:
         """See `Client.get`."""

@@ -12,6 +12,7 @@ from workers.client.muting import send_mute
 from workers.client.operations import T
 from workers.client.preparing import ReportLike, report_or_fields
 from workers.client.publishing import Receipt, publish_many, publish_one
+from workers.client.refusing import Refused, count_refusals
 from workers.client.rejects import Rejected, read_rejected, redrive
 from workers.client.sockets import Sockets
 from workers.client.status import ShardStatus, read_backlog, read_status
@@ -44,6 +45,13 @@ class Client(BaseClient[Sockets]):
     def publish_many(self, reports: Iterable[ReportLike]) -> Receipt:
         """Send the good reports in order. The receipt lists the others, and unusable readings."""
         return self._sockets.run(publish_many(self._core, reports))
+
+    def count_refusals(self, refused: Iterable[Refused]) -> None:
+        """Count input that you refused yourself, each as its reason, a message and its bytes.
+
+        `publish` and `publish_many` count their own. If Redis does not take it, nothing is raised.
+        """
+        self._sockets.run(count_refusals(self._core, refused))
 
     def get(self, entity: str | int, frame: str | None = None) -> Result | None:
         """An entity's result as of now, or None if nothing is stored for it."""

@@ -91,6 +91,7 @@ class ClientCore:
         except InputError as error:
             raise ConfigError(f"wait_replicas: {error}") from None
         self.shards = settings.shards
+        self.counts_refusals = True
         self.preparer = Preparer(self.config.frames if self.config else None)
 
         self._is_cluster = parse_url(self.url).kind == "cluster"

@@ -1,6 +1,7 @@
 """Prepares a producer's reports: checks them, and stamps them so that a resend is safe."""
 
 import hashlib
+import reprlib
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -95,6 +96,14 @@ class Preparer:
             for index, error in errors.items()
         )
         return reports, entries, sorted(refusals, key=attrgetter("index"))
+
+
+def as_sent(item: ReportLike) -> bytes:
+    """A refused report as JSON, or as Python shows it if it has no JSON form."""
+    try:
+        return item if isinstance(item, bytes) else _encode(item)
+    except (TypeError, ValueError, OverflowError, RecursionError):
+        return reprlib.repr(item).encode(errors="replace")
 
 
 def _id_of(report: Report) -> str:

@@ -9,7 +9,8 @@ from fusion.errors import InputError, show
 from fusion.report import Report
 from workers.client.core import ClientCore
 from workers.client.operations import Call, Operation, pack
-from workers.client.preparing import Refusal, ReportLike
+from workers.client.preparing import Refusal, ReportLike, as_sent
+from workers.client.refusing import Refused, count_refusals
 from workers.errors import UnavailableError
 from workers.keys import shard_of
 
@@ -44,6 +45,7 @@ def publish_one(core: ClientCore, item: ReportLike) -> Operation[str]:
     yield from core.refresh()
     reports, entries, refusals = core.preparer.prepare([item])
     if not reports:
+        yield from count_refusals(core, [(refusals[0].reason, refusals[0].detail, as_sent(item))])
         raise InputError(refusals[0].detail, refusals[0].reason)
     calls = _xadd_calls(core, reports, entries)
     try:
@@ -60,6 +62,7 @@ def publish_many(core: ClientCore, items: Iterable[ReportLike]) -> Operation[Rec
     remaining = iter(items)
     taken = 0
     chunks: list[tuple[list[bytes], list[Call]]] = []
+    uncounted: list[Refused] = []
 
     def prepare_chunk() -> None:
         nonlocal taken
@@ -67,6 +70,11 @@ def publish_many(core: ClientCore, items: Iterable[ReportLike]) -> Operation[Rec
             reports, entries, refusals = core.preparer.prepare(chunk, taken)
             chunks.append((entries, _xadd_calls(core, reports, entries)))
             receipt.refused += refusals
+            uncounted.extend(
+                (one.reason, one.detail, as_sent(chunk[one.index - taken]))
+                for one in refusals
+                if not one.sources  # a worker rejects those
+            )
             taken += len(chunk)
 
     yield from core.refresh()
@@ -78,6 +86,8 @@ def publish_many(core: ClientCore, items: Iterable[ReportLike]) -> Operation[Rec
             yield from core.exchange(calls, meanwhile=prepare_chunk)
             receipt.accepted += len(entries)
             del chunks[0]
+            yield from count_refusals(core, uncounted)
+            uncounted.clear()
     except UnavailableError as error:
         unconfirmed = [entry for entries, _ in chunks for entry in entries]
         raise PublishError(str(error), receipt, unconfirmed) from error.__cause__

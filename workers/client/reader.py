@@ -111,7 +111,7 @@ class Reader:
         return [frame_of(frame, frames)] if frame and frames else list(frames)
 
     def _wrong(self, frame: str) -> Iterator[HealthEvent]:
-        for keys in self._all_keys():
+        for keys in self.all_keys():
             rows = dict(self._redis.hscan_iter(keys.troubles(frame), count=1000))
             if keys.shard:  # shard 0 speaks for all
                 rows.pop(ACROSS.encode(), None)
@@ -124,7 +124,7 @@ class Reader:
         found = []
         for name in self._chosen(frame):
             saved = (
-                data for keys in self._all_keys() for data in self._redis.hvals(keys.sources(name))
+                data for keys in self.all_keys() for data in self._redis.hvals(keys.sources(name))
             )
             sources = health(name, self._frames[name], map(read_account, saved))
             found += sources_with(sources, self._wrong(name))
@@ -154,7 +154,7 @@ class Reader:
     def _shards(self) -> int:
         return settled_count(self._stored_shards, 1)
 
-    def _all_keys(self) -> list[Keys]:
+    def all_keys(self) -> list[Keys]:
         return [Keys(self._namespace, shard) for shard in range(self._shards)]
 
     def _meta(self, keys: Keys) -> dict[str, bytes]:

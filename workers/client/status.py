@@ -29,6 +29,8 @@ class ShardStatus(msgspec.Struct, frozen=True, kw_only=True):
     rejected: int
     unhealthy: int = 0
     """Entities with a source that is unhealthy or muted. Shard 0 adds those across entities."""
+    full: bool = False
+    """Whether its worker last found Redis too full to take reports."""
 
 
 def read_backlog(core: ClientCore) -> Operation[int]:
@@ -53,7 +55,7 @@ def _read_shard(core: ClientCore, shard: int, frames: list[str]) -> Operation[Sh
     keys = core.keys(shard)
     commands: list[Command] = [
         ("GET", keys.lease),
-        ("HMGET", keys.meta, "consumed", "lost", "cursor", "clock"),
+        ("HMGET", keys.meta, "consumed", "lost", "cursor", "clock", "full"),
         ("XRANGE", keys.evidence, "-", "+", "COUNT", 1),  # what is processed is trimmed at once
         ("TIME",),
         *(("XLEN", key) for key in (keys.evidence, keys.results, keys.changes, keys.rejected)),
@@ -62,7 +64,7 @@ def _read_shard(core: ClientCore, shard: int, frames: list[str]) -> Operation[Sh
     call = Call.of(core.route(shard), *commands)
     yield from core.exchange([call])
     worker, meta, oldest, now, backlog, results, changes, rejected, *entities = call.replies
-    consumed, lost, cursor, clock = meta
+    consumed, lost, cursor, clock, full = meta
     now_ms = time_us(now) // 1000
     oldest_ms = id_order(oldest[0][0])[0] if oldest else now_ms
     if oldest_ms > now_ms and clock and id_order(cursor)[0] > now_ms:
@@ -79,6 +81,7 @@ def _read_shard(core: ClientCore, shard: int, frames: list[str]) -> Operation[Sh
         changes=changes,
         rejected=rejected,
         unhealthy=(yield from _count_unhealthy(core, shard, frames)),
+        full=full == b"1",
     )
 
 

@@ -19,11 +19,12 @@ from workers.config import Config
 from workers.daemon.health import WorkerHealth
 from workers.daemon.service import Service
 from workers.shard.tally import Tally, bounded, lag_seconds
-from workers.wire import REASONS
+from workers.wire import REASONS, REFUSAL_REASONS
 
 FAMILIES = {
     "reports": ("counter", "Entries processed; of one with `values`, each reading."),
     "rejected": ("counter", "Entries sent to the rejected stream."),
+    "refused": ("counter", "Reports that HTTP, publish or a client refused to send."),
     "forwarded": ("counter", "Reports passed on to their own shard."),
     "lost": ("counter", "Entries that something else removed before they were read."),
     "history_pending": ("gauge", "Entries in the journal that no recorder has taken yet."),
@@ -142,6 +143,7 @@ def _of_worker(health: WorkerHealth, records: Sequence[Any]) -> Iterator[Sample]
     yield Sample("forwarded", {}, _total(records, "forwarded"))
     yield Sample("reports", {"frame": "", "outcome": "rejected"}, _total(records, "unframed"))
     yield from _counts("rejected", "reason", REASONS, _total(records, "rejects"))
+    yield from _counts("refused", "reason", REFUSAL_REASONS, _total(records, "refused"))
     for shard, record in enumerate(records):
         labels = {"shard": str(shard)}
         active = shard in health.active

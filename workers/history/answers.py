@@ -59,6 +59,18 @@ def order_of(result: Result) -> Order:
     return time_us, *id_order(str(result.cause))
 
 
+class Timeline(msgspec.Struct, frozen=True, kw_only=True):
+    """An entity's changes and truths in a stretch of time, oldest first."""
+
+    changes: list[Result]
+    """From the one that was in force at the start. Of very many, a spread of them."""
+    count: int
+    """How many changes there were in that time."""
+    truths: list[Truth]
+    notes: list[str]
+    """What is missing."""
+
+
 def utc(time_us: int) -> str:
     """A time for a message, in a form that the commands take."""
     return datetime.fromtimestamp(time_us // 1_000_000, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -2,9 +2,12 @@
 
 import json
 import re
+from bisect import bisect_left
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
 
 from fusion.errors import InputError, show
 from fusion.limits import NEVER
@@ -13,7 +16,7 @@ from fusion.settings import FrameSettings
 from workers.config import HistorySettings
 from workers.errors import ConfigError
 from workers.history import published
-from workers.history.answers import HistoryPage, Order, PastExplanation, order_of
+from workers.history.answers import HistoryPage, Order, PastExplanation, Timeline, order_of
 from workers.history.moments import Moment, parse_moment, parse_period
 from workers.keys import Keys, shard_of
 from workers.storage.connection import AnyRedis
@@ -130,6 +133,35 @@ class Archive:
             results += search(keys.results, wanted).results + search(keys.changes, wanted).results
         rest = (first_us,) if first_us > since_us else None
         return _page(results, first_us, before, limit, rest, notes)
+
+    def timeline(
+        self, frame: str, entity: str, period: tuple[Moment | None, Moment | None]
+    ) -> Timeline:
+        """Where history lacks something, the changes stream adds what it still holds."""
+        from workers.history.timeline import NEWEST_CHANGES, changes_in, truths_in
+
+        now_us = self.now_us()
+        since_us, until_us = parse_period(*period, now_us)
+        until_us = now_us if until_us is None else until_us
+        timeline = Timeline(changes=[], count=0, truths=[], notes=[_OFF])
+        trusted_us = 0
+        if (keep := self.keep()) != "off":
+            trusted_us = max(self._forgot_us(), now_us - int(1e6 * float(keep)))
+            with self.open(entity) as past:
+                question = past, frame, entity, since_us, until_us
+                changes, count = changes_in(*question)
+                truths, notes = truths_in(*question), past.notes(since_us, until_us)
+            timeline = Timeline(changes=changes, count=count, truths=truths, notes=notes)
+        if not timeline.notes:
+            return timeline
+        shards = settled_count(self._redis.hget(Keys(self._namespace, 0).meta, "shards"), 1)
+        key = Keys(self._namespace, shard_of(entity, shards)).changes
+        held = published.search(self._redis, key, frame, entity, trusted_us, NEWEST_CHANGES).results
+        by_order = {order_of(one): one for one in timeline.changes + held}
+        orders = sorted(one for one in by_order if one[0] <= until_us)
+        first = bisect_left(orders, (since_us,))
+        changes = [by_order[one] for one in orders[max(0, first - 1) :]]
+        return replace(timeline, changes=changes, count=max(timeline.count, len(orders) - first))
 
     def _forgot_us(self) -> int:
         newest = self._redis.xrevrange(Keys(self._namespace, 0).forgotten, count=1)

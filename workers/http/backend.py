@@ -19,6 +19,7 @@ from workers.http.feeds import SharedFeed
 from workers.http.ingest import Ingest
 from workers.http.lookups import Lookups
 from workers.http.preload import load_lookup_kernels
+from workers.http.rejects import RejectIndex
 from workers.storage.connection import connect
 
 if TYPE_CHECKING:
@@ -87,6 +88,16 @@ class Backend:
     def past(self) -> Lookups:
         """The same for the thread "past", so that a long question delays no other lookup."""
         return self._new_lookups()
+
+    @cached_property
+    def opposing(self) -> Lookups:
+        """The same for the thread "opposing"."""
+        return self._new_lookups()
+
+    @cached_property
+    def rejects(self) -> RejectIndex:
+        """Only for the thread "rejects"."""
+        return RejectIndex(self._redis, self._new_lookups())
 
     def _new_lookups(self) -> Lookups:
         return Lookups(self._redis, self.namespace, self._config)

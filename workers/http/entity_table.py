@@ -1,8 +1,10 @@
 """One frame's entities in order of name, in about a dozen bytes each beside the name itself."""
 
+import re
 from array import array
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
@@ -13,6 +15,8 @@ from fusion.limits import MEASURE_STEPS, STATUSES
 from fusion.memo import Memo
 from workers.http.lookups import IndexFields, Summary
 
+MAX_NATURAL = 5000
+"""In a frame of up to so many, equal ranks are ordered by `natural_key`. It costs more."""
 _END = b"\xff"
 """Follows each name. UTF-8 never has this byte."""
 _BUCKET_STEP = 8
@@ -26,6 +30,12 @@ _RANKS = {status: (len(STATUSES) - 1 - index) << 8 for index, status in enumerat
 def rank(entity: IndexFields | Summary) -> int:
     """Lowest for the most conflicted: by status, then by measure."""
     return _RANKS[entity.status] + MEASURE_STEPS - round(entity.measure * MEASURE_STEPS)
+
+
+@lru_cache(4 * MAX_NATURAL)
+def natural_key(name: bytes) -> tuple[bytes, bytes]:
+    """Puts "sensor-5" before "sensor-10", by writing each number's length before it."""
+    return re.sub(rb"[0-9]+", lambda digits: b"%03d%b" % (len(digits[0]), digits[0]), name), name
 
 
 class Filter(NamedTuple):
@@ -42,6 +52,19 @@ class Cursor(NamedTuple):
 
     rank: int
     entity: str
+
+
+class TablePage(NamedTuple):
+    """One page of the entities that match."""
+
+    cursors: list[Cursor]
+    has_more: bool
+    previous: Cursor | None
+    """What the page before comes after. None if that is the first."""
+    offset: int
+    matches: int
+    counts: dict[str, int]
+    """By status: those that pass the other filters."""
 
 
 class SortedNames:
@@ -148,31 +171,60 @@ class EntityTable:
 
     def counts(self) -> dict[str, int]:
         """Entities by status."""
-        statuses = self._codes & _STATUS_MASK
-        return {name: int(np.count_nonzero(statuses == code)) for name, code in _RANKS.items()}
+        return _by_status(self._codes)
 
-    def select(
-        self, wanted: Filter, by_rank: bool, after: Cursor | None, limit: int
-    ) -> tuple[list[Cursor], int]:
-        """The first matches after a cursor, and how many match in all."""
-        # A sort key is the rank in the high 32 bits and the row in the low ones.
-        keys = rows = np.flatnonzero(self._matches(wanted))
-        if by_rank:
-            keys = (self._codes[rows] & _LAST_RANK).astype(np.int64) << 32 | rows
-        if after:
-            keys = keys[keys >= after.rank << 32 | bisect_right(self._names, after.entity.encode())]
-        if len(keys) > limit:
-            keys = np.partition(keys, limit)[:limit]
-        first = (divmod(key, 1 << 32) for key in sorted(keys.tolist()))
-        return [Cursor(rank, self._names[row].decode()) for rank, row in first], len(rows)
-
-    def _matches(self, wanted: Filter) -> NDArray[np.bool_]:
+    def select(self, wanted: Filter, by_rank: bool, after: Cursor | None, limit: int) -> TablePage:
+        """The first matches after a cursor."""
         names = self._names
-        matches = (
-            names.containing(wanted.search) if wanted.search else np.ones(len(names), np.bool_)
-        )
+        passes = self._passes(wanted)
+        codes = self._codes
+        rows: Sequence[int] = range(len(names))
+        name_key: Callable[[bytes], Any] = bytes
+        if by_rank and len(names) <= MAX_NATURAL:
+            name_key = natural_key
+            rows = sorted(rows, key=lambda row: natural_key(names[row]))
+            passes, codes = passes[rows], codes[rows]
+        counts = _by_status(codes[passes] if wanted.search or wanted.decisions else codes)
         if wanted.status:
-            matches &= self._codes & _STATUS_MASK == _RANKS[wanted.status]
+            passes &= codes & _STATUS_MASK == _RANKS[wanted.status]
+        # A sort key is the rank in the high 32 bits, and the index in `rows` in the low ones.
+        keys = np.flatnonzero(passes)
+        if by_rank:
+            keys |= (codes[keys] & _LAST_RANK).astype(np.int64) << 32
+        earlier = keys[:0]
+        if after:
+            name = name_key(after.entity.encode())
+            start = after.rank << 32 | bisect_right(
+                rows, name, key=lambda row: name_key(names[row])
+            )
+            earlier, keys = keys[keys < start], keys[keys >= start]
+
+        def lowest(keys: NDArray[np.int64], count: int) -> list[int]:
+            return sorted(
+                (np.partition(keys, count) if len(keys) > count else keys)[:count].tolist()
+            )
+
+        def cursor(key: int) -> Cursor:
+            return Cursor(key >> 32, names[rows[key & 0xFFFFFFFF]].decode())
+
+        return TablePage(
+            cursors=list(map(cursor, lowest(keys, limit))),
+            has_more=len(keys) > limit,
+            previous=cursor(-lowest(-earlier, limit + 1)[-1]) if len(earlier) > limit else None,
+            offset=len(earlier),
+            matches=len(earlier) + len(keys),
+            counts=counts,
+        )
+
+    def _passes(self, wanted: Filter) -> NDArray[np.bool_]:
+        """Which entities pass every filter but the status."""
+        names = self._names
+        passes = names.containing(wanted.search) if wanted.search else np.ones(len(names), np.bool_)
         for decision in wanted.decisions:
-            matches &= self._codes >> _RANK_BITS == self._decisions.get(decision, -1)
-        return matches
+            passes &= self._codes >> _RANK_BITS == self._decisions.get(decision, -1)
+        return passes
+
+
+def _by_status(codes: NDArray[np.uint32]) -> dict[str, int]:
+    statuses = codes & _STATUS_MASK
+    return {name: int(np.count_nonzero(statuses == code)) for name, code in _RANKS.items()}

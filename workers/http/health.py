@@ -1,5 +1,8 @@
 """The routes about the health of sources."""
 
+from itertools import groupby, islice
+from operator import attrgetter
+
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -21,7 +24,12 @@ async def health(
         and Subject(event.frame, event.entity).matches(None, query.entity)
     ]
     wrong = grant_of(request).own(wrong)
-    return schemas.Unhealthy(wrong[: query.limit], len(wrong))
+    shown = [
+        event
+        for _, own in groupby(wrong, attrgetter("frame", "source"))
+        for event in islice(own, query.per_source)
+    ]
+    return schemas.Unhealthy(shown[: query.limit], len(wrong))
 
 
 async def mute(backend: Backend, request: Request, query: schemas.MuteQuery) -> Response:

@@ -16,8 +16,8 @@ from typing import NamedTuple
 from fusion.errors import FusionError
 from workers.client import Client, GapError
 from workers.errors import UnavailableError
-from workers.http.entity_table import Cursor, EntityTable, Filter, rank
-from workers.http.lookups import Lookups, Summary
+from workers.http.entity_table import Cursor, EntityTable, Filter, TablePage, natural_key, rank
+from workers.http.lookups import IndexFields, Lookups, Summary
 from workers.storage.connection import FAILURES
 from workers.wire import Subject, read_subject
 
@@ -35,8 +35,7 @@ class Page(NamedTuple):
     """One page of a listing, and the counts that go with it."""
 
     entities: list[Summary]
-    next: Cursor | None
-    matches: int
+    selection: TablePage
     counts: dict[str, int]
     behind_seconds: float
 
@@ -78,17 +77,27 @@ class Index:
             # Paging by name must miss no entity, so its first page may wait for a sweep. The live
             # page lists by rank, and would rather be a little behind than wait.
             view = self._current_view(must_be_complete=not by_rank and not after)
-            cursors, matches = view.table.select(wanted, by_rank, after, limit + 1)
-            fresh = self._lookups.summaries(self._frame, (at.entity for at in cursors[:limit]))
-            view.table.update(fresh)
+            chosen = view.table.select(wanted, by_rank, after, limit)
+            names = (cursor.entity for cursor in chosen.cursors)
+            fresh = self._lookups.summaries(self._frame, names, dated=True)
             found = [row for row in fresh.values() if row and _still_matches(row, wanted)]
-            return Page(
-                entities=sorted(found, key=lambda row: (rank(row) if by_rank else 0, row.entity)),
-                next=cursors[limit - 1] if len(cursors) > limit else None,
-                matches=matches - len(fresh) + len(found),
-                counts=view.table.counts(),
-                behind_seconds=max(0.0, time.monotonic() - view.missed_since),
-            )
+            view.table.update(fresh)
+            if len(found) < len(fresh):  # so that the counts agree
+                again = view.table.select(wanted, by_rank, after, limit)
+                chosen = chosen._replace(matches=again.matches, counts=again.counts)
+            if by_rank:
+                found.sort(key=lambda row: (rank(row), natural_key(row.entity.encode())))
+            else:
+                found.sort()
+            behind_seconds = max(0.0, time.monotonic() - view.missed_since)
+            return Page(found, chosen, view.table.counts(), behind_seconds)
+
+    def conflicted(self, after: Cursor | None, limit: int) -> list[Cursor]:
+        """The entities that are contested or in conflict, the most conflicted first."""
+        with self._lock:
+            table = self._current_view(must_be_complete=False).table
+            cursors = table.select(Filter(), True, after, limit).cursors
+        return [one for one in cursors if one.rank < rank(IndexFields("ok", None, 1.0))]
 
     def _current_view(self, must_be_complete: bool) -> _View:
         view = self._view if self._view and not self._view.is_cheap else None

@@ -21,6 +21,7 @@ from workers.http.access import Grant, grant_of
 from workers.http.grouping import GroupWriter
 from workers.http.problems import RETRY_SOON, Problem, ProblemError, answer
 from workers.inputs.json_splitting import array_items, is_one_value, numbered_lines
+from workers.storage.refusals import SAMPLE_SIZE
 
 MAX_BODY_BYTES = 16 * 1024 * 1024
 MAX_REPORTS = 100_000
@@ -49,7 +50,7 @@ class Ingest:
         self._read_at = -math.inf
 
     async def post(self, request: Request) -> Response:
-        reports = split(await read_body(request))
+        reports = await self._read_reports(request)
         await self._check_backlog()
         grant = grant_of(request)
         try:
@@ -82,6 +83,9 @@ class Ingest:
                 allowed[index] = _within(grant, wire.decode(text))
             except InputError as error:
                 refused.append(Refusal(index, error.reason, str(error)))
+        await self._client.count_refusals(
+            (one.reason, one.detail, texts[one.index]) for one in refused
+        )
 
         def completed(receipt: Receipt) -> Receipt:
             indexes = list(allowed)
@@ -96,6 +100,17 @@ class Ingest:
             return completed(await self._writer.publish(list(allowed.values())))
         except PublishError as error:
             completed(error.receipt)
+            raise
+
+    async def _read_reports(self, request: Request) -> list[bytes]:
+        """A body that is refused whole counts as one refusal."""
+        body = b""
+        try:
+            body = await read_body(request)
+            return split(body)
+        except ProblemError as error:
+            refused = error.problem.reason, error.problem.detail, body[:SAMPLE_SIZE]
+            await self._client.count_refusals([refused])
             raise
 
     async def _check_backlog(self) -> None:

@@ -1,17 +1,27 @@
 """The queries about entities that only the HTTP API makes."""
 
 from collections.abc import Iterable, Iterator
-from functools import partial
-from typing import NamedTuple
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, NamedTuple
+
+import msgspec
 
 from fusion.engine.state import HEAD, Head, fails_checksum, read_head
+from fusion.frame import Frame
 from fusion.limits import MEASURE_STEPS, STATUSES
 from fusion.memo import Memo
 from workers.client.reader import Reader
+from workers.history.answers import Timeline
+from workers.history.moments import Moment
 from workers.keys import Keys, shard_of
 from workers.storage.layouts import stored_layouts
 
+if TYPE_CHECKING:
+    from fusion.engine.inspection import StateEditor
+
 _PAGE = 1000
+_OPPOSED = 0.005
+"""The least loss of probability that counts, which the page would show as 0.01."""
 _UNTIMED = HEAD.size - 8
 """The bytes of a state's head that come before its time."""
 
@@ -25,6 +35,7 @@ class Summary(NamedTuple):
     decision: str | None
     measure: float
     """The frame's conflict measure, to within 0.002."""
+    last_report: float | None = None
 
 
 class IndexFields(NamedTuple):
@@ -41,7 +52,7 @@ class Lookups(Reader):
     def scan(self, frame: str) -> Iterator[dict[bytes, IndexFields]]:
         """Every entity, at least once, in pages. Equal state heads are decoded only once."""
         self.frames()
-        for keys in self._all_keys():
+        for keys in self.all_keys():
             layouts = stored_layouts(self._meta(keys), frame)
             cursor = None
             read = Memo(partial(_read_index_fields, layouts))
@@ -49,22 +60,73 @@ class Lookups(Reader):
                 cursor, page = self._redis.hscan(keys.states(frame), cursor or 0, count=2000)
                 yield {entity: read[state[:_UNTIMED]] for entity, state in page.items()}
 
-    def summaries(self, frame: str, entities: Iterable[str]) -> dict[str, Summary | None]:
-        """Each entity as it is stored now, or None where it is not."""
+    def summaries(
+        self, frame: str, entities: Iterable[str], dated: bool = False
+    ) -> dict[str, Summary | None]:
+        """Each entity as it is stored now, or None where it is not.
+
+        With `dated`, each state is opened to find its last report, which takes far longer.
+        """
+        found: dict[str, Summary | None] = {}
+        for layouts, states in self._states(frame, entities):
+            for entity, state in states.items():
+                found[entity] = summary = (
+                    _checked_summary(entity, state, layouts) if state else None
+                )
+                if dated and summary and (hypotheses := layouts.get(read_head(state).layout)):
+                    table = self._editor.open(state, Frame(hypotheses))
+                    if table is not None and len(table):
+                        last_report = int(table["time_us"].max()) / 1e6
+                        found[entity] = summary._replace(last_report=last_report)
+        return found
+
+    def with_source(self, frame: str, entities: Iterable[str], source: str) -> set[str]:
+        """At least those that have a report of a source. A state holds its name as JSON does."""
+        name = msgspec.json.encode(source)[1:-1]
+        return {
+            entity
+            for _, states in self._states(frame, entities)
+            for entity, state in states.items()
+            if state and name in state and not fails_checksum(state)
+        }
+
+    def opposes(self, frame: str, entity: str, source: str) -> bool:
+        """Whether a source is the suspect, or makes a leading hypothesis less probable."""
+        if not (found := self._find(entity, frame)):
+            return False
+        engine, state, now_us = found
+        result = engine.result(entity, state, now_us)
+        without = engine.result(entity, state, now_us, source).probability
+        best = max(result.probability.values())
+        leaders = (name for name, share in result.probability.items() if share == best)
+        return result.suspect == source or any(without[name] > best + _OPPOSED for name in leaders)
+
+    @cached_property
+    def _editor(self) -> "StateEditor":
+        from fusion.engine.inspection import StateEditor
+
+        return StateEditor()
+
+    def _states(
+        self, frame: str, entities: Iterable[str]
+    ) -> Iterator[tuple[dict[int, list[str]], dict[str, bytes]]]:
+        """Pages of states, each with its shard's layouts. A state that is not there is empty."""
         self.frames()
         by_shard: dict[int, list[str]] = {}
         for entity in entities:
             by_shard.setdefault(shard_of(entity, self._shards), []).append(entity)
-        found: dict[str, Summary | None] = {}
         for shard, own in by_shard.items():
             keys = Keys(self._namespace, shard)
             layouts = stored_layouts(self._meta(keys), frame)
             for start in range(0, len(own), _PAGE):
                 page = own[start : start + _PAGE]
                 states = self._redis.hmget(keys.states(frame), page)
-                for entity, state in zip(page, states, strict=True):
-                    found[entity] = _checked_summary(entity, state, layouts) if state else None
-        return found
+                yield layouts, {name: one or b"" for name, one in zip(page, states, strict=True)}
+
+    def timeline(
+        self, frame: str, entity: str, period: tuple[Moment | None, Moment | None]
+    ) -> Timeline:
+        return self._archive.timeline(frame, entity, period)
 
 
 def _checked_summary(entity: str, state: bytes, layouts: dict[int, list[str]]) -> Summary:

@@ -19,7 +19,8 @@ class ProblemError(Exception):
     def __init__(
         self, status: int, reason: str, detail: str, headers: Mapping[str, str] | None = None
     ) -> None:
-        self.response = answer(Problem(reason, detail), status, headers)
+        self.problem = Problem(reason, detail)
+        self.response = answer(self.problem, status, headers)
 
 
 RETRY_SOON = {"Retry-After": "1"}

@@ -19,18 +19,17 @@ from fusion.result import Explanation, Result
 from fusion.settings import FrameSettings
 from workers.client import Client, HistoryPage, PastExplanation
 from workers.errors import UnavailableError
+from workers.history.answers import Timeline
 from workers.http import schemas
 from workers.http.access import Grant, grant_of
 from workers.http.backend import Backend
 from workers.http.ingest import read_body
+from workers.http.lookups import Summary
 from workers.http.problems import ProblemError, answer
 from workers.storage.open_files import OpenFilesError
-from workers.storage.replies import id_order
 from workers.wire import frame_of
 
 T = TypeVar("T")
-SHOWN_BYTES = 2000
-"""How much of a rejected entry's data is shown."""
 
 
 async def find_frame(backend: Backend, name: str | None) -> tuple[str, FrameSettings]:
@@ -93,6 +92,14 @@ async def history(backend: Backend, request: Request, query: schemas.HistoryQuer
     return await backend.run_on("past", partial(backend.past.history, *question))
 
 
+async def timeline(backend: Backend, request: Request, query: schemas.PeriodQuery) -> Timeline:
+    """An entity's changes and truths, over any stretch of its history."""
+    entity = _entity(request, query)
+    frame, _ = await find_frame(backend, query.frame)
+    period = query.since, query.until
+    return await backend.run_on("past", partial(backend.past.timeline, frame, entity, period))
+
+
 async def truth(backend: Backend, request: Request, _: schemas.Query) -> Response:
     """Record what was really so for an entity. It changes no result."""
     try:
@@ -116,7 +123,7 @@ async def entities(backend: Backend, _: Request, query: schemas.ListQuery) -> sc
     decisions: list[str | None] = [None] if query.undecided else []
     if query.decision is not None:
         decisions.append(_hypothesis(settings, query.decision))
-    after = _read_cursor(query.after, query.order) if query.after else None
+    after = read_cursor(query.after, query.order) if query.after else None
 
     def read() -> schemas.Listing:
         from workers.http.entity_table import Cursor, Filter
@@ -125,14 +132,24 @@ async def entities(backend: Backend, _: Request, query: schemas.ListQuery) -> sc
         page = backend.index(frame).page(
             wanted, query.order == "conflict", after and Cursor(*after), query.limit
         )
-        rows = [
-            schemas.Row(row.entity, row.time, row.status, row.decision, round(row.measure, 3))
-            for row in page.entities
-        ]
-        cursor = _write_cursor(query.order, *page.next) if page.next else None
-        return schemas.Listing(frame, rows, cursor, page.matches, page.counts, page.behind_seconds)
+        chosen = page.selection
+        return schemas.Listing(
+            frame=frame,
+            entities=list(map(row_of, page.entities)),
+            next=write_cursor(query.order, *chosen.cursors[-1]) if chosen.has_more else None,
+            previous=write_cursor(query.order, *chosen.previous) if chosen.previous else None,
+            offset=chosen.offset,
+            matches=chosen.matches,
+            counts=page.counts,
+            filtered_counts=chosen.counts,
+            behind_seconds=page.behind_seconds,
+        )
 
     return await backend.run_on(f"index of {frame}", read)
+
+
+def row_of(summary: Summary) -> schemas.Row:
+    return schemas.Row(*summary._replace(measure=round(summary.measure, 3)))
 
 
 def _hypothesis(settings: FrameSettings, name: str) -> str:
@@ -143,11 +160,11 @@ def _hypothesis(settings: FrameSettings, name: str) -> str:
     return settings.frame.key(bits)
 
 
-def _write_cursor(order: str, rank: int, entity: str) -> str:
+def write_cursor(order: str, rank: int, entity: str) -> str:
     return base64.urlsafe_b64encode(msgspec.json.encode((order, rank, entity))).decode().strip("=")
 
 
-def _read_cursor(cursor: str, order: str) -> tuple[int, str]:
+def read_cursor(cursor: str, order: str) -> tuple[int, str]:
     try:
         text = base64.urlsafe_b64decode(cursor + "==")
         its_order, rank, entity = msgspec.json.decode(text, type=tuple[str, int, str])
@@ -159,27 +176,15 @@ def _read_cursor(cursor: str, order: str) -> tuple[int, str]:
     raise InputError(detail, "bad_query")
 
 
-async def sources(backend: Backend, request: Request, query: schemas.FrameQuery) -> schemas.Sources:
-    """What the workers have seen of each source, in one frame or in all."""
-    found = await backend.run_on("lookups", lambda: backend.lookups.sources(query.frame))
-    return schemas.Sources(grant_of(request).own(found))
-
-
 async def rejected(backend: Backend, _: Request, query: schemas.RejectedQuery) -> schemas.Rejects:
-    """The entries that workers refused."""
-    return schemas.Rejects(
-        [
-            schemas.RejectedEntry(
-                time=id_order(item.entry)[0] / 1000,
-                shard=item.shard,
-                id=item.id,
-                reason=item.reason,
-                detail=item.detail,
-                data=item.data[:SHOWN_BYTES].decode(errors="replace"),
-            )
-            for item in await backend.client.rejected(query.limit, query.reason)
-        ]
-    )
+    """The entries that workers rejected, and samples of those that producers refused to send."""
+    if query.frame is not None:
+        await find_frame(backend, query.frame)
+    return await backend.run_on("rejects", lambda: backend.rejects.page(query))
+
+
+def finite(seconds: float) -> float | None:
+    return None if seconds == math.inf else seconds
 
 
 async def status(backend: Backend, request: Request, _: schemas.Query) -> schemas.Overview:
@@ -189,7 +194,7 @@ async def status(backend: Backend, request: Request, _: schemas.Query) -> schema
         schemas.FrameInfo(
             name=name,
             hypotheses=list(settings.frame.hypotheses),
-            ttl_seconds=None if settings.ttl == math.inf else settings.ttl,
+            ttl_seconds=finite(settings.ttl),
             rule=settings.rule,
             measure=settings.conflict.measure,
             warn=settings.conflict.warn,

@@ -8,7 +8,8 @@ from starlette.responses import Response
 
 from fusion.result import Explanation, HealthEvent, Result
 from workers.client import HistoryPage, Receipt, Truth
-from workers.http import access, events, health, queries, schemas
+from workers.history.answers import Timeline
+from workers.http import access, events, health, queries, schemas, sources
 from workers.http.access import Access, Grant
 from workers.http.backend import Backend
 
@@ -58,6 +59,7 @@ ENDPOINTS = (
         Endpoint("GET", "/v1/entities", queries.entities, schemas.ListQuery, schemas.Listing),
         Endpoint("GET", f"{_ENTITY}/explain", queries.explain, schemas.ExplainQuery, Explanation),
         Endpoint("GET", f"{_ENTITY}/history", queries.history, schemas.HistoryQuery, HistoryPage),
+        Endpoint("GET", f"{_ENTITY}/timeline", queries.timeline, schemas.PeriodQuery, Timeline),
         Endpoint("GET", _ENTITY, queries.get, schemas.EntityQuery, Result),
         Endpoint(
             "GET", "/v1/changes", events.changes, schemas.StreamQuery, Result, _EVENTS, _STREAM
@@ -65,7 +67,8 @@ ENDPOINTS = (
         Endpoint(
             "GET", "/v1/results", events.results, schemas.StreamQuery, Result, _EVENTS, _STREAM
         ),
-        Endpoint("GET", "/v1/sources", queries.sources, schemas.FrameQuery, schemas.Sources),
+        Endpoint("GET", "/v1/sources", sources.sources, schemas.FrameQuery, schemas.Sources),
+        Endpoint("GET", "/v1/opposed", sources.opposed, schemas.OpposedQuery, schemas.Opposed),
         Endpoint("GET", "/v1/health", health.health, schemas.HealthQuery, schemas.Unhealthy),
         Endpoint(
             "GET",

@@ -37,11 +37,16 @@ class ExplainQuery(EntityQuery):
     at: Time | None = None
 
 
-class HistoryQuery(EntityQuery):
-    """The parameters of an entity's history."""
+class PeriodQuery(EntityQuery):
+    """The parameters of a route about a stretch of an entity's past."""
 
     since: Time | None = None
     until: Time | None = None
+
+
+class HistoryQuery(PeriodQuery):
+    """The parameters of an entity's history."""
+
     after: Annotated[str, Meta(description="The `next` of the page before.")] = ""
     limit: Limit = 50
 
@@ -56,6 +61,14 @@ class ListQuery(FrameQuery):
         str, Meta(max_length=MAX_NAME_BYTES, description="Part of a name, in any letter case.")
     ] = ""
     order: Literal["name", "conflict"] = "name"
+    after: Annotated[str, Meta(description="The `next` of the page before.")] = ""
+    limit: Limit = 100
+
+
+class OpposedQuery(FrameQuery, kw_only=True):
+    """The parameters of the search for the entities that a source opposes."""
+
+    source: str
     after: Annotated[str, Meta(description="The `next` of the page before.")] = ""
     limit: Limit = 100
 
@@ -75,6 +88,7 @@ class HealthQuery(FrameQuery):
     entity: str | None = None
     source: str | None = None
     limit: Annotated[int, Meta(ge=1, description="How many to give at most.")] = 1000
+    per_source: Annotated[int, Meta(ge=1, description="The same for each source.")] | None = None
 
 
 class UnmuteQuery(FrameQuery, kw_only=True):
@@ -95,7 +109,9 @@ class MuteQuery(UnmuteQuery, kw_only=True):
 class RejectedQuery(Query):
     """The parameters of the list of rejected entries."""
 
+    frame: Annotated[str, Meta(description="Its own, and those of no known frame.")] | None = None
     reason: str | None = None
+    offset: Annotated[int, Meta(ge=0, description="How many rejected entries to pass over.")] = 0
     limit: Limit = 100
 
 
@@ -107,16 +123,23 @@ class Row(Struct):
     status: str
     decision: str | None
     measure: float
+    last_report: float | None
 
 
 class Listing(Struct):
-    """A page of entities. `matches` counts all pages, and `counts` the whole frame by status."""
+    """A page of entities. `offset` counts those before it, and `matches` all pages.
+
+    `counts` is the whole frame by status, and `filtered_counts` those that pass the other filters.
+    """
 
     frame: str
     entities: list[Row]
     next: str | None
+    previous: str | None
+    offset: int
     matches: int
     counts: dict[str, int]
+    filtered_counts: dict[str, int]
     behind_seconds: float
 
 
@@ -130,10 +153,23 @@ class NewTruth(Struct, forbid_unknown_fields=True):
     until: Time | float | None = None
 
 
+class Opposed(Struct):
+    """A page of the entities that a source opposes. It can be empty and still have a `next`."""
+
+    entities: list[Row]
+    next: str | None
+
+
+class SourceEntry(SourceHealth, frozen=True, kw_only=True):
+    """A source's statistics, and its own `ttl`, which is null for "never"."""
+
+    ttl_seconds: float | None
+
+
 class Sources(Struct):
     """The statistics of each source."""
 
-    sources: list[SourceHealth]
+    sources: list[SourceEntry]
 
 
 class Unhealthy(Struct):
@@ -160,10 +196,23 @@ class RejectedEntry(Struct):
     data: str
 
 
+class RefusedEntry(Struct):
+    """The newest of `count` reports that were refused alike, before they reached Redis."""
+
+    time: float
+    reason: str
+    detail: str
+    data: str
+    count: int
+
+
 class Rejects(Struct):
-    """The entries that workers refused, newest first."""
+    """What workers rejected and what producers refused, newest first, and counts by reason."""
 
     rejected: list[RejectedEntry]
+    refused: list[RefusedEntry]
+    rejected_counts: dict[str, int]
+    refused_counts: dict[str, int]
 
 
 class FrameInfo(Struct):

@@ -54,7 +54,9 @@ class Bridge:
         `meanwhile` is called a few times a second.
         """
         with ExitStack() as stack:
-            client = stack.enter_context(Client(url, config=config, retry_seconds=0))
+            # Bad messages are passed on, so a worker counts them.
+            client = Client(url, config=config, retry_seconds=0, count_refusals=False)
+            stack.enter_context(client)
             client.backlog()  # fail now on a wrong URL: later it would look like an outage
             redis: Any = stack.enter_context(connect(client.url))
 

@@ -24,6 +24,7 @@ from workers.shard.counting import count
 from workers.shard.forwarder import Forwarder
 from workers.shard.output_limit import OutputLimit
 from workers.shard.poison import PipelineCrash, catch_crash, entry_attempt, reject_entry
+from workers.shard.refusals import collect_refusals
 from workers.shard.tally import Tallies, Tally
 from workers.shard.watermark import GlobalWatermark, measure_watermark
 from workers.storage.connection import AnyRedis
@@ -124,6 +125,8 @@ class Shard:
                 committer.checkpoint()
                 if not self._finish(committer.retention.enforce(), stop):
                     break
+                if self._shard == 0:
+                    collect_refusals(store, self._config.frames, self._tally)
                 forwarder.collect_retired_evidence()
                 forwarder.deliver()
                 forwarder.tell_verdicts(committer.health.verdicts())

@@ -99,6 +99,7 @@ class Retention:
         self._keys, self._max_entries = list(max_entries), list(max_entries.values())
         self._sizes = msgspec.json.decode(store.meta.get("sizes", b"[]"), type=list[StreamSize])
         self._sizes += [StreamSize() for _ in self._keys[len(self._sizes) :]]
+        self._is_full = store.meta.get("full") == b"1"
         self._is_counted = False
         """Whether the sizes cover every entry. Until they do, a trim could take too many."""
 
@@ -130,6 +131,9 @@ class Retention:
                 has_changed = True
                 yield from self._recount(index, length())
         self._limit.refresh(link, sum(size.bytes for size in self._sizes))
+        if self._limit.is_exhausted != self._is_full:
+            self._is_full = self._limit.is_exhausted
+            self._store.set_meta({"full": int(self._is_full)})
         max_bytes = self._share()
         for index, size in enumerate(self._sizes):
             if size.is_coarse(max_bytes, self._run_bytes):

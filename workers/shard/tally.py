@@ -12,7 +12,7 @@ import numpy as np
 from fusion.engine.counts import COUNTS
 from fusion.limits import MAX_NAME_BYTES
 from workers.config import Config
-from workers.wire import REASONS
+from workers.wire import REASONS, REFUSAL_REASONS
 
 MAX_NAMED_UNHEALTHY = 500
 """Series of the metric `unhealthy` that name their source. The rest count under "other"."""
@@ -28,6 +28,7 @@ def tally_dtype(config: Config) -> np.dtype[Any]:
     return np.dtype(
         [
             ("rejects", "i8", len(REASONS)),
+            ("refused", "i8", len(REFUSAL_REASONS)),
             ("unframed", "i8"),  # the rejects that reached no frame
             ("forwarded", "i8"),
             ("lost", "i8"),
