@@ -98,7 +98,7 @@ class Reader:
 
     def entities(self) -> Iterator[tuple[str, str]]:
         """Each stored entity after its frame, in no order, and possibly twice."""
-        for frame, keys in product(self.frames(), self._all_keys()):
+        for frame, keys in product(self.frames(), self.all_keys()):
             for entity, _ in self._redis.hscan_iter(keys.states(frame), count=200):
                 yield frame, entity.decode()
 
