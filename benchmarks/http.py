@@ -46,7 +46,8 @@ async def post(request):
     return Response(status_code=202)
 
 app = Starlette(routes=[Route("/v1/reports", post, methods=["POST"]), Route("/", Response())])
-uvicorn.run(app, port=int(port), loop="uvloop", http="httptools", log_level="error")
+quiet = {"log_level": "error", "access_log": False}
+uvicorn.run(app, port=int(port), loop="uvloop", http="httptools", **quiet)
 """
 
 

@@ -1,6 +1,8 @@
 """POST /v1/reports."""
 
 import json
+import re
+import socket
 
 import pytest
 
@@ -122,3 +124,28 @@ def test_a_redis_that_is_full_or_away_gives_503_until_it_is_back(serve, tmp_path
     with run_server(tmp_path, port=server.port, aof=False):
         assert post(api, lines(ONE)).status_code == 202
         wait_for(lambda: api.get("/v1/entities").status_code == 200, 10)
+
+
+def test_a_post_is_answered_alike_with_and_without_the_app(api, redis, keys, monkeypatch):
+    monkeypatch.setattr(ingest, "BACKLOG_SECONDS", 60)
+    through_app = []
+    real = ingest.Ingest.post
+    monkeypatch.setattr(ingest.Ingest, "post", lambda *a: through_app.append(1) or real(*a))
+    for body in (lines(ONE, TWO), lines(ONE, report(cra=1)), lines(report(cra=1)), " "):
+        answers = [api.post(path, content=body) for path in ("/v1/reports?&", "/v1/reports")]
+        slow, quick = ((one.status_code, {**one.headers, "date": ""}, one.text) for one in answers)
+        assert slow == quick
+    assert len(through_app) == 7
+    assert [one["entity"] for one in read_stream(redis, keys.evidence)] == [*"ababaa"]
+    assert post(api, lines(ONE), origin="https://other.example").status_code == 403
+
+
+def test_pipelined_posts_are_answered_in_order(api, redis, keys):
+    post(api, lines(ONE))
+    head = "POST /v1/reports HTTP/1.1\r\nHost: localhost\r\nContent-Length: {}\r\n{}\r\n{}"
+    bodies = [(lines(ONE), ""), ("{}", ""), (lines(TWO), ""), (lines(ONE), "Connection: close\r\n")]
+    with socket.create_connection(("127.0.0.1", api.base_url.port), 30) as connection:
+        connection.sendall("".join(head.format(len(a), b, a) for a, b in bodies).encode())
+        with connection.makefile() as answers:
+            assert re.findall(r"HTTP/1.1 (\d+)", answers.read()) == ["202", "422", "202", "202"]
+    assert [one["entity"] for one in read_stream(redis, keys.evidence)] == [*"aaba"]

@@ -85,7 +85,9 @@ def test_a_route_that_declares_no_scope_is_refused_to_all(serve, config, monkeyp
     assert serve(config, token=TOKEN).get("/v1/new", headers=bearer(TOKEN)).status_code == 403
 
 
-def test_a_producer_speaks_only_for_its_own_sources_and_frames(api, redis, keys):
+def test_a_producer_speaks_only_for_its_own_sources_and_frames(api, redis, keys, monkeypatch):
+    monkeypatch.setattr("workers.http.ingest.BACKLOG_SECONDS", 60)  # small posts then skip the app
+
     def post(*reports):
         lines = (one if isinstance(one, str) else json.dumps(one) for one in reports)
         return api.post("/v1/reports", content="\n".join(lines), headers=bearer("cameras"))
@@ -107,6 +109,9 @@ def test_a_producer_speaks_only_for_its_own_sources_and_frames(api, redis, keys)
     ]
     refused = post(*others)
     assert (refused.status_code, len(refused.json()["refused"])) == (403, len(others))
+    assert {post(one).status_code for one in others} == {403}
+    assert api.post("/v1/reports", json=report(), headers=bearer("read")).status_code == 403
+    assert api.post("/v1/reports", json=report()).status_code == 401
     assert post({"mute": {"source": "radar"}}).status_code == 422
     assert not redis.exists(keys.evidence)
 
@@ -120,6 +125,7 @@ def test_a_producer_speaks_only_for_its_own_sources_and_frames(api, redis, keys)
         (4, "unmapped_value"),
     ]
     assert [one["frame"] for one in read_stream(redis, keys.evidence)] == ["vehicle"] * 2
+    assert post(own[0]).json() == {"accepted": 1, "refused": []}
 
 
 def test_a_token_with_sources_neither_sees_nor_mutes_the_others(api, config):

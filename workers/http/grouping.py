@@ -14,6 +14,8 @@ from workers.client.publishing import CHUNK
 ALONE_SECONDS = 10.0
 """After a failure, requests go alone for this long: on a Cluster, it may be of one shard only."""
 
+FutureReceipt = asyncio.Future[Receipt]
+
 
 class RequestGroup:
     """The reports of several requests, in order of arrival."""
@@ -22,7 +24,7 @@ class RequestGroup:
         self.reports: list[ReportLike] = []
         self.starts: list[int] = []
         """The index of each request's first report."""
-        self.answers: list[asyncio.Future[Receipt]] = []
+        self.answers: list[FutureReceipt] = []
 
     def receipts(self, whole: Receipt) -> list[Receipt]:
         """Each request's own part of the group's receipt."""
@@ -46,9 +48,13 @@ class GroupWriter:
         self._alone_until = -math.inf
 
     async def publish(self, reports: Sequence[ReportLike]) -> Receipt:
-        """As `publish_many`. A group fits one chunk, so a failure leaves all of it unconfirmed."""
+        """As `publish_many`."""
+        return await (self.join(reports) or self._client.publish_many(reports))
+
+    def join(self, reports: Sequence[ReportLike]) -> FutureReceipt | None:
+        """None if they must go alone. A group fits one chunk, so a failure confirms none of it."""
         if len(reports) > CHUNK or time.monotonic() < self._alone_until:
-            return await self._client.publish_many(reports)
+            return None
         loop = asyncio.get_running_loop()
         if not self._open or len(self._open.reports) + len(reports) > CHUNK:
             self._open = RequestGroup()
@@ -58,7 +64,7 @@ class GroupWriter:
         group.starts.append(len(group.reports))
         group.reports += reports
         group.answers.append(loop.create_future())
-        return await group.answers[-1]
+        return group.answers[-1]
 
     async def _write(self, group: RequestGroup) -> None:
         if self._open is group:

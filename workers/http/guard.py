@@ -22,6 +22,8 @@ _ON_EVERY_ANSWER = [
     (b"referrer-policy", b"no-referrer"),
     (b"x-content-type-options", b"nosniff"),
 ]
+ON_API_ANSWERS = [*_ON_EVERY_ANSWER, (b"cache-control", b"no-store")]
+_ON_OTHER_ANSWERS = [*_ON_EVERY_ANSWER, (b"cache-control", b"no-cache")]
 
 
 def is_loopback(host: str) -> bool:
@@ -45,29 +47,31 @@ class Guard:
         # Routes match the path as it was sent, so that an escaped slash stays part of a name.
         scope["path"] = scope["raw_path"].decode("latin-1")
         is_api = scope["path"].startswith("/v1")
-        caching = (b"cache-control", b"no-store" if is_api else b"no-cache")
+        added = ON_API_ANSWERS if is_api else _ON_OTHER_ANSWERS
 
         def send_with_headers(message: Message) -> Awaitable[None]:
             if message["type"] == "http.response.start":
-                message["headers"] = [*message["headers"], *_ON_EVERY_ANSWER, caching]
+                message["headers"] = [*message["headers"], *added]
             return send(message)
 
         try:
-            scope["auth"] = self._check(dict(reversed(scope["headers"])), is_api)
+            scope["auth"] = admit(self._keyring, dict(reversed(scope["headers"])), is_api)
         except ProblemError as error:
             return await error.response(scope, receive, send_with_headers)
         return await self._app(scope, receive, send_with_headers)
 
-    def _check(self, headers: Mapping[bytes, bytes], is_api: bool) -> Grant:
-        if not self._keyring.needs_token:
-            _check_host(headers.get(b"host", b"localhost"))
-        if not is_api:
-            return Grant()
-        _check_site(headers)
-        if grant := self._keyring.find(headers.get(b"authorization", b"").decode("latin-1")):
-            return grant
-        detail = "the token is missing or wrong; send `Authorization: Bearer TOKEN`"
-        raise ProblemError(401, "unauthorized", detail, {"WWW-Authenticate": "Bearer"})
+
+def admit(keyring: Keyring, headers: Mapping[bytes, bytes], is_api: bool) -> Grant:
+    """The caller's rights. Raises `ProblemError` if it is not let in."""
+    if not keyring.needs_token:
+        _check_host(headers.get(b"host", b"localhost"))
+    if not is_api:
+        return Grant()
+    _check_site(headers)
+    if grant := keyring.find(headers.get(b"authorization", b"").decode("latin-1")):
+        return grant
+    detail = "the token is missing or wrong; send `Authorization: Bearer TOKEN`"
+    raise ProblemError(401, "unauthorized", detail, {"WWW-Authenticate": "Bearer"})
 
 
 @lru_cache(maxsize=16)

@@ -5,6 +5,7 @@ import codecs
 import io
 import math
 import time
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
 from operator import attrgetter
@@ -17,8 +18,9 @@ from fusion.errors import InputError
 from fusion.report import Report
 from workers import wire
 from workers.client import AsyncClient, PublishError, Receipt, Refusal
+from workers.client.preparing import ReportLike
 from workers.http.access import Grant, grant_of
-from workers.http.grouping import GroupWriter
+from workers.http.grouping import FutureReceipt, GroupWriter
 from workers.http.problems import RETRY_SOON, Problem, ProblemError, answer
 from workers.inputs.json_splitting import array_items, is_one_value, numbered_lines
 from workers.storage.refusals import SAMPLE_SIZE
@@ -28,6 +30,8 @@ MAX_REPORTS = 100_000
 MAX_ARRAY_COMMAS = 2_000_000
 """An array must be split before its items can be counted. This limits the memory for that."""
 BODY_SECONDS = 60
+WRITE_IN_SCOPE = "dsfusion.write"
+"""Where a request has the receipt of its reports, if `start_write` has taken them."""
 BACKLOG_SECONDS = 0.25
 """How long a reading of the backlog is reused, if it was below the limit."""
 
@@ -49,23 +53,29 @@ class Ingest:
         self._backlog = 0
         self._read_at = -math.inf
 
+    def start_write(self, grant: Grant, body: bytes) -> FutureReceipt | None:
+        """Start to store a body with no wait. If it raises or gives None, `post` must handle it."""
+        if self._must_read_backlog():
+            return None
+        reports: Sequence[ReportLike] = (texts := split(body))
+        if grant.is_limited:
+            reports = [_within(grant, wire.decode(text)) for text in texts]
+        if write := self._writer.join(reports):
+            self._backlog += len(reports)
+        return write
+
     async def post(self, request: Request) -> Response:
-        reports = await self._read_reports(request)
-        await self._check_backlog()
         grant = grant_of(request)
         try:
-            if grant.is_limited:
-                receipt = await self._publish_within(grant, reports)
-            else:
-                receipt = await self._writer.publish(reports)
+            receipt = await (request.scope.get(WRITE_IN_SCOPE) or self._store(request, grant))
         except PublishError as error:
             done = error.receipt
             detail = grant.wording("unavailable", str(error))
-            body = Interrupted("unavailable", detail, done.accepted, done.refused)
+            body = Interrupted("unavailable", detail, done.accepted, _worded(grant, done))
             return answer(body, 503, RETRY_SOON)
-        self._backlog += receipt.accepted
         if not receipt.refused:
             return answer(receipt, 202)
+        receipt.refused = _worded(grant, receipt)
         if receipt.accepted:
             return answer(receipt, 207)
         if all(refusal.reason == "forbidden" for refusal in receipt.refused):
@@ -73,6 +83,16 @@ class Ingest:
                 Interrupted("forbidden", receipt.refused[0].detail, 0, receipt.refused), 403
             )
         return answer(receipt, 422)
+
+    async def _store(self, request: Request, grant: Grant) -> Receipt:
+        reports = await self._read_reports(request)
+        await self._check_backlog()
+        if grant.is_limited:
+            receipt = await self._publish_within(grant, reports)
+        else:
+            receipt = await self._writer.publish(reports)
+        self._backlog += receipt.accepted
+        return receipt
 
     async def _publish_within(self, grant: Grant, texts: list[bytes]) -> Receipt:
         """Rights are checked first, so no other check can tell anything of another's source."""
@@ -90,10 +110,7 @@ class Ingest:
         def completed(receipt: Receipt) -> Receipt:
             indexes = list(allowed)
             others = (replace(one, index=indexes[one.index]) for one in receipt.refused)
-            receipt.refused = [
-                replace(one, detail=grant.wording(one.reason, one.detail))
-                for one in sorted([*refused, *others], key=attrgetter("index"))
-            ]
+            receipt.refused = sorted([*refused, *others], key=attrgetter("index"))
             return receipt
 
         try:
@@ -113,8 +130,12 @@ class Ingest:
             await self._client.count_refusals([refused])
             raise
 
+    def _must_read_backlog(self) -> bool:
+        is_old = time.monotonic() > self._read_at + BACKLOG_SECONDS
+        return is_old or self._backlog > self._max_backlog
+
     async def _check_backlog(self) -> None:
-        if self._backlog > self._max_backlog or time.monotonic() > self._read_at + BACKLOG_SECONDS:
+        if self._must_read_backlog():
             self._read_at = time.monotonic()  # first, so that concurrent requests do not all ask
             self._backlog = await self._client.backlog()
         if self._backlog > self._max_backlog:
@@ -123,6 +144,10 @@ class Ingest:
                 f"{self._max_backlog:,}; nothing was stored, so send these again shortly"
             )
             raise ProblemError(429, "backlog", detail, RETRY_SOON)
+
+
+def _worded(grant: Grant, receipt: Receipt) -> list[Refusal]:
+    return [replace(one, detail=grant.wording(one.reason, one.detail)) for one in receipt.refused]
 
 
 def _within(grant: Grant, report: Report) -> Report:

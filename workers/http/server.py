@@ -20,6 +20,7 @@ from workers.http.app import create_app
 from workers.http.backend import Backend
 from workers.http.connections import HttpConnection
 from workers.http.guard import is_loopback
+from workers.http.quick_posts import QuickPostConnection
 
 MAX_BACKLOG = 1_000_000
 MIN_TOKEN_LENGTH = 16
@@ -57,7 +58,7 @@ class HttpServer(uvicorn.Server):
         limit = self.backend.max_connections
         settings = uvicorn.Config(
             create_app(self.backend),
-            http=cast(Any, partial(HttpConnection, limit=limit)),
+            http=cast(Any, partial(QuickPostConnection, backend=self.backend)),
             backlog=_ACCEPTED_AT_ONCE,
             ws="none",
             lifespan="off",
