@@ -7,12 +7,17 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 demo: .venv/.base
 	$(BIN)/dsfusion demo $(ARGS)
 
+# Tests start many processes, so bytecode is kept, and BLAS starts no threads. They also wait for
+# servers, so there are more test processes than cores.
+PYTEST := PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest \
+	-p tests.scheduling -n 4 --dist loadfile --no-loadscope-reorder
+
 test: .venv/.dev
-	$(BIN)/python -m pytest -n 2 -rfEs $(ARGS)
+	$(PYTEST) -rfEs $(ARGS)
 
 # Kernels have no bounds checks unless they are compiled like this.
 bounds: .venv/.dev
-	NUMBA_BOUNDSCHECK=1 $(BIN)/python -m pytest -n 2 tests/engine tests/library tests/sensing \
+	NUMBA_BOUNDSCHECK=1 $(PYTEST) tests/engine tests/library tests/sensing \
 		tests/faults/test_config_changes.py tests/faults/test_limits.py $(ARGS)
 
 lint: .venv/.dev

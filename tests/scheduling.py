@@ -1,0 +1,39 @@
+"""A pytest plugin that keeps the cores busy, with no work done twice."""
+
+import fcntl
+from pathlib import Path
+
+from numba.core.ccallback import CFunc
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.dispatcher import Dispatcher
+
+FIRST = [
+    "tests/faults/test_upgrade.py",
+    "tests/engine/test_oracle.py",
+    "tests/test_docs.py",
+    "tests/client/test_embedded.py",
+]
+"""Files that compile or install something of their own, or that are long enough to end last."""
+
+
+def pytest_collection_modifyitems(items):
+    ranks = {path: rank for rank, path in enumerate(FIRST)}
+    items.sort(key=lambda item: ranks.get(item.nodeid.partition("::")[0], len(FIRST)))
+
+
+def in_turn(compile):
+    """A process waits for any other that is compiling the same kernel, and then loads it."""
+
+    def compile_in_turn(kernel, *arguments):
+        if not (folder := kernel._cache.cache_path):
+            return compile(kernel, *arguments)
+        with global_compiler_lock, Path(folder, f"{kernel.__name__}.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            return compile(kernel, *arguments)
+
+    return compile_in_turn
+
+
+def pytest_configure():
+    Dispatcher.compile = in_turn(Dispatcher.compile)
+    CFunc.compile = in_turn(CFunc.compile)
