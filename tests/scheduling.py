@@ -1,6 +1,7 @@
 """A pytest plugin that keeps the cores busy, with no work done twice."""
 
 import fcntl
+import gc
 from pathlib import Path
 
 from numba.core.ccallback import CFunc
@@ -34,6 +35,11 @@ def in_turn(compile):
     return compile_in_turn
 
 
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk every module and test
+
+
 def pytest_configure():
+    gc.set_threshold(20_000)  # as in a worker
     Dispatcher.compile = in_turn(Dispatcher.compile)
     CFunc.compile = in_turn(CFunc.compile)

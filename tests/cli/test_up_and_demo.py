@@ -28,6 +28,11 @@ def leaving_nothing(*arguments, **options):
         os.killpg(process.pid, signal.SIGKILL)
 
 
+def free_ports():
+    """Another program may take a default port between the check and its use."""
+    return "--port", free_port(), "--metrics-port", free_port()
+
+
 def is_empty(group):
     try:
         os.killpg(group, 0)
@@ -81,7 +86,9 @@ def test_the_demo_tells_its_story_with_the_default_ports_taken(tmp_path):
 
 
 def test_an_interrupted_demo_leaves_a_borrowed_server_as_it_was(redis_url, redis):
-    with leaving_nothing("demo", "--redis-url", redis_url, stderr=subprocess.PIPE) as demo:
+    with leaving_nothing(
+        "demo", "--redis-url", redis_url, *free_ports(), stderr=subprocess.PIPE
+    ) as demo:
         announced(demo)
         wait_for(lambda: redis.keys("demo-*:results"))
         os.killpg(demo.pid, signal.SIGINT)
@@ -99,7 +106,7 @@ def test_up_keeps_its_data_and_its_server_stops_even_if_it_is_killed(tmp_path, r
     path = write_config(tmp_path / "c.toml", with_hooks({"url": receiver.url}) + mqtt, url=url)
     with device(broker) as sensor:
         sensor.send("t/s", json.dumps({"mass": {"bus": 0.7}, "time": time.time()}), retain=True)
-    with leaving_nothing("up", "-c", path) as up:
+    with leaving_nothing("up", "-c", path, *free_ports()) as up:
         addresses = announced(up)
         wait_for(lambda: cli("get", "t", "-c", path).exit_code == 0)
         assert wait_for(lambda: receiver.posts, 20)[0].data["decision"] == "bus"
@@ -111,7 +118,7 @@ def test_up_keeps_its_data_and_its_server_stops_even_if_it_is_killed(tmp_path, r
             hang_up(up.pid, signal.SIGHUP)
             wait_for(lambda want=ttl: ttl_in_force(addresses) == want, 20)
     assert up.returncode == 0
-    with leaving_nothing("up", "-c", path) as up:
+    with leaving_nothing("up", "-c", path, *free_ports()) as up:
         announced(up)
         assert json.loads(cli("get", "t", "-c", path, "--json").stdout)["decision"] == "bus"
         up.kill()
@@ -121,7 +128,7 @@ def test_up_keeps_its_data_and_its_server_stops_even_if_it_is_killed(tmp_path, r
 
 
 def test_a_killed_demo_leaves_nothing(tmp_path):
-    with leaving_nothing("demo", env={"TMPDIR": str(tmp_path)}) as demo:
+    with leaving_nothing("demo", *free_ports(), env={"TMPDIR": str(tmp_path)}) as demo:
         announced(demo)
         demo.kill()
         demo.wait()
