@@ -46,8 +46,11 @@ $(BIN)/python:
 		{ echo "dsfusion needs Python 3.11 or later; name one, as in: make PYTHON=python3.12"; exit 2; }
 	$(PYTHON) -m venv .venv
 
+# The tests compile the modules that they import, which are a small part of what is installed.
+.venv/.dev: PIP_OPTIONS := --no-compile
+
 # Each file marks a finished install: of the package alone, or with the extra of that name.
 .venv/.base .venv/.dev .venv/.bench: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing the pinned dependencies into .venv"
-	@$(INSTALL) '.$(if $(filter %.base,$@),,[$(subst .venv/.,,$@)])'
+	@$(INSTALL) '.$(if $(filter %.base,$@),,[$(subst .venv/.,,$@)])' $(PIP_OPTIONS)
 	@touch $@
