@@ -97,7 +97,8 @@ def test_the_examples_of_extending_work_on_a_copy_of_the_library(tmp_path):
         changed = source.replace(context, "".join(line[1:] for line in lines))
         path.write_text(changed, encoding="utf-8")
     (check,) = [code for kind, _, code in page if "after the changes" in kind]
-    environment = os.environ | {"PYTHONPATH": str(tmp_path)}
+    # It compiles the engine for one report, so the machine code need not be fast.
+    environment = os.environ | {"PYTHONPATH": str(tmp_path), "NUMBA_OPT": "0"}
     subprocess.run([sys.executable, "-c", check], cwd=tmp_path, env=environment, check=True)
 
 

@@ -1,5 +1,7 @@
 """Producers may send everything to shard 0."""
 
+from functools import cache
+
 import pytest
 
 from tests.faults.script import assert_published
@@ -10,12 +12,17 @@ from tests.worker.helpers import load, report
 from workers.keys import Keys, shard_of
 
 
+@cache
+def scene():
+    entries = traffic(11, 1500, FRAMES, entity_count=12)
+    return entries, fold(FRAMES, entries, shard_of=lambda entity: shard_of(entity, 4))
+
+
 @pytest.mark.parametrize("batch_size", [7, 250])
 def test_an_old_backlog_expires_and_decays_as_on_one_shard(configure, redis, keys, batch_size):
-    entries = traffic(11, 1500, FRAMES, entity_count=12)
+    entries, expected = scene()
     load(redis, keys, entries)
     drain(configure(FRAMES, batch_size=batch_size, shards=4))
-    expected = fold(FRAMES, entries, shard_of=lambda entity: shard_of(entity, 4))
     assert_published(redis, keys.namespace, 4, expected)
 
 

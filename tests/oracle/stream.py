@@ -15,7 +15,7 @@ from tests.oracle.learning import Reputation, Witness, learn
 from tests.oracle.mutes import Mutes
 from tests.oracle.reports import Report, microseconds, read_all
 from tests.oracle.sensors import from_features, sense
-from tests.oracle.verdict import Input, dempster, discount, judge, precisely
+from tests.oracle.verdict import Input, dempster, discount, halved, judge, precisely
 from tests.oracle.windows import features
 
 FADED_HALF_LIVES = 40
@@ -129,7 +129,7 @@ class Newest:
     def weighted(self, now_us):
         """Each stored report that gives an input, with the factor that discounts it."""
         for each in self.informative():
-            factor = self.settings.reliability * 2 ** -self.half_lives(each, now_us)
+            factor = self.settings.reliability * halved(self.half_lives(each, now_us))
             if factor and not (self.is_excluded or self.muted_until_us or each.is_outlier):
                 yield each, factor
 

@@ -5,6 +5,7 @@ A mass function is a dict from frozenset to Decimal. Nothing here comes from the
 
 from collections import Counter
 from decimal import MIN_EMIN, Decimal, localcontext
+from functools import cache
 from math import prod
 from typing import NamedTuple
 
@@ -23,6 +24,19 @@ class Input(NamedTuple):
 
 def precisely():
     return localcontext(prec=60, Emin=MIN_EMIN)
+
+
+@cache
+def halved(times):
+    """What is left after some half-lives. Powers are most of the oracle's time, and they repeat."""
+    with precisely():
+        return 2**-times
+
+
+@cache
+def exp(power):
+    with precisely():
+        return power.exp()
 
 
 def exact(number):

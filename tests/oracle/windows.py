@@ -3,6 +3,8 @@
 from decimal import Decimal
 from itertools import pairwise
 
+from tests.oracle.verdict import exp
+
 FIRST_AGE = Decimal("0.1")
 BASELINE_WINDOWS = 12
 
@@ -16,7 +18,7 @@ def features(history, holds, now):
     spans += [(start, end, old if holds else new) for (start, old), (end, new) in pairwise(history)]
 
     def weight(time, windows=1):
-        return ((time - last_time) / windows).exp()
+        return exp((time - last_time) / windows)
 
     def mean(windows):
         weights = [weight(end, windows) - weight(start, windows) for start, end, _ in spans]
