@@ -72,7 +72,10 @@ def _worker(config, **options):
 @contextmanager
 def worker_thread(config):
     """A worker in this process, which saves loading the kernels again. Takes a path or a Config."""
+    from workers.shard.loop import warm
+
     worker = _worker(config)
+    warm(worker.config)  # so that no deadline of the test has to allow for a compile
     thread = threading.Thread(target=worker.run, daemon=True)
     thread.start()
     try:
