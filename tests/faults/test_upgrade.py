@@ -55,12 +55,13 @@ def lasting(frame):
     sources = {
         name: {key: value for key, value in source.items() if key not in ("ttl", "half_life")}
         for name, source in frame["sources"].items()
+        if "scores" not in str(source)  # which the old worker does not know
     }
     return frame | {"ttl": 50 * 365 * 86400, "dedupe_window": "never", "sources": sources}
 
 
 def test_state_and_unread_input_are_taken_over(old, write_config, redis, keys):
-    frames = {name: lasting(frame) for name, frame in FRAMES.items()}
+    frames = {name: lasting(frame) for name, frame in FRAMES.items() if "joint" not in frame}
     path = write_config(frames)
     entries = traffic(3, 1500, frames, plain_ids=True)
     load(redis, keys, entries[:1000])
