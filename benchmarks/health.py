@@ -16,7 +16,6 @@ from pathlib import Path
 
 import numpy as np
 
-
 from benchmarks.harness import show
 from benchmarks.traffic import Shape, load, server
 from fusion import FrameSettings, HealthEvent, Report, Tracker
@@ -141,7 +140,9 @@ def building(folder: Path, seeds: range = SEEDS) -> Iterator[str]:
             accuracies[kinds.get(room, "healthy")].append((watched[room], unwatched[room]))
     named = f"{counts['named'] / counts['faults']:.1%}"
     yield _row(f"Building: named, of {counts['faults']} devices", named, "at least 95%")
-    yield _row("Building: false events a week", f"{counts['false'] / len(seeds):.2f}", "at most 0.1")
+    yield _row(
+        "Building: false events a week", f"{counts['false'] / len(seeds):.2f}", "at most 0.1"
+    )
     yield _row("Building: starts for each named", f"{counts['starts'] / counts['named']:.2f}", "1")
     for kind, pairs in sorted(accuracies.items()):
         if hours[kind]:

@@ -35,7 +35,12 @@ def by_source(events):
     ("frame", "faults", "rounds", "states"),
     [
         ("rooms", "absurd stuck contrary silent", 60, "out_of_range stuck dissenting silent"),
-        ("machines", "offset noise jitter silent absurd stuck", 55, "dissenting noisy stuck silent"),
+        (
+            "machines",
+            "offset noise jitter silent absurd stuck",
+            55,
+            "dissenting noisy stuck silent",
+        ),
         ("tracks", "stuck silent contrary", 70, "stuck silent dissenting"),
         ("parts", "offset noise absurd stuck", 50, "dissenting noisy out_of_range stuck"),
     ],

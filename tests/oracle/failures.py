@@ -81,7 +81,9 @@ def failing(frame, faults, rounds, seed=0):
         time_ms += round(_SECONDS_A_ROUND[frame] * 1000 * rng.uniform(0.97, 1.03))
         is_busy = number // 6 % 2 == 0
         values = {
-            name: _reading(rng, table["model"], is_busy, fault if name == broken else None, stuck_at)
+            name: _reading(
+                rng, table["model"], is_busy, fault if name == broken else None, stuck_at
+            )
             for name, table in sources.items()
             if not (name == broken and fault == "silent") and rng.random() > 0.01
         }

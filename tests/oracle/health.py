@@ -30,6 +30,7 @@ class Standing:
 
     leaning: str | None
     vote: Decimal
+    is_wavering: bool
     witnesses: Decimal = 0
     conflict: Decimal | None = None
     is_opposed: bool = False
@@ -55,8 +56,8 @@ def favourites(contour):
     return [h for h in contour if contour[h] > max(contour.values()) * (1 - CLOSE)]
 
 
-def standings(contours, groups, healthy):
-    """By source. `healthy` has the names of those that give an input, and are in no trouble."""
+def standings(contours, groups, giving, healthy):
+    """By source. Of the names of those `giving` an input, the `healthy` are in no trouble."""
     sides = {name for name, own in contours.items() if min(own.values()) < Decimal("0.95") + CLOSE}
     sizes = Counter(groups[name] for name in sides & healthy)
     votes = {
@@ -65,7 +66,7 @@ def standings(contours, groups, healthy):
     found = {}
     for name, own in contours.items():
         leaning = favourites(own)[0] if name in sides else None
-        found[name] = standing = Standing(leaning, votes.get(name, 0))
+        found[name] = standing = Standing(leaning, votes.get(name, 0), name in giving - sides)
         others = [other for other in votes if other != name]
         standing.witnesses = sum(votes[other] for other in others)
         if not leaning or not others:
@@ -117,6 +118,11 @@ class Across:
     def take(self, report, now_us, has_joined, is_new_entity):
         name = report.source
         own = self.sources.setdefault(name, Shared(report.settings))
+        is_new = has_joined and report.entity != own.last_entity
+        if own.entities + is_new < 2:
+            if is_new:
+                self.count_entity(own, report, now_us, is_new_entity)
+            return
         if own.fault == "gap":
             self.set(name, None, now_us)
         if own.heard_us:
@@ -127,7 +133,7 @@ class Across:
             own.run = own.outvoted = 0
         if report.has_value and not is_outside(report):
             own.outside = max(0, own.outside - 1)
-        if has_joined and report.entity != own.last_entity:
+        if is_new:
             self.join(own, report, now_us, is_new_entity)
         elif not own.fault:
             return
@@ -141,6 +147,9 @@ class Across:
             own.outside = min(30, own.outside + 1)
         elif report.has_value and own.trend:
             own.trend.add(report.reading, own.run > 0)
+        self.count_entity(own, report, now_us, is_new_entity)
+
+    def count_entity(self, own, report, now_us, is_new_entity):
         if own.entities:
             since_us = Decimal(max(0, now_us - own.joined_us))
             own.pace_us += (since_us - own.pace_us) / min(own.entities, 100)
@@ -184,6 +193,8 @@ class Across:
 
     def compare(self, name, watch, standing, now_us):
         own = self.sources[name]
+        if own.entities < 2:
+            return
         own.compared += 1
         conflict = standing.conflict if standing.is_outvoted else 0
         own.conflict += (conflict - own.conflict) / min(own.compared, 100)
@@ -250,7 +261,7 @@ class Watch(Watched):
     def follow_conflict(self, standing, minutes):
         is_outvoted, self.was_outvoted = self.was_outvoted, standing.is_outvoted
         is_outvoted &= standing.is_outvoted
-        may_see_more = is_outvoted and standing.prevails and self.spells < 2
+        may_see_more = is_outvoted and standing.prevails and not self.spells
         gain = Decimal(min(minutes, 60)) / 720 / (3 if may_see_more else 1)
         self.conflict += gain * ((standing.conflict if is_outvoted else 0) - self.conflict)
         if self.fault:
@@ -326,6 +337,8 @@ class Health:
     def review(self, standings, readings, arrival_us, now_us):
         last_us, self.reviewed_us = self.reviewed_us, now_us
         for name, standing in standings.items():
+            if standing.is_wavering:
+                continue
             leaning = standing.leaning if standing.vote else None
             if leaning != self.watches[name].leaning and not self.fault_of(name):
                 for other in self.watches.keys() - {name}:

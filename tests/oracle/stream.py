@@ -269,7 +269,7 @@ class Entity:
         groups = {name: one.settings.group for name, one in stored.items()}
         giving = {name for name, one in stored.items() if one.inputs(now_us)}
         healthy = {name for name in giving if not self.health.fault_of(name)}
-        found = standings(contours, groups, healthy)
+        found = standings(contours, groups, giving, healthy)
         self.rounds.review(found, now_us)
         self.health.review(found, readings, arrival_us, now_us)
         self.follow_health()

@@ -125,7 +125,7 @@ class Watched:
         self.longest_gap_ms = max(gap_ms, self.longest_gap_ms * memory_ms // (memory_ms + gap_ms))
 
     def silence_ms(self):
-        return max(30_000, 4 * self.longest_gap_ms)
+        return max(30_000, 9 * self.longest_gap_ms // 2)
 
     def reading_fault(self, healthy):
         if self.outside >= 6:

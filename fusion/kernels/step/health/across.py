@@ -48,6 +48,14 @@ def note_across(step: StepContext, source: int, entity: Address, has_joined: boo
     shared = step.sources.shared[source]
     signs = shared.signs
     policy = step.settings.policies[report.policy]
+    digest = digest_bytes(entity, line_size(entity)) if has_joined else shared.last_entity
+    is_new = digest != shared.last_entity
+    shared.last_entity = digest
+    # Nothing is gathered of a device with one entity, so its account need not be saved each time.
+    if shared.entities + is_new < 2:
+        if is_new:
+            _join(step, source)
+        return
     if signs.fault == Symptom.GAP.value:
         _end(step, source, Ending.RECOVERED.value)
     gap_ms = now_us // 1000 - shared.heard_us // 1000
@@ -63,9 +71,7 @@ def note_across(step: StepContext, source: int, entity: Address, has_joined: boo
     if is_usable and report.value_flags and signs.outside:
         signs.outside -= 1
 
-    digest = digest_bytes(entity, line_size(entity)) if has_joined else shared.last_entity
-    if digest != shared.last_entity:
-        shared.last_entity = digest
+    if is_new:
         if not is_usable:
             signs.outside = min(signs.outside + 1, MOST_OUTSIDE)
         elif report.value_flags and policy.healthy_across.tag:
@@ -161,7 +167,7 @@ def compare_across(step: StepContext, seat: Seat, watch: Watch) -> None:
     """Count an entity for a source, now that two others have spoken about it."""
     newest = step.entity.stored[seat.newest]
     source = slot_of(step.sources, name_of(step.entity, newest), newest.name_size)
-    if source == NONE:
+    if source == NONE or step.sources.shared[source].entities < 2:
         return
     shared = step.sources.shared[source]
     signs = shared.signs

@@ -23,7 +23,8 @@ CALM_OFFSET = 0.5
 OFFSET_LEAD = 1.25
 """One source's offset shows in the others' too, so it must be this much the largest."""
 SAMPLES_SLACK = 8
-SILENT_GAPS = 4
+SILENT_GAPS = 4.5
+"""So three reports in a row can be lost, whatever the jitter."""
 LEAST_SILENCE_MS = 30_000
 GAP_MEMORY_MS = 10 * 86_400_000
 GONE_US = 30 * 86_400_000_000
@@ -59,7 +60,7 @@ def lengthen_gap(signs: Signs, gap_ms: int) -> None:
 
 @kernel
 def longest_silence_ms(signs: Signs) -> int:
-    return max(LEAST_SILENCE_MS, SILENT_GAPS * signs.longest_gap_ms)
+    return max(LEAST_SILENCE_MS, int(SILENT_GAPS * signs.longest_gap_ms))
 
 
 @kernel

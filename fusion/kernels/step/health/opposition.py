@@ -19,7 +19,7 @@ CONFLICT_MINUTES = 720
 MOST_CONFLICT = 0.4
 LONGEST_STEP_MINUTES = 60
 PREVAILING_SLOWER = 3
-"""A source that decides the result alone, in one long spell, may see what the others cannot."""
+"""A source that decides the result while the others stay as they are may see what they cannot."""
 CALM_MINUTES = 60
 UNREST_WEIGHT = 4
 """A minute of being outvoted undoes so many calm ones."""
@@ -31,7 +31,7 @@ def follow_leanings(panel: Panel, entity: Entity) -> None:
     turned = 0
     for index in range(panel.count):
         seat = panel.seats[index]
-        if seat.watch == NONE:
+        if seat.watch == NONE or seat.is_wavering:
             continue
         signs = entity.watches[seat.watch].signs
         leaning = 1 + seat.leaning if seat.vote else 0
@@ -75,7 +75,7 @@ def follow_conflict(signs: Signs, seat: Seat, minutes: int) -> None:
     if minutes:
         is_outvoted = seat.is_outvoted and signs.marks & WAS_OUTVOTED != 0
         gain = min(minutes, LONGEST_STEP_MINUTES) / CONFLICT_MINUTES
-        if is_outvoted and seat.prevails and signs.spells < 2 * 8:
+        if is_outvoted and seat.prevails and not signs.spells:
             gain /= PREVAILING_SLOWER
         signs.conflict += gain * ((seat.conflict if is_outvoted else 0.0) - signs.conflict)
         if signs.fault:

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from fusion.kernels.runtime.bits import LANES, clear_lanes, spread
+from fusion.kernels.runtime.bits import EMPTY, LANES, clear_lanes, lowest, spread
 from fusion.kernels.runtime.jit import kernel
-from fusion.kernels.runtime.record import Array, Record, array
+from fusion.kernels.runtime.record import Array, Bits, Record, array
 from fusion.kernels.step.entity import Entity, StoredReport, fault_of
 from fusion.kernels.step.policy import StepSettings
 from fusion.limits import MAX_HYPOTHESES, MAX_POLICIES, MAX_STORED, NONE, TOLERANCE
@@ -27,10 +27,13 @@ class Seat(Record):
     newest: int
     watch: int
     group: int
-    leaning: int  # the first hypothesis that it finds most plausible; NONE if it takes no side
+    row: int  # where its contour starts in `Panel.contours`
+    favourites: Bits  # the hypotheses that it finds most plausible
+    leaning: int  # the first of those; NONE if it takes no side
+    is_wavering: bool  # it gives an input that takes no side
     vote: float  # 0 unless it is a witness: healthy, and taking a side. A group shares one vote.
     witnesses: float  # the others' votes
-    verdict: int  # the hypothesis that the others find most plausible together
+    verdict: int  # if it is opposed: the hypothesis that the others find most plausible together
     conflict: float  # with them, from 0 to 1; NONE if it or they take no side
     is_opposed: bool  # by two witnesses or more, together
     is_outvoted: bool  # besides, more than MAJORITY of them each favour their verdict
@@ -46,7 +49,8 @@ class Panel(Record):
     contours: Array[float] = array((MAX_STORED + 1) * MAX_HYPOTHESES)
     product: Array[float] = array(MAX_HYPOTHESES)
     votes: Array[float] = array(MAX_HYPOTHESES)
-    contour: Array[float] = array(MAX_HYPOTHESES)  # of one report
+    contour: Array[float] = array(MAX_HYPOTHESES)  # of one source, before it is scaled
+    factor: Array[float] = array(MAX_HYPOTHESES)  # of one more report, or of the others
     group_sizes: Array[int] = array(MAX_POLICIES + 1)
     means: Array[float] = array(MAX_POLICIES)  # for `trend.offset_of`
 
@@ -54,88 +58,111 @@ class Panel(Record):
 @kernel
 def fill_panel(panel: Panel, settings: StepSettings, entity: Entity) -> None:
     """Call it after `evaluate`, whose weights it reads."""
+    size = entity.layout.size
+    for h in range(np.uint64(size)):
+        panel.product[h] = 1.0
+    for start in range(0, size, LANES):
+        clear_lanes(panel.votes, start)
     panel.count = first = 0
     while first < entity.count:
         first = _add_seat(panel, settings, entity, first)
-    size = entity.layout.size
-    for hypothesis in range(size):
-        panel.product[hypothesis] = 1.0
-        panel.votes[hypothesis] = 0.0
     votes = 0.0
-    for index in range(panel.count):
+    for index in range(np.uint64(panel.count)):
         seat = panel.seats[index]
-        if seat.vote:
-            if seat.group:
-                seat.vote /= panel.group_sizes[seat.group]
-            votes += seat.vote
-            _add_witness(panel, seat.vote, index * size, size)
-    for index in range(panel.count):
+        if seat.group and seat.vote:
+            seat.vote /= panel.group_sizes[seat.group]
+        votes += seat.vote
+        spread(panel.votes, seat.favourites, seat.vote)
+    for index in range(np.uint64(panel.count)):
         seat = panel.seats[index]
         panel.group_sizes[seat.group] = 0
         seat.witnesses = votes - seat.vote
         seat.conflict = NONE
         seat.is_opposed = seat.is_outvoted = False
         if seat.leaning != NONE and seat.witnesses > TOLERANCE:
-            _compare(panel, seat, index * size, size)
+            _compare(panel, seat, size)
 
 
 @kernel
 def _add_seat(panel: Panel, settings: StepSettings, entity: Entity, first: int) -> int:
     """Seat the source of the stored report at `first`, and return the end of its reports."""
     size = entity.layout.size
-    seat, row = panel.seats[panel.count], np.uint64(panel.count * size)
+    seat, oldest = panel.seats[np.uint64(panel.count)], entity.stored[np.uint64(first)]
+    seat.row = panel.count * size
     panel.count += 1
-    oldest = entity.stored[first]
-    policy = settings.policies[oldest.policy]
-    gives_input = False
-    end = first
+    policy = settings.policies[np.uint64(oldest.policy)]
+    # A report that is left out is still compared, as if it were new.
+    _read_contour(panel.contour, entity, oldest, oldest.weight or policy.reliability)
+    gives_input = oldest.weight > 0
+    end = first + 1
     while end < entity.count and entity.stored[end].name_at == oldest.name_at:
         stored = entity.stored[end]
         gives_input |= stored.weight > 0
-        # One that is left out is still compared, as if it were new.
-        _read_contour(panel, entity, stored, stored.weight or policy.reliability)
-        largest = 0.0
-        for h in range(np.uint64(size)):
-            before = panel.contours[row + h] if end > first else 1.0
-            panel.contour[h] = before * max(panel.contour[h], LEAST_PLAUSIBILITY)
-            largest = max(largest, panel.contour[h])
-        scale = 1 / largest
-        for h in range(np.uint64(size)):
-            panel.contours[row + h] = max(panel.contour[h] * scale, LEAST_PLAUSIBILITY)
+        _multiply_contour(panel, entity, stored, stored.weight or policy.reliability)
         end += 1
-    least, best = 1.0, 0
-    for hypothesis in range(size - 1, -1, -1):
-        plausibility = panel.contours[row + np.uint64(hypothesis)]
+    largest = _largest(panel.contour, size)
+    is_witness = gives_input and not fault_of(entity, oldest)
+    scale, least, favourites = 1 / largest, 1.0, EMPTY
+    for h in range(np.uint64(size)):
+        plausibility = max(panel.contour[h], LEAST_PLAUSIBILITY) * scale
+        panel.contours[np.uint64(seat.row) + h] = plausibility
         least = min(least, plausibility)
-        best = hypothesis if plausibility > 1 - TOLERANCE else best
+        favourites |= np.uint64(plausibility > 1 - TOLERANCE) << h
+    takes_side = least < 1 - LEAST_LEANING + TOLERANCE
     seat.first, seat.newest = first, end - 1
-    seat.watch, seat.group = oldest.watch, policy.group
-    seat.leaning = best if least < 1 - LEAST_LEANING + TOLERANCE else NONE
-    is_witness = gives_input and seat.leaning != NONE and not fault_of(entity, oldest)
-    seat.vote = 1.0 if is_witness else 0.0
-    panel.group_sizes[seat.group] += is_witness
+    seat.watch, seat.group, seat.favourites = oldest.watch, policy.group, favourites
+    seat.leaning = lowest(favourites) if takes_side else NONE
+    seat.is_wavering = gives_input and not takes_side
+    seat.vote = 0.0
+    if is_witness and takes_side:
+        seat.vote = 1.0
+        panel.group_sizes[seat.group] += 1
+        _add_witness(panel, seat, size)
     return end
 
 
 @kernel
-def _read_contour(panel: Panel, entity: Entity, stored: StoredReport, weight: float) -> None:
+def _read_contour(
+    contour: Array[float], entity: Entity, stored: StoredReport, weight: float
+) -> None:
     for start in range(0, entity.layout.size, LANES):
-        clear_lanes(panel.contour, start)
-    spread(panel.contour, entity.layout.whole, 1 - weight)
+        clear_lanes(contour, start)
+    spread(contour, entity.layout.whole, 1 - weight)
     for row in range(np.uint64(stored.first), np.uint64(stored.first + stored.count)):
         mass = entity.masses[row]
         if entity.exponents[row]:
             mass = math.ldexp(mass, max(entity.exponents[row], -2000))
-        spread(panel.contour, entity.sets[row], weight * mass)
+        spread(contour, entity.sets[row], weight * mass)
 
 
 @kernel
-def _add_witness(panel: Panel, vote: float, start: int, size: int) -> None:
+def _multiply_contour(panel: Panel, entity: Entity, stored: StoredReport, weight: float) -> None:
+    """Fold one more of a source's reports into `panel.contour`, whose largest is then 1."""
+    size = entity.layout.size
+    _read_contour(panel.factor, entity, stored, weight)
+    for h in range(size):
+        before = max(panel.contour[h], LEAST_PLAUSIBILITY)
+        panel.contour[h] = before * max(panel.factor[h], LEAST_PLAUSIBILITY)
+    largest = panel.contour[0]
+    for h in range(size):
+        largest = max(largest, panel.contour[h])
+    for h in range(size):
+        panel.contour[h] /= largest
+
+
+@kernel
+def _largest(contour: Array[float], size: int) -> float:
+    largest = LEAST_PLAUSIBILITY
+    for h in range(np.uint64(size)):
+        largest = max(largest, contour[h])
+    return largest
+
+
+@kernel
+def _add_witness(panel: Panel, seat: Seat, size: int) -> None:
     largest = 0.0
     for h in range(np.uint64(size)):
-        plausibility = panel.contours[np.uint64(start) + h]
-        panel.votes[h] += vote if plausibility > 1 - TOLERANCE else 0.0
-        panel.product[h] *= plausibility
+        panel.product[h] *= panel.contours[np.uint64(seat.row) + h]
         largest = max(largest, panel.product[h])
     if largest < 1e-50:
         for h in range(np.uint64(size)):
@@ -143,23 +170,23 @@ def _add_witness(panel: Panel, vote: float, start: int, size: int) -> None:
 
 
 @kernel
-def _compare(panel: Panel, seat: Seat, start: int, size: int) -> None:
+def _compare(panel: Panel, seat: Seat, size: int) -> None:
     """With c its contour and o the others' over its largest, the conflict is 1 - max(c * o)."""
     largest = together = 0.0
-    verdict = 0
     for h in range(np.uint64(size)):
-        own, product = panel.contours[np.uint64(start) + h], panel.product[h]
-        others = product / own if seat.vote else product
+        own, product = panel.contours[np.uint64(seat.row) + h], panel.product[h]
+        panel.factor[h] = others = product / own if seat.vote else product
         together = max(together, own * others)
-        verdict = int(np.int64(h)) if others > largest * (1 + TOLERANCE) else verdict
         largest = max(largest, others)
-    seat.verdict = verdict
     seat.conflict = max(0.0, 1 - together / largest)
-    seat.is_opposed = seat.conflict > LEAST_CONFLICT + TOLERANCE and has_witnesses(seat)
-    seat.is_outvoted = seat.is_opposed and panel.votes[verdict] > (
-        MAJORITY * seat.witnesses + TOLERANCE
-    )
-    seat.prevails = together > largest * panel.contours[start + verdict] * (1 + TOLERANCE)
+    if seat.conflict > LEAST_CONFLICT + TOLERANCE and has_witnesses(seat):
+        verdict = 0
+        while verdict < size - 1 and panel.factor[verdict] <= largest * (1 - TOLERANCE):
+            verdict += 1
+        seat.verdict = verdict
+        seat.is_opposed = True
+        seat.is_outvoted = panel.votes[verdict] > MAJORITY * seat.witnesses + TOLERANCE
+        seat.prevails = together > largest * panel.contours[seat.row + verdict] * (1 + TOLERANCE)
 
 
 @kernel

@@ -7,7 +7,6 @@ from fusion.kernels.step.entity import HAS_VALUE, IS_STATE, StoredReport
 from fusion.kernels.step.health.across import compare_across, is_compared
 from fusion.kernels.step.health.common import (
     GONE_US,
-    SILENT_GAPS,
     describe_readings,
     longest_silence_ms,
     reading_fault,
@@ -46,6 +45,8 @@ from fusion.limits import HEALTH_OFF, NEVER, NONE, Ending, Symptom
 
 SHARED_SILENCE_MS = 3_600_000
 """A source of many entities may only have lost sight of this one, so it is given this long."""
+SILENT_STEPS = 4
+"""A silence must last through more reports of the others than this."""
 CORROBORATED_REPEATS = 4
 """When the others oppose a reading again and again, a quarter of the limit on repeats is enough."""
 
@@ -189,7 +190,7 @@ def _wait_for(step: StepContext, watch: Watch, elapsed_ms: int, time_us: int) ->
         return False
     is_fitted = policy.healthy.tag != 0 and policy.healthy.silent_after_us < NEVER
     limit_ms = policy.healthy.silent_after_us // 1000 if is_fitted else longest_silence_ms(signs)
-    signs.quiet_ms = min(signs.quiet_ms + min(elapsed_ms, limit_ms // SILENT_GAPS), MOST_MS)
+    signs.quiet_ms = min(signs.quiet_ms + min(elapsed_ms, limit_ms // SILENT_STEPS), MOST_MS)
     if signs.quiet_ms <= limit_ms:
         return False
     source = slot_of(step.sources, start_of(step.entity.names) + watch.name_at, watch.name_size)

@@ -9,9 +9,7 @@ watches   to the end of the section, each:
   signs     u16 with a bit for each 32-bit word of `Signs` that is not 0, and those words
 """
 
-import numpy as np
 
-from fusion.kernels.runtime.bits import ONE, lowest
 from fusion.kernels.runtime.jit import kernel
 from fusion.kernels.runtime.memory import (
     address_of,
@@ -29,9 +27,10 @@ from fusion.kernels.runtime.memory import (
 )
 from fusion.kernels.runtime.record import Address
 from fusion.kernels.step.entity import MAX_NAME_SIZE, MAX_WATCHES, Entity, add_name, link_watches
-from fusion.kernels.step.health.watch import SIGNS_WORDS, Signs
+from fusion.kernels.step.health.watch import SIGNS_WORDS, Signs, Trend
 from fusion.limits import FAULT_STATES, NONE
 
+_PLAIN_WORDS = SIGNS_WORDS - Trend.dtype.itemsize // 4
 _FAULTS = len(FAULT_STATES)
 
 
@@ -57,7 +56,8 @@ def pack_watches(entity: Entity, at: Address) -> Address:
 def _pack_signs(signs: Signs, start: Address) -> Address:
     at = start + 2
     used = 0
-    for index in range(SIGNS_WORDS):
+    words = SIGNS_WORDS if signs.trend.tag else _PLAIN_WORDS
+    for index in range(words):
         word = get_uint32(address_of(signs) + 4 * index)[0]
         put_uint32(at, word)
         at += 4 * (word != 0)
@@ -102,13 +102,13 @@ def _unpack_watch(entity: Entity, at: Address, end: Address) -> Address:
     watch.heard_us = time_us - unzigzag(heard_us)
     watch.unchanged_since_us = time_us - unzigzag(unchanged_us)
     mask, at = get_uint16(at)
-    used = np.uint64(mask)
     signs = watch.signs
     clear_record(signs)
     if mask >> SIGNS_WORDS or not 0 <= watch.policy < entity.layout.policy_count:
         return end + 1
-    while used:
-        word, at = get_uint32(at)
-        put_uint32(address_of(signs) + 4 * lowest(used), word)
-        used &= used - ONE
+    words = SIGNS_WORDS if mask >> _PLAIN_WORDS else _PLAIN_WORDS
+    for index in range(words):
+        is_used = mask >> index & 1
+        put_uint32(address_of(signs) + 4 * index, get_uint32(at)[0] * is_used)
+        at += 4 * is_used
     return at if max(signs.fault, signs.shared_fault) < _FAULTS else end + 1

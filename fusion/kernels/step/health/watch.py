@@ -33,15 +33,15 @@ class Trend(Record):
 class Signs(Record):
     """The part of a watch that is stored as it is. Its fields never move, and 0 is their start."""
 
-    fault: Byte  # a `Symptom`
-    shared_fault: Byte  # the source's fault across entities, as of its last report
-    outside: Byte  # readings out of range, less those in range
     marks: Byte
     leaning: Byte  # 1 + the hypothesis that it favours
-    spells: Byte  # in eighths: in which the others opposed its present reading
-    spell: Byte  # the length of the present one, in readings
     regularity: Byte
+    spell: Byte  # the readings for which the others have now opposed its present reading
     witness: Int16  # 1 + the watch of another that has changed its leaning, or TWO_WITNESSES
+    spells: Byte  # in eighths: the long ones so far
+    outside: Byte  # readings out of range, less those in range
+    fault: Byte  # a `Symptom`
+    shared_fault: Byte  # the source's fault across entities, as of its last report
     calm_minutes: UInt16
     reading: UInt32  # a digest
     quiet_ms: UInt32  # since its last report, while the others went on
