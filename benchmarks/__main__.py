@@ -11,7 +11,7 @@ from benchmarks.harness import measure
 
 PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
 HEAD = ("| What | dsfusion | Beside | Its figure | Ratio | Target |", "|---|--:|---|--:|--:|---|")
-NEED_DATA = ("sensors", "accuracy")
+NEED_DATA = ("sensors", "health", "accuracy")
 NAMES = re.findall(r"<!-- (\w+) -->", PAGE.read_text())
 
 

@@ -88,7 +88,7 @@ def failing(frame, faults, rounds, seed=0):
             if not (name == broken and fault == "silent") and rng.random() > 0.01
         }
         if rng.random() < 0.02:
-            values[rng.choice(list(sources))] = None
+            values[rng.choice(list(values))] = None
         entity = f"e{number}" if frame in ("tracks", "parts") else "e"
         names = rng.sample(list(values), len(values))
         cut = rng.choice([0] * 7 + [2])

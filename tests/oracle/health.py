@@ -272,7 +272,7 @@ class Watch(Watched):
         sources = int(standing.witnesses + CLOSE) + 1
         if not standing.is_opposed:
             if 0 < self.spell <= sources and not self.is_spell_counted:
-                self.spells = max(0, self.spells - 1 / 8)
+                self.spells = max(0, self.spells - 1 / 4)
             self.spell, self.is_spell_counted = 0, False
         elif not self.is_spell_counted:
             self.spell += readings

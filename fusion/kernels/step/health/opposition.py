@@ -14,7 +14,7 @@ from fusion.limits import NONE, TOLERANCE
 SPELL_ROUNDS = 4
 """A spell counts once the sources have sent so many readings each, on average."""
 STUCK_SPELLS = 4 * 8
-"""In eighths. A spell of one round takes one away: that is the others' noise."""
+"""In eighths. A spell of one round takes two away: that is the others' noise."""
 CONFLICT_MINUTES = 720
 MOST_CONFLICT = 0.4
 LONGEST_STEP_MINUTES = 60
@@ -58,7 +58,7 @@ def follow_spell(signs: Signs, seat: Seat, readings: int) -> None:
     sources = int(seat.witnesses + TOLERANCE) + 1
     if not seat.is_opposed:
         if 0 < signs.spell <= sources and not signs.marks & IS_SPELL_COUNTED:
-            signs.spells = max(signs.spells - 1, 0)
+            signs.spells = max(signs.spells - 2, 0)
         signs.spell = 0
         signs.marks &= ~IS_SPELL_COUNTED
     elif not signs.marks & IS_SPELL_COUNTED:

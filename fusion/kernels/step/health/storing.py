@@ -9,7 +9,6 @@ watches   to the end of the section, each:
   signs     u16 with a bit for each 32-bit word of `Signs` that is not 0, and those words
 """
 
-
 from fusion.kernels.runtime.jit import kernel
 from fusion.kernels.runtime.memory import (
     address_of,
