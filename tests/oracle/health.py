@@ -255,6 +255,8 @@ class Watch(Watched):
             self.longest_gap_ms -= is_even * (self.longest_gap_ms // 50)
             points = (25 if is_same else 5) if is_even else 1
             self.regularity = (self.regularity + points) * (3 * gap_ms >= self.longest_gap_ms)
+        elif not self.fault:
+            gap_ms = min(gap_ms, self.longest_gap_ms + self.quiet_ms)
         self.last_gap_ms = gap_ms * (self.regularity < 100)
         self.note_gap(gap_ms)
 

@@ -100,6 +100,8 @@ def _note_gap(signs: Signs, gap_ms: int, is_same: bool) -> None:
             signs.longest_gap_ms -= signs.longest_gap_ms // 50
         is_long = 3 * gap_ms >= signs.longest_gap_ms
         signs.regularity = min(signs.regularity + points, REGULAR) if is_long else 0
+    elif not signs.fault:  # a pause of the whole entity is no gap of this source's
+        gap_ms = min(gap_ms, signs.longest_gap_ms + signs.quiet_ms)
     signs.last_gap_ms = gap_ms if signs.regularity < REGULAR else 0
     lengthen_gap(signs, gap_ms)
 
