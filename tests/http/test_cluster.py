@@ -7,12 +7,25 @@ import subprocess
 from tests.client.test_topologies import cluster  # noqa: F401 (a fixture)
 from tests.http.helpers import events, report
 from tests.mqtt.mosquitto import Mosquitto, device
+from tests.notify.helpers import add_changes, notifying, numbers, with_hooks
+from tests.notify.receiver import Receiver
 from tests.support import ROOT, cli_process, drain, wait_for, write_config
+from workers.keys import Keys
 from workers.storage.connection import connect
 
 
 def backlog(api):
     return sum(shard["backlog"] for shard in api.get("/v1/status").json()["shards"])
+
+
+def test_webhooks_follow_every_shard(request, tmp_path):
+    url = f"redis+cluster://{','.join(request.getfixturevalue('cluster'))}"
+    with Receiver() as receiver, connect(url) as redis:
+        hooks = with_hooks({"url": receiver.url})
+        with notifying(write_config(tmp_path / "c.toml", hooks, url=url, namespace="w", shards=4)):
+            for shard in range(4):
+                add_changes(redis, Keys("w", shard), [shard], entities=4)
+            wait_for(lambda: sorted(numbers(receiver.posts)) == [0, 1, 2, 3], 20)
 
 
 def test_both_doors_work_with_their_least_rights(request, serve, tmp_path):

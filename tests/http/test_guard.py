@@ -7,7 +7,7 @@ import httpx
 import pytest
 
 from tests.http.helpers import TOKEN, report
-from tests.support import cli, cli_process
+from tests.support import cli, cli_process, wait_for
 from workers.local.server import free_port
 
 
@@ -40,6 +40,7 @@ def test_our_own_page_and_links_to_it_pass(api):
 
 def test_with_a_token_all_data_needs_it_and_any_host_will_do(serve, config):
     api = serve(config, token=TOKEN)
+    wait_for(lambda: api.get("/readyz").status_code == 200)
     for path, operations in api.get("/openapi.json").json()["paths"].items():
         for wrong in ("", f"Basic {TOKEN}", f"Bearer {TOKEN[:-1]}", "Bearer é".encode()):
             headers = {"authorization": wrong, "host": "fusion.example"}
