@@ -82,6 +82,7 @@ class SensorModel(Strict):
 
     @property
     def reads_numbers(self) -> bool:
+        """Whether a reading is a number."""
         return not (self.reads_labels or self.state_names())
 
     @property
