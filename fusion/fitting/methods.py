@@ -74,8 +74,8 @@ def fit(
 def _with_ranges(settings: FrameSettings, samples: Samples) -> FrameSettings:
     ranges = {
         source: {"range": bounds}
-        for source, column in zip(samples.sources, samples.readings.T, strict=True)
-        if source not in samples.states and (bounds := fitted_range(column))
+        for index, source in enumerate(samples.sources)
+        if source not in samples.states and (bounds := fitted_range(samples, index))
     }
     return frames.amend(settings, {"sources": ranges})
 

@@ -83,6 +83,9 @@ class Samples:
         draws = np.random.default_rng(0).random(len(self))
         return self.take(np.flatnonzero(draws < chances[self.labels]))
 
+    def reading_count(self) -> int:
+        return int(np.count_nonzero(~np.isnan(self.readings)))
+
     def counts(self) -> Array:
         """The number of rows of each hypothesis."""
         return np.bincount(self.labels + 1, minlength=len(self.hypotheses) + 1)[1:]

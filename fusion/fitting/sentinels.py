@@ -23,7 +23,12 @@ _MIN_VALUES = 10
 """Among fewer different values, a gap says nothing."""
 _MAX_STRAYS = 8
 _RANGE_SPANS = 5
-"""A fitted `range` reaches this far past the readings, so that a worse fault is still evidence."""
+"""A fitted `range` reaches this far past the readings..."""
+_RARE_END_SPANS = 100
+"""...or this far at an end that shows a rare hypothesis, so that a fault can get much worse."""
+_END_ROWS = 5
+_RARE_SHARE = 0.25
+"""Of the commonest hypothesis's rows."""
 
 
 def without_sentinels(samples: Samples, note: Callable[[str], None]) -> Samples:
@@ -41,15 +46,23 @@ def without_sentinels(samples: Samples, note: Callable[[str], None]) -> Samples:
     return replace(samples, readings=readings)
 
 
-def fitted_range(readings: Array) -> list[float] | None:
+def fitted_range(samples: Samples, index: int) -> list[float] | None:
     """Far around a source's readings, but short of each error code. None if they never vary."""
-    low, high = np.fmin.reduce(readings, initial=np.inf), np.fmax.reduce(readings, initial=-np.inf)
-    if not low < high:
+    column = samples.readings[:, index]
+    low, high = np.fmin.reduce(column, initial=np.inf), np.fmax.reduce(column, initial=-np.inf)
+    readings, labels = samples.readings_of(index)
+    if not (low < high and len(labels)):
         return None
-    span = float(high - low)
+    shares, count = samples.shares(), min(_END_ROWS, len(labels))
+
+    def reach(sign: int) -> float:
+        at_end = labels[np.argpartition(sign * readings, -count)[-count:]]
+        is_rare = 2 * np.count_nonzero(shares[at_end] < _RARE_SHARE * shares.max()) > len(at_end)
+        return float(high - low) * (_RARE_END_SPANS if is_rare else _RANGE_SPANS)
+
     codes = ERROR_CODES[_are_far_codes(ERROR_CODES, low, high)]
-    below = min([_RANGE_SPANS * span, *(0.9 * (low - codes[codes < low]))])
-    above = min([_RANGE_SPANS * span, *(0.9 * (codes[codes > high] - high))])
+    below = min([reach(-1), *(0.9 * (low - codes[codes < low]))])
+    above = min([reach(1), *(0.9 * (codes[codes > high] - high))])
     return [readable(low - below, 100 * below), readable(high + above, 100 * above)]
 
 

@@ -149,7 +149,7 @@ class Trainer:
         if depth > 1:
             fresh = self._random.random(count) < _FRESH_SHARE
             features[fresh] = features[fresh, :, :1] * [1, 1, np.nan, 0]
-        kept_share = np.maximum(self._random.random((count, 1)) ** 2, 1 / sources)
+        kept_share = np.maximum(self._random.beta(0.5, 0.5, (count, 1)), 1 / sources)
         features[self._random.random((count, sources)) >= kept_share] = np.nan
         return features
 

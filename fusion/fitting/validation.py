@@ -10,7 +10,8 @@ from fusion.fitting.features import TrainingRows
 from fusion.fitting.samples import Array
 from fusion.fitting.training import TILT
 
-_SHARPNESS_BOUNDS = (0.1, 3.0)
+_SHARPNESS_BOUNDS = (0.1, 1.25)
+"""More would suit complete rows that lie far apart, but blow up the noise in all others."""
 _CLEAR = 0.8
 _CLEAR_CASES_LOST = 0.12
 

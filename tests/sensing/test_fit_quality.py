@@ -51,7 +51,19 @@ def test_a_rare_fault_that_one_sensor_shows_is_not_traded_for_robustness(method)
     settings = fit(machine(0), method, note=notes.append)
     assert min(score(settings, machine(1, 5000)).recall.values()) > 0.98
     assert 'depends most on "vibration"' in notes[-1]
-    assert decision(settings, vibration=45, heat=0, speed=0) == "fault"  # worse than any fitted
+    assert decision(settings, vibration=400, heat=0, speed=0) == "fault"  # worse than any fitted
+
+
+def test_without_the_sensor_that_shows_a_fault_the_others_do_not_invent_it():
+    def episodes(seed):
+        samples = machine(seed, 4000, share=0)
+        samples.labels[np.arange(4000) % 800 < 25] = 1
+        samples.readings[:, 0] += 12 * samples.labels
+        return replace(samples, times=START + np.arange(4000.0))
+
+    blind = episodes(1)
+    blind.readings[:, 0] = np.nan
+    assert score(fit(episodes(0)), blind).recall["ok"] > 0.97
 
 
 def test_a_state_that_rules_out_the_commonest_class_does_so():

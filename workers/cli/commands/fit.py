@@ -79,7 +79,6 @@ def command(
         fault = f"there is no folder {show(str(folder), 200)}; create it, or name another"
         raise click.BadParameter(fault, param_hint="--output")
 
-    from fusion.fitting.frame_settings import amend
     from fusion.fitting.methods import fit
     from fusion.fitting.toml import to_toml
     from workers.inputs.tables.labelled import read_labelled
@@ -102,18 +101,18 @@ def command(
     if target is None:
         settings = _in_place_of(history.frames[name], settings)
         others = history.archive.tables_in_force(_file_tables(config_path))
-    elif samples.weights is not None:
-        # A log has the truth among its sources. It is accepted, and counts for nothing.
-        truth = {"reliability": 0, "health": "off", "model": "label"}
-        settings = amend(settings, {"sources": {column: truth}})
     parse_config({"frames": {name: settings}}, "--frame")  # checks the name
     flags = f"--method {method or 'scores'}{' --accurate' if accurate else ''}"
-    heading = f"# Fitted by dsfusion on {output.counted(len(samples), 'row')}, with {flags}.\n\n"
+    if samples.weights is None:
+        size = output.counted(len(samples), "row")
+    else:  # a log, to which rows were added in its silences
+        size = output.counted(samples.reading_count(), "reading")
+    heading = f"# Fitted by dsfusion on {size}, with {flags}.\n\n"
     text = heading + to_toml(settings, name, others)
     _write(destination, text)
     output.warn(
         f"fitted {output.counted(len(samples.sources), 'source')} and "
-        f"{len(samples.hypotheses)} hypotheses on {output.counted(len(samples), 'row')}; "
+        f"{len(samples.hypotheses)} hypotheses on {size}; "
         + (
             "`dsfusion evaluate` scores the config on another table"
             if others is None

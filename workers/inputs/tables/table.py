@@ -130,6 +130,8 @@ class Table:
             return int(name) - 1 if int(name) > 0 else len(self.names) + int(name)
         names = [name for name in self.names if name]
         remedy = "give a name or a number" if self._header else "it has no header, so give a number"
+        if option == "--target" and self._header:
+            remedy += ", or if it is one of a log's sources, name their column with --source"
         raise InputError(
             f"{option}: {show(name)} is not among the columns of {self.name}, "
             f"{show(names, 300)}; {suggest(name, names, remedy)}"
