@@ -13,6 +13,10 @@ FIRST = [
     "tests/engine/test_oracle.py",
     "tests/test_docs.py",
     "tests/client/test_embedded.py",
+    "tests/engine/test_random_traffic.py",
+    "tests/faults/test_limits.py",
+    "tests/sensing/test_fit_quality.py",
+    "tests/deploy/test_tutorial.py",
 ]
 """Files that compile or install something of their own, or that are long enough to end last."""
 

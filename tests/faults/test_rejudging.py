@@ -4,6 +4,7 @@ import json
 import random
 import threading
 import time
+from unittest.mock import ANY
 
 from redis.exceptions import ConnectionError as RedisConnectionError
 
@@ -15,6 +16,7 @@ from tests.worker.helpers import every_shard, report
 from workers.daemon.reloading import reload
 from workers.keys import Keys, shard_of
 from workers.shard import migration
+from workers.storage.journal import read_record
 from workers.storage.outage import Outage
 from workers.storage.store import Store
 
@@ -56,10 +58,14 @@ def test_what_decides_no_result_sweeps_nothing(configure, redis, namespace, keys
     send(redis, namespace, report())
     drain(configure(vehicle()))
     before = contents(redis, namespace)
+    ((last_id, _),) = redis.xrevrange(keys.journal, count=1)
     assert b"reliability" not in redis.hget(keys.meta, "frames")
     monkeypatch.setattr(migration, "_sweep", None)
     drain(configure(vehicle(reliability=1.0), batch_size=7))
-    assert contents(redis, namespace) == before
+    assert contents(redis, namespace) == before | {keys.journal.encode(): ANY}
+    for _, fields in redis.xrange(keys.journal, b"(" + last_id):  # a start only begins an epoch
+        record = read_record(fields[b"data"])
+        assert (record.frames, record.changes, record.health) == ([], [], [])
 
 
 def test_judging_again_does_not_pass_unread_reports(configure, redis, namespace):

@@ -79,6 +79,7 @@ class Pattern:
         """What to subscribe to. It matches more where a placeholder is part of a level."""
 
     def error(self, remedy: str) -> InputError:
+        """The error that refuses this pattern."""
         return InputError(f"{show(self.text, 200)} is not a topic pattern; {remedy}")
 
     def match(self, topic: str) -> dict[str, str] | None:
@@ -112,6 +113,7 @@ class Destination(Pattern):
             raise self.error("use no wildcard, and no placeholder but {frame} and {entity}")
 
     def topic(self, frame: str, entity: str) -> str:
+        """The topic for one entity's messages."""
         return self.text.format(frame=_as_level(frame), entity=_as_level(entity))
 
 

@@ -26,6 +26,7 @@ from workers.token_settings import TokenScope, TokenSettings, digest_of
 @click.option(
     "--frame", "frames", multiple=True, metavar="NAME", help="Only these frames. Repeatable."
 )
+@click.option("--config", "-c", hidden=True, expose_value=False)  # unused, but documented as shared
 def command(
     name: str, scopes: tuple[str, ...], sources: tuple[str, ...], frames: tuple[str, ...]
 ) -> None:
