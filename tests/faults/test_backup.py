@@ -206,7 +206,6 @@ def test_every_key_but_leases_goes_to_another_kind_of_server(
     drain(config)
     redis.set(keys.named("later:position"), b"\xff\0")
     redis.rpush(keys.named("later:list"), "b", "a")
-    redis.expire(keys.named("later:list"), 3600)
     redis.sadd(keys.named("later:set"), "a")
     redis.zadd(keys.named("later:scores"), {"a": 0.1, "b": float("inf")})
     before = everything(redis, config)
@@ -218,7 +217,6 @@ def test_every_key_but_leases_goes_to_another_kind_of_server(
         restore(node.redis, config, path)
         assert everything(node.redis, config) == before
         assert node.redis.dbsize() == len(before)
-        assert 3000 < node.redis.ttl(keys.named("later:list")) <= 3600
 
 
 def test_a_consumer_group_gets_again_what_it_had_not_acknowledged(redis, configure, keys, path):

@@ -22,17 +22,7 @@ _FIRST_LINE = _NAME + b"1\n"
 _DIGEST_BYTES = 32
 
 Command = Literal[
-    "SET",
-    "RPUSH",
-    "SADD",
-    "HSET",
-    "HDEL",
-    "ZADD",
-    "XADD",
-    "XTRIM",
-    "XSETID",
-    "XGROUP CREATE",
-    "PEXPIRE",
+    "SET", "RPUSH", "SADD", "HSET", "HDEL", "ZADD", "XADD", "XTRIM", "XSETID", "XGROUP CREATE"
 ]
 
 

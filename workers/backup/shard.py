@@ -28,8 +28,6 @@ from workers.storage.writes import read_timer
 LASTS_MS = 30_000
 """How long a snapshot outlasts a backup that was killed."""
 MAX_PAGE_ITEMS = 1000
-_LEASE_MS = 60_000
-"""A key that expires sooner than this only says who is alive, and is left out."""
 _PAGE_BYTES = 1 << 20
 _WHOLE: dict[bytes, Command] = {b"string": "SET", b"list": "RPUSH", b"set": "SADD"}
 _SNAPSHOT = Script("snapshot")
@@ -39,9 +37,9 @@ def full_key(keys: Keys, name: bytes) -> bytes:
     return keys.named("").encode() + name
 
 
-def is_lease(expires_ms: int) -> bool:
-    """By the reply to PTTL. Also true of a key that is gone."""
-    return expires_ms != -1 and expires_ms < _LEASE_MS
+def is_lasting(expires_ms: int) -> bool:
+    """By the reply to PTTL. A key that expires is about running processes, and is no state."""
+    return expires_ms == -1
 
 
 class KeyAtCut(NamedTuple):
@@ -90,7 +88,7 @@ class ShardSnapshot:
             if name == b"meta":  # nobody has died on the restored shard
                 fields = self.meta | {b"running": b""}
                 yield self._change(name, "HSET", [list(pair) for pair in fields.items()])
-            elif not is_lease(key.expires_ms):
+            elif is_lasting(key.expires_ms):
                 yield from self._copy(name, key)
         require_ours(self.step("stop"))
         yield from self._undo()
@@ -118,8 +116,6 @@ class ShardSnapshot:
                 yield self._change(name, "ZADD", _in_calls(page[::-1]))  # each score first
         elif found.kind in _WHOLE:
             yield self._change(name, _WHOLE[found.kind], _in_calls(found.value))
-        if found.expires_ms > 0:
-            yield self._change(name, "PEXPIRE", [[b"%d" % found.expires_ms]])
 
     def _scan(self, command: str, key: bytes | str) -> Iterator[list[bytes]]:
         size = PageSize()
