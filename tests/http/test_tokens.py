@@ -213,3 +213,8 @@ def test_a_wrong_table_is_explained(config_file, table, says):
     tables = {"a": {"scopes": ALL}, "b": {"scopes": ALL} | table}
     done = cli("check", "-c", config_file(with_tokens(tables)))
     assert done.exit_code == 2 and says in done.stderr and "dsf_hush" not in done.stderr
+
+
+def test_a_token_is_not_made_for_a_misspelt_frame(config):
+    done = cli("token", "a", "--frame", "vehicles", "-c", config)
+    assert (done.exit_code, done.stdout) == (2, "") and 'did you mean "vehicle"?' in done.stderr

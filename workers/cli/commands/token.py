@@ -1,13 +1,16 @@
 """`dsfusion token`."""
 
 import secrets
+from pathlib import Path
 from typing import get_args
 
 import click
 import tomli_w
 from pydantic import ValidationError
 
+from workers.cli.options import config_option, find_config
 from workers.token_settings import TokenScope, TokenSettings, digest_of
+from workers.webhook_settings import check_names
 
 
 @click.command()
@@ -27,13 +30,20 @@ from workers.token_settings import TokenScope, TokenSettings, digest_of
     "--frame", "frames", multiple=True, metavar="NAME", help="Only these frames. Repeatable."
 )
 @click.option("--config", "-c", hidden=True, expose_value=False)  # unused, but documented as shared
+@config_option
 def command(
-    name: str, scopes: tuple[str, ...], sources: tuple[str, ...], frames: tuple[str, ...]
+    config_path: Path | None,
+    name: str,
+    scopes: tuple[str, ...],
+    sources: tuple[str, ...],
+    frames: tuple[str, ...],
 ) -> None:
     """Print a new token for the HTTP API, and the table that lets it in.
 
     Give the token to its user, and add only the table to the config. Nothing is stored.
     """
+    if frames and (config := find_config(config_path)):
+        check_names("--frame", frames, list(config.frames))
     token = f"dsf_{secrets.token_hex(24)}"
     given = {"scopes": scopes, "sources": sources, "frames": frames}
     table: dict[str, object] = {"name": name, "sha256": digest_of(token)}
