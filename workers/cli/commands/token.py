@@ -29,7 +29,6 @@ from workers.webhook_settings import check_names
 @click.option(
     "--frame", "frames", multiple=True, metavar="NAME", help="Only these frames. Repeatable."
 )
-@click.option("--config", "-c", hidden=True, expose_value=False)  # unused, but documented as shared
 @config_option
 def command(
     config_path: Path | None,
