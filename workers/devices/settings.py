@@ -34,6 +34,7 @@ def _compile(text: str) -> None:
 
 
 Topic = Annotated[str, _checked_by(Pattern)]
+OutputTopic = Annotated[str, _checked_by(Destination)]
 Name = Annotated[str, Field(min_length=1), _checked_by(Template)]
 Search = Annotated[str, _checked_by(_compile)]
 Flag = Annotated[bool, Field(strict=True)]
@@ -132,7 +133,7 @@ class MqttSettings(Strict):
     key_file: Path | None = None
     client_id: str | None = Field(default=None, min_length=1)
     inputs: list[InputSettings] = Field(default_factory=list)
-    changes: Annotated[str, _checked_by(Destination)] | None = None
+    changes: OutputTopic | None = None
     retain: Flag = False
     home_assistant: Flag = False
     home_assistant_prefix: str = Field(default="homeassistant", pattern=r"^[\w-]+(/[\w-]+)*$")

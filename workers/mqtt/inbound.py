@@ -33,6 +33,7 @@ class _Pending(NamedTuple):
     """A message that was received, and is not yet stored in Redis or acknowledged."""
 
     entries: list[bytes]
+    size_bytes: int
     packet_id: int
     """0 at QoS 0, which needs no acknowledgement."""
     connection: int
@@ -125,8 +126,9 @@ class Inbound:
             payload = bytes(message.payload)
             entries = self._inputs.entries(message.topic, payload, time_us, message.retain)
             if entries or message.qos:
-                self._waiting.append(_Pending(entries, message.mid, self._mqtt.connections))
-                self._waiting_bytes += sum(map(len, entries))
+                size = sum(map(len, entries))
+                self._waiting.append(_Pending(entries, size, message.mid, self._mqtt.connections))
+                self._waiting_bytes += size
 
     def _store(self) -> None:
         """Each entry has its time, so storing one again after a failure is a resend."""
@@ -148,7 +150,7 @@ class Inbound:
             return
         connection = self._mqtt.connections if self._mqtt.is_connected else None
         for item in batch:
-            self._waiting_bytes -= sum(map(len, self._waiting.popleft().entries))
+            self._waiting_bytes -= self._waiting.popleft().size_bytes
             if item.packet_id and item.connection == connection:
                 self._mqtt.paho.ack(item.packet_id, 1)
         if self._dropped:

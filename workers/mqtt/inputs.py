@@ -16,6 +16,7 @@ from workers.wire import MAX_ENTRY_BYTES, encode
 
 MAX_DEVICES = 10_000
 """How many devices an input remembers, for its availability topic."""
+MAX_KEY_LENGTH = 4096
 
 Fields = dict[str, Any]
 Names = dict[str, str]
@@ -150,8 +151,8 @@ class Input:
         """Remembers the device. Its retained state, unlike a live message, may be from before."""
         fields = {name: report[name] for name in NAMES if name in report}
         key = self._key(device.fields | device.names)
-        if len(identity := encode([fields, device.sources])) < 4096:
-            _remember(self._heard, (key, identity), device._replace(fields=fields))
+        identity = key, encode([fields, device.sources])
+        _remember(self._heard, identity, _Device({}, fields, device.sources))
         return not (is_retained and key in self._offline)
 
     def withdrawer(self, names: Names) -> Read:
@@ -185,6 +186,8 @@ class Input:
 
 
 def _remember(table: dict[Any, Any], key: Any, value: Any) -> None:
+    if key in table or len(str(key)) > MAX_KEY_LENGTH:
+        return
     table[key] = value
     if len(table) > MAX_DEVICES:
         del table[next(iter(table))]
