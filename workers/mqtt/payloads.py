@@ -15,6 +15,7 @@ from workers.wire import MAX_ENTRY_BYTES
 
 _OFFLINE = {"offline", "false", "0", "lost", "disconnected", "unavailable"}
 _STRING_OR_NAN = re.compile(r'("(?:[^"\\]++|\\.)*+"?)|[+-]?\b(?:nan|inf|infinity)\b', re.I | re.S)
+_MAY_BE_JSON = re.compile(rb'\s*(?:[-\d"{[]|true|false|null)').match
 
 _decode = msgspec.json.Decoder().decode
 _decode_any_number = msgspec.json.Decoder(
@@ -26,10 +27,10 @@ def parse_payload(payload: bytes) -> Any:
     """JSON, or else text; None if it is empty. Raises `ValueError` or `RecursionError`."""
     if len(payload) > MAX_ENTRY_BYTES:
         raise ValueError("too large")
-    try:
-        return _decode(payload)
-    except msgspec.DecodeError:
-        text = payload.decode("utf-8-sig").strip(" \t\r\n\0")
+    if _MAY_BE_JSON(payload):  # saves plain text the cost of an error
+        with suppress(msgspec.DecodeError):
+            return _decode(payload)
+    text = payload.decode().removeprefix("\ufeff").strip(" \t\r\n\0")
     if not text.startswith(("{", "[")):
         return text or None
     # Firmware prints a failed measurement as a bare nan, which JSON does not allow.
