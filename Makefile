@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e
 
-.PHONY: demo test bounds lint docs bench chaos brokers home-assistant
+.PHONY: demo test page bounds lint docs bench chaos brokers home-assistant
 
 demo: .venv/.base
 	$(BIN)/dsfusion demo $(ARGS)
@@ -14,6 +14,10 @@ PYTEST := PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BI
 
 test: .venv/.dev
 	$(PYTEST) -rfEs $(ARGS)
+
+# The live page, in Chromium and Firefox: apt install chromium firefox-esr
+page: .venv/.dev
+	$(BIN)/python -m pytest -n 2 -rfEs tests/page $(ARGS)
 
 # Kernels have no bounds checks unless they are compiled like this.
 bounds: .venv/.dev

@@ -1,6 +1,6 @@
 // Building and updating the page. Strings only ever become text nodes or attribute values.
 
-const SVG_TAGS = new Set(["svg", "path", "rect", "line"]);
+const SVG_TAGS = new Set(["svg", "path", "rect", "line", "title"]);
 
 export const byId = (id) => document.getElementById(id);
 
@@ -27,6 +27,27 @@ export function render(parent, ...children) {
     const keyed = [...parent.querySelectorAll("[data-key]")];
     keyed.find((element) => element.dataset.key === focused)?.focus({ preventScroll: true });
   }
+}
+
+/** Give a `select` its options, each a value and a text. */
+export function fill(select, options, chosen) {
+  render(
+    select,
+    options.map(([value, text]) => h("option", { value }, text)),
+  );
+  select.value = chosen;
+}
+
+/** Handle the clicks on every button with this `data-action`. It is given the button's data. */
+export function onAction(action, handle) {
+  addEventListener("click", ({ target }) => {
+    const data = target.closest?.("button")?.dataset;
+    if (data?.action === action) handle({ ...data });
+  });
+}
+
+export function hasSelection(element) {
+  return !getSelection().isCollapsed && getSelection().containsNode(element, true);
 }
 
 function present(children) {

@@ -1,71 +1,132 @@
-// One entity: its result, each source's part in it, and its history.
+// One entity, now or at an earlier time: its result, each source's part in it, and its past.
 
 import { get } from "./api.js";
 import { byId, h, render } from "./dom.js";
-import { history } from "./history.js";
-import { decision, empty, hue, name, percent, pill, plural, share, span, table } from "./parts.js";
-import { link, linkWith } from "./route.js";
+import { keepUpdated, setSubject } from "./freshness.js";
+import { troubles } from "./health.js";
+import { extendResults, recentResults } from "./history.js";
+import {
+  decision,
+  empty,
+  fact,
+  hue,
+  name,
+  percent,
+  pill,
+  prose,
+  section,
+  share,
+  sourceLink,
+  title,
+} from "./parts.js";
+import { reports } from "./reports.js";
+import { currentRoute, link, linkWith } from "./route.js";
+import { ago, moment } from "./time.js";
+import { changeList, listenToTimeline, renewTimeline, timeline } from "./timeline.js";
 
+const QUICK_MS = 400;
+const SLOW_MS = 1000;
 const MOST_HYPOTHESES = 8;
-const MOST_PARTS = 50;
-const MOST_SETS = 3;
-const LEFT_OUT = {
-  expired: "expired",
-  withdrawn: "withdrawn",
-  vacuous: "says nothing, or reliability 0",
-  stuck: "reading is stuck",
-};
+const NO_EXPLANATION = ["not_found", "bad_entity", "bad_time"];
 
-export function showPlaceholder(entity) {
+/** All that is known of the open entity. Its three polls each fill a part. */
+let shown = {};
+
+listenToTimeline(() => shown, draw);
+
+export function openEntity(frame, { entity, at }, signal) {
+  const choose = empty(
+    "Choose an entity",
+    "See what is believed of it, and which source says what.",
+  );
+  setSubject("entity", [frame.name, entity], entity ? [title(entity), empty("Loading")] : choose);
+  if (shown.frame?.name !== frame.name || shown.entity !== entity) shown = { entity, results: [] };
+  shown.frame = frame;
+  if (!entity) return;
+  const keepDrawn = (ids, pauseMs, update) =>
+    keepUpdated(ids, pauseMs, signal, () => update(shown, signal).then(draw));
+  keepDrawn(["entity"], QUICK_MS, () => explain(at, signal));
+  keepDrawn([], SLOW_MS, extendResults);
+  keepDrawn([], QUICK_MS, renewTimeline);
+}
+
+async function explain(at, signal) {
+  const { frame, entity } = shown;
+  const ask = (at) =>
+    get("entities/-/explain", { frame: frame.name, entity, at }, signal).then(
+      (explanation) => ({ ...explanation, at }),
+      (problem) => {
+        if (!NO_EXPLANATION.includes(problem.reason)) throw problem;
+        return { problem, at };
+      },
+    );
+  const [present, then] = await Promise.all([ask(), at && shown.explanation?.at !== at && ask(at)]);
+  shown.present = present.result;
+  shown.explanation = at ? then || shown.explanation : present;
+}
+
+function draw() {
+  const { frame, entity, explanation } = shown;
+  if (!explanation) return;
+  const { result, parts, health, at, notes = [] } = explanation;
+  const ranked = result
+    ? frame.hypotheses.toSorted((a, b) => result.probability[b] - result.probability[a])
+    : frame.hypotheses;
+  const most = currentRoute().hypotheses ? Infinity : MOST_HYPOTHESES;
+  const leading = frame.hypotheses.filter((hypothesis) => ranked.indexOf(hypothesis) < most);
   render(
     byId("entity"),
-    entity
-      ? [heading(entity), empty("Loading", "The first entity may take a while: the kernels load.")]
-      : empty("Choose an entity", "See what is believed of it, and which source says what."),
+    title(entity, result && pill(result.status), at && pastLabel(result?.time ?? Number(at))),
+    result ? facts(frame, result) : absence(explanation),
+    timeline(shown),
+    notes.map((note) => h("p.remark", "This may not be exact: ", prose(note), ".")),
+    result && [
+      health.length > 0 && h("section", troubles(health, { isPast: Boolean(at) })),
+      intervals(frame, result, leading),
+      reports(frame, result, parts, result.decision ?? ranked[0], Boolean(at)),
+    ],
+    recentResults(shown, leading),
+    changeList(shown),
   );
 }
 
-export async function showEntity({ frame, now }, entity, results, signal) {
-  let explanation;
-  try {
-    explanation = await get("entities/-/explain", { frame: frame.name, entity }, signal);
-  } catch (error) {
-    if (!["not_found", "bad_entity"].includes(error.reason)) throw error;
-    const gone = empty("Nothing is stored for it", "It has had no report, or all have expired.");
-    render(byId("entity"), heading(entity), gone, history(frame, frame.hypotheses, results, now()));
-    return;
+function pastLabel(time) {
+  const back = h("a", { href: linkWith({ at: null }) }, "Back to now");
+  return h("span.past", Number.isFinite(time) && h("b", `As it was at ${moment(time)}`), back);
+}
+
+/** Why there is no result. Only its history tells an expired entity from a mistyped name. */
+function absence({ problem, at }) {
+  if (problem.reason !== "not_found") return empty("It cannot be shown", prose(problem.message));
+  if (at) return empty("It had no evidence then", "Choose another moment on the timeline.");
+  if (!shown.timeline) return empty("Loading");
+  const last = shown.timeline.changes.at(-1);
+  const known = shown.timeline.changes.findLast((change) => change.status !== "unknown");
+  if (known) {
+    const why = h("a", { href: linkWith({ at: known.time }) }, "See why");
+    const decided = ["Its last decision was ", decision(shown.frame, known.decision), ". ", why];
+    return empty(
+      ["All its reports have expired", last !== known && [", ", ago(last.time)]],
+      decided,
+    );
   }
-  const { result, parts } = explanation;
-  const ranked = frame.hypotheses.toSorted((a, b) => result.probability[b] - result.probability[a]);
-  const leading = frame.hypotheses.filter((at) => ranked.indexOf(at) < MOST_HYPOTHESES);
-  render(
-    byId("entity"),
-    heading(entity, pill(result.status)),
-    facts(frame, result),
-    intervals(frame, result, leading),
-    sources(frame, result, parts, result.decision ?? ranked[0]),
-    history(frame, leading, results, now()),
+  const href = link({ frame: shown.frame.name, search: shown.entity });
+  const certain = !shown.timeline.notes.length && !currentRoute().until;
+  return empty(
+    certain ? "No entity has this name" : "Nothing is stored for this name",
+    certain ? "History has none either. " : "It is mistyped, or its reports expired. ",
+    h("a", { href }, "Search for names that contain it"),
   );
-}
-
-function heading(entity, status) {
-  const close = { href: linkWith({ entity: null }), title: "Close (Esc)", "aria-label": "Close" };
-  return h("div.title", h("h1", name(entity)), status, h("a.close", close, "×"));
-}
-
-function sourceLink(frame, source) {
-  const href = link({ view: "sources", frame: frame.name, source });
-  return h("a", { href, title: source }, name(source));
 }
 
 function facts(frame, result) {
-  const fact = (term, value, title) => h("div", { title }, h("dt", term), h("dd", value));
+  const { suspect } = result;
   return h(
     "dl.facts",
     fact("Decision", decision(frame, result.decision)),
     fact(
       "Suspect",
-      result.suspect === null ? h("span.faint", "none") : sourceLink(frame, result.suspect),
+      suspect === null ? h("span.faint", "none") : sourceLink(frame.name, suspect),
       "The source that most opposes the result",
     ),
     fact(
@@ -85,7 +146,8 @@ function intervals(frame, result, leading) {
     );
     const label = `belief ${share(belief)}, plausibility ${share(plausibility)}`;
     return h(
-      `div.interval.${hue(frame, hypothesis)}.${hypothesis === result.decision ? "won" : ""}`,
+      `div.interval.${hypothesis === result.decision ? "won" : ""}`,
+      { style: hue(frame, hypothesis) },
       name(hypothesis),
       h(
         "span.track",
@@ -107,76 +169,11 @@ function intervals(frame, result, leading) {
     ].map(([kind, text]) => h("span", h(`i.${kind}`), text)),
   );
   const others = frame.hypotheses.length - leading.length;
-  return h(
-    "section",
-    h("div.subtitle", h("h2", "Hypotheses"), legend),
-    rows,
-    others > 0 && h("p.faint", `and ${others} that are less probable`),
-  );
-}
-
-function sources(frame, result, parts, leader) {
-  const weight = (part) =>
-    part.left_out ? -1 : (part.source === result.suspect) + Math.abs(part.effect[leader]);
-  // Choose the most influential reports, then sort them by name so that rows do not jump.
-  const chosen = new Set(parts.toSorted((a, b) => weight(b) - weight(a)).slice(0, MOST_PARTS));
-  const shown = [...chosen].sort((a, b) => a.source.localeCompare(b.source) || b.time - a.time);
-  const columns = [
-    ["Source", "clipped"],
-    ["Says", "says"],
-    ["Age", "number.optional"],
-    ["Weight", "number.roomy", "Its reliability, after decay"],
-    [["Effect on ", name(leader)], "number.clipped", "How far it moves that probability"],
-    ["Without it", "apart.clipped.roomy", "The decision if this source were left out"],
-  ];
-  const rows = shown.map((part) => [
-    { class: part.left_out ? "faint" : part.source === result.suspect && "suspect" },
-    sourceLink(frame, part.source),
-    masses(frame, part.mass),
-    span(part.age_seconds),
-    ...(part.left_out
-      ? ["", LEFT_OUT[part.left_out] ?? part.left_out.replaceAll("_", " "), ""]
-      : [
-          share(part.reliability),
-          effect(part.effect[leader], part.approximate),
-          decision(frame, part.decision_without),
-        ]),
-  ]);
-  const note =
-    `${plural(result.sources, "source")} fused` +
-    (parts.length > shown.length
-      ? `; the ${shown.length} most influential reports of ${parts.length}`
-      : "");
-  return h(
-    "section",
-    h("div.subtitle", h("h2", "Sources"), h("span.faint", note)),
-    table(columns, rows),
-  );
-}
-
-function masses(frame, mass) {
-  const sets = Object.entries(mass)
-    .filter(([set]) => set !== "*")
-    .sort((a, b) => b[1] - a[1]);
-  const shown = sets
-    .slice(0, MOST_SETS)
-    .map(([set, value]) =>
-      h(
-        `span.mass.${hue(frame, set)}`,
-        name(set.replaceAll("|", " or ")),
-        " ",
-        h("b", share(value)),
-      ),
-    );
-  return [shown, sets.length > MOST_SETS && h("span.faint", `+${sets.length - MOST_SETS}`)];
-}
-
-function effect(change, approximate) {
-  const side = change < 0 ? "against" : "for";
-  const bar = h(`i.${side}`, { style: `width: ${percent(Math.abs(change) / 2)}` });
-  return h(
-    "span.meter",
-    h("span.track.split", bar),
-    (approximate ? "≈" : "") + (change < 0 ? "−" : "+") + share(Math.abs(change)),
+  const href = linkWith({ hypotheses: "all" });
+  return section(
+    "Hypotheses",
+    legend,
+    h("div.intervals", rows),
+    others > 0 && h("a.more", { href }, `Show ${others} more that are less probable`),
   );
 }

@@ -2,134 +2,93 @@
 
 import { get } from "./api.js";
 import { byId, h, render } from "./dom.js";
-import {
-  STATUSES,
-  ago,
-  count,
-  decision,
-  empty,
-  meter,
-  name,
-  pill,
-  plural,
-  span,
-  table,
-} from "./parts.js";
-import { currentRoute, linkWith } from "./route.js";
+import { example } from "./example.js";
+import { holder } from "./hold.js";
+import { STATUSES, chip, decision, empty, meter, name, pager, pill, sum, table } from "./parts.js";
+import { currentRoute, linkToDetail, linkWith } from "./route.js";
+import { ago, span } from "./time.js";
 
 const ROWS = 50;
-const HOLD_MS = 1500;
 export const UNDECIDED = "*";
 
-let shown = [];
-let heldUntil = 0;
+const inHeldOrder = holder((row) => row.entity);
 
-/** Freeze the order of the rows for a moment, so that none moves away under the pointer. */
-export function holdOrder() {
-  heldUntil = performance.now() + HOLD_MS;
+export function listQuery(frame, { after, search, status, decision }) {
+  const undecided = decision === UNDECIDED;
+  const filters = { search: search?.trim(), status, decision: !undecided && decision, undecided };
+  return { frame: frame.name, order: "conflict", limit: ROWS, after, ...filters };
 }
 
-export async function showList({ frame, now }, signal) {
+export async function showList(frame, signal) {
   const route = currentRoute();
-  const undecided = route.decision === UNDECIDED;
-  const listing = await get(
-    "entities",
-    {
-      frame: frame.name,
-      order: "conflict",
-      limit: ROWS,
-      after: route.after,
-      search: route.search,
-      status: route.status,
-      decision: !undecided && route.decision,
-      undecided,
-    },
-    signal,
-  );
-
-  const rows = performance.now() < heldUntil ? inShownOrder(listing.entities) : listing.entities;
-  shown = rows.map((row) => row.entity);
-  render(byId("statuses"), chips(listing.counts, route.status));
+  const question = listQuery(frame, route);
+  const listing = await get("entities", question, signal);
+  const { rows, note } = inHeldOrder(question, listing.entities, ROWS);
+  const opener = ({ entity }) =>
+    h("a.row", { href: linkToDetail({ entity }), "data-key": entity }, name(entity));
   render(
     byId("rows"),
-    rows.length ? rowTable(frame, rows, route.entity, now()) : nothing(listing),
-    footer(listing, route),
+    chips(listing.filtered_counts, route.status),
+    rows.length ? entityTable(frame, rows, opener) : nothing(frame, listing, question.search),
+    listing.matches > 0 && footer(listing, note),
   );
-}
-
-function inShownOrder(rows) {
-  const index = (row) => (shown.includes(row.entity) ? shown.indexOf(row.entity) : ROWS);
-  return rows.toSorted((one, other) => index(one) - index(other));
 }
 
 function chips(counts, chosen) {
-  const chip = (status, text, number) =>
-    h(
-      `a.chip.${status ?? ""}`,
-      {
-        href: linkWith({ status, after: null }),
-        "aria-current": status === chosen && "true",
-      },
-      text,
-      h("b", count(number)),
-    );
-  const all = STATUSES.reduce((sum, status) => sum + counts[status], 0);
-  return [chip(undefined, "all", all), STATUSES.map((at) => chip(at, at, counts[at]))];
+  const one = (status, text, number) =>
+    chip(status ?? "", linkWith({ status, after: null }), status === chosen, text, number);
+  return h(
+    "nav.bar.chips",
+    { id: "statuses", "aria-label": "Status" },
+    one(undefined, "all", sum(Object.values(counts))),
+    STATUSES.map((status) => one(status, status, counts[status])),
+  );
 }
 
-function rowTable(frame, rows, chosen, now) {
-  const measure = frame.measure === "conflict" ? "Conflict K" : "Disagreement";
+export function entityTable(frame, rows, opener) {
   const columns = [
-    ["Entity", "grows"],
-    ["Decision", "clipped"],
+    ["Entity", "name.grows"],
+    ["Decision", "name"],
     ["Status"],
-    [measure, "optional"],
-    ["Updated", "number.roomy"],
+    [frame.measure === "conflict" ? "Conflict K" : "Disagreement", "optional"],
+    ["Last report", "number.roomy"],
   ];
+  const cells = (row) => [
+    decision(frame, row.decision),
+    pill(row.status),
+    meter(row.measure, row.status),
+    h("span.faint", row.last_report === null ? "–" : ago(row.last_report)),
+  ];
+  const left = ["", pill("unknown", "moved"), "", ""];
   return table(
     columns,
     rows.map((row) => [
-      { "aria-current": row.entity === chosen && "true" },
-      h(
-        "a.row",
-        { href: linkWith({ entity: row.entity }), "data-key": row.entity, title: row.entity },
-        name(row.entity),
-      ),
-      decision(frame, row.decision),
-      pill(row.status),
-      meter(row.measure, row.status),
-      h("span.faint", ago(now - row.time)),
+      { "aria-current": row.entity === currentRoute().entity && "true" },
+      opener(row),
+      ...(row.hasLeft ? left : cells(row)),
     ]),
   );
 }
 
-function nothing(listing) {
-  if (STATUSES.some((status) => listing.counts[status])) {
-    const href = linkWith({ search: null, status: null, decision: null, after: null });
-    return empty("No entity matches", h("a", { href }, "Clear the filters"));
-  }
+function nothing(frame, listing, search) {
+  if (!search && !sum(Object.values(listing.counts))) return example(frame);
+  const cleared = linkWith({ search: null, status: null, decision: null, after: null });
+  const past = { href: linkToDetail({ entity: search }) };
   return empty(
-    "No entities yet",
-    "Send a report with ",
-    h("code", "dsfusion publish"),
-    " or ",
-    h("code", "POST /v1/reports"),
-    ".",
+    "No entity matches",
+    h("a", { href: cleared }, "Clear the filters"),
+    search && [", or ", h("a", past, "look for that name in history")],
   );
 }
 
-function footer(listing, route) {
-  const behind =
-    listing.behind_seconds >= 1 &&
-    ` They change faster than this list can follow: it may lack those of the last ${span(listing.behind_seconds)}.`;
-  return (
-    listing.matches > 0 &&
-    h(
-      "footer.bar",
-      h("span", `${plural(listing.matches, "entity", "entities")}, most conflicted first.`, behind),
-      route.after ? h("a", { href: linkWith({ after: null }) }, "First page") : null,
-      listing.next &&
-        h("a", { href: linkWith({ after: listing.next }), "data-key": "\n" }, "Next page"),
-    )
-  );
+function footer({ entities, offset, matches, previous, next, behind_seconds: behind }, held) {
+  const pages = {
+    offset,
+    shown: entities.length,
+    total: matches,
+    previous: offset > 0 && linkWith({ after: previous }),
+    next: next !== null && linkWith({ after: next }),
+  };
+  const lacks = `. They change faster than this list can follow: it may lack those of the last ${span(behind)}.`;
+  return pager(pages, held || h("span.roomy", ", most conflicted first"), behind >= 1 && lacks);
 }

@@ -1,55 +1,102 @@
-// What the workers refused, newest first.
+// A frame's reports that did not count: those refused before Redis, and those that workers rejected.
 
 import { get } from "./api.js";
-import { byId, h, render } from "./dom.js";
-import { ago, empty, name } from "./parts.js";
+import { byId, h, hasSelection, render } from "./dom.js";
+import { chip, count, empty, pager, prose, sum } from "./parts.js";
 import { currentRoute, linkWith } from "./route.js";
+import { ago } from "./time.js";
 
 const ROWS = 50;
+const MOST_SAMPLES = 5;
 
-export async function showRejected({ now }, signal) {
-  const { reason } = currentRoute();
-  const { rejected } = await get("rejected", { limit: ROWS, reason }, signal);
-  const items = rejected.map((item) =>
-    h(
-      "li",
-      h(
-        "div.subtitle",
-        h("a.pill.conflict", { href: linkWith({ reason: item.reason }) }, item.reason),
-        h(
-          "time.faint",
-          { title: `Entry ${item.id} of shard ${item.shard}` },
-          ago(now() - item.time),
-        ),
-      ),
-      h("p", name(item.detail)),
-      h("pre", item.data),
-    ),
-  );
-  const filter = reason
-    ? h(
-        "p.bar",
-        h("span", "Only ", h("code", reason)),
-        h("a", { href: linkWith({ reason: null }) }, "Show all"),
-      )
-    : null;
-  const advice = h(
-    "footer.bar",
-    h(
-      "span",
-      "Once the cause is fixed, ",
-      h("code", "dsfusion rejected --redrive"),
-      " sends them again.",
-    ),
-  );
+const total = (counts) => sum(Object.values(counts));
+
+export async function countRejected(frame, signal) {
+  const answer = await get("rejected", { frame: frame?.name, limit: 1 }, signal);
+  return total(answer.rejected_counts) + total(answer.refused_counts);
+}
+
+/** Returns how many there are, of any reason. */
+export async function showRejected(frame, signal) {
+  const route = currentRoute();
+  const { reason } = route;
+  const offset = Math.max(0, Number(route.offset) || 0);
+  const answer = await get("rejected", { frame: frame?.name, reason, offset, limit: ROWS }, signal);
+  const chosen = (counts) => (reason ? (counts[reason] ?? 0) : total(counts));
+  const [refusals, rejects] = [answer.refused_counts, answer.rejected_counts].map(chosen);
+  const all = total(answer.refused_counts) + total(answer.rejected_counts);
+  if (hasSelection(byId("rejected"))) return all;
   render(
     byId("rejected"),
-    filter,
-    items.length
-      ? [h("ol.rejects", items), advice]
-      : empty(
-          "Nothing was rejected",
-          "A report that a worker cannot use appears here, with the reason.",
-        ),
+    (all > 0 || Boolean(reason)) && reasons(answer, all, reason),
+    refusals > 0 && !offset && refused(answer.refused, refusals, route.rows),
+    rejects > 0 && rejected(answer.rejected, rejects, offset),
+    !refusals &&
+      !rejects &&
+      empty(
+        reason ? "Nothing was rejected for that reason" : "Nothing was rejected",
+        "A report that a worker, the HTTP API or a client cannot use appears here, with the reason.",
+      ),
+  );
+  return all;
+}
+
+function reasons({ refused_counts: refused, rejected_counts: rejected }, all, chosen) {
+  const one = (reason, text, number) =>
+    chip("", linkWith({ reason, offset: null }), reason === chosen, text, number);
+  return h(
+    "nav.bar.chips",
+    { "aria-label": "Reason" },
+    one(undefined, "all", all),
+    Object.keys({ ...refused, ...rejected })
+      .sort()
+      .map((reason) => one(reason, reason, (refused[reason] ?? 0) + (rejected[reason] ?? 0))),
+  );
+}
+
+function refused(samples, number, showsAll) {
+  const more = h("a", { href: linkWith({ rows: "all" }) }, `Show ${samples.length} samples`);
+  return [
+    heading(
+      `Refused before they were stored: ${count(number)}`,
+      "HTTP, `dsfusion publish` or a client told the sender, who must send them again. These are samples.",
+    ),
+    h("ol.rejects", samples.slice(0, showsAll ? ROWS : MOST_SAMPLES).map(item)),
+    !showsAll && samples.length > MOST_SAMPLES && h("footer.bar", more),
+  ];
+}
+
+function rejected(entries, number, offset) {
+  return [
+    heading(
+      `Rejected by workers: ${count(number)}`,
+      "Once the cause is fixed, `dsfusion rejected --redrive` sends them again.",
+    ),
+    h("ol.rejects", entries.map(item)),
+    pager({
+      offset,
+      shown: entries.length,
+      total: number,
+      previous: offset > 0 && linkWith({ offset: Math.max(0, offset - ROWS) }),
+      next: offset + ROWS < number && linkWith({ offset: offset + ROWS }),
+    }),
+  ];
+}
+
+const heading = (text, advice) => h("div.group", h("h2", text), h("p.faint", prose(advice)));
+
+function item(entry) {
+  const href = linkWith({ reason: entry.reason, offset: null });
+  const times = entry.count > 1 && `${count(entry.count)} times, last `;
+  const title = entry.id && `Entry ${entry.id} of shard ${entry.shard}`;
+  return h(
+    "li",
+    h(
+      "div.subtitle",
+      h("a.pill.conflict", { href, title }, entry.reason),
+      h("span.faint", times, ago(entry.time)),
+    ),
+    h("p", h("bdi", prose(entry.detail))),
+    entry.data !== "" && h("pre", entry.data),
   );
 }

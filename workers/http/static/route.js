@@ -3,10 +3,26 @@
 
 import { query } from "./api.js";
 
-export const currentRoute = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+export const VIEWS = {
+  health: "Health",
+  entities: "Entities",
+  sources: "Sources",
+  rejected: "Rejected",
+};
+const NO_DETAIL = { at: null, since: null, until: null, hypotheses: null, parts: null, rows: null };
 
-/** The link to a route. */
-export const link = (route) => `#${query(route)}`;
+export const currentRoute = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+export const viewOf = (route) => (Object.hasOwn(VIEWS, route.view) ? route.view : "entities");
+
+/** The entity or the source that is open beside its list, if any. */
+export const detailOf = (route) =>
+  ({ entities: route.entity, sources: route.source })[viewOf(route)];
+
+/** The link to a route. It is never a bare "#", which would scroll to the top. */
+export const link = (route) => `#${query(route) || "/"}`;
 
 /** The link to the current route with some changes. */
 export const linkWith = (changes) => link({ ...currentRoute(), ...changes });
+
+/** The link that opens an entity or a source beside the current list, or with neither closes it. */
+export const linkToDetail = ({ entity, source } = {}) => linkWith({ ...NO_DETAIL, entity, source });

@@ -1,16 +1,18 @@
 // The strip at the top: throughput, lag, entities and workers.
 
 import { byId, h, render } from "./dom.js";
-import { chart, count, line, plural, span } from "./parts.js";
+import { chart, count, line, plural, sum } from "./parts.js";
+import { SLOW_SECONDS } from "./pulse.js";
+import { span } from "./time.js";
 
 const WINDOW_SECONDS = 60;
 const RATE_SECONDS = 3;
-const SLOW_SECONDS = 5;
+const ENOUGH_REPORTS = 10;
 
 let samples = [];
 
 export function showVitals(status, frame) {
-  const total = (field) => status.shards.reduce((sum, shard) => sum + field(shard), 0);
+  const total = (field) => sum(status.shards.map(field));
   const { rate, lag } = record(
     status,
     total((shard) => shard.consumed),
@@ -22,7 +24,7 @@ export function showVitals(status, frame) {
     byId("vitals"),
     tile(
       "Throughput",
-      rate === null ? "–" : count(rate),
+      rate === null ? "–" : rate < 10 ? String(Number(rate.toPrecision(2))) : count(rate),
       "reports/s",
       `${count(total((shard) => shard.consumed))} in all`,
       { trend: spark("rate", 1) },
@@ -52,12 +54,25 @@ export function showVitals(status, frame) {
 
 function record(status, consumed) {
   const { time } = status;
-  samples = samples.filter((old) => old.time > time - WINDOW_SECONDS && old.consumed <= consumed);
-  const before = samples.findLast((old) => old.time <= time - RATE_SECONDS) ?? samples[0];
-  const rate = before ? (consumed - before.consumed) / Math.max(time - before.time, 0.1) : null;
+  if (time === samples.at(-1)?.time) return samples.at(-1);
+  samples = samples.filter(
+    (old) => old.time > time - WINDOW_SECONDS && old.time < time && old.consumed <= consumed,
+  );
+  const rate = samples.length ? rateUntil(time, consumed) : null;
   const lag = Math.max(...status.shards.map((shard) => shard.lag_seconds));
   samples.push({ time, consumed, rate, lag });
   return samples.at(-1);
+}
+
+/** A low rate is taken over a longer time, so that a trickle does not read as nothing. */
+function rateUntil(time, consumed) {
+  const isEnough = (old) =>
+    old.time <= time - RATE_SECONDS && consumed - old.consumed >= ENOUGH_REPORTS;
+  const before = samples.findLast(isEnough) ?? samples[0];
+  const rate = (consumed - before.consumed) / Math.max(time - before.time, 0.1);
+  // After a burst, it must not take that long to fall.
+  const quietSeconds = time - (samples.find((old) => old.consumed === consumed)?.time ?? time);
+  return quietSeconds < RATE_SECONDS ? rate : Math.min(rate, 1 / quietSeconds);
 }
 
 /** A sparkline. Its scale reaches at least `floor`, so that noise looks flat. */
