@@ -60,6 +60,8 @@ def test_a_crash_at_any_write_loses_and_doubles_nothing(site, monkeypatch):
 
 @pytest.mark.parametrize("damage", ["cut short", "manifest"])
 def test_a_damaged_file_is_written_again(site, damage):
+    for key in (site.keys.journal, site.keys.truths):
+        site.redis.xadd(key, {"data": "not ours"})
     site.fuse(*numbered(0, 5))
     site.record()
     path = site.root / "manifest.json" if damage == "manifest" else site.files()[0]

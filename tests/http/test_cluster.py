@@ -62,6 +62,8 @@ def test_both_doors_work_with_their_least_rights(request, serve, tmp_path):
     assert [row["entity"] for row in api.get("/v1/entities").json()["entities"]] == list("abcde")
     assert api.get("/v1/entities/e/explain").json()["result"]["decision"] == "bus"
     assert len(api.get("/v1/entities/e/history").json()["results"]) == 1
+    assert api.get("/v1/entities/e/explain?at=now").json()["exact"]
+    assert api.post("/v1/truth", json={"entity": "e", "hypothesis": "bus"}).status_code == 201
     assert api.get("/v1/sources").json()["sources"][0]["reports"] == 5
     assert len(api.get("/v1/rejected").json()["rejected"]) == 1
     with api.stream("GET", "/v1/changes?after=start&entity=e") as response:

@@ -9,7 +9,7 @@ import os
 import shutil
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import duckdb
@@ -50,6 +50,8 @@ class Segment(msgspec.Struct, frozen=True):
     """For each stream that it came from: the cursor before it, and its last id."""
     purged: int
     """How many of all the tombstones that there have been are applied to it."""
+    text_bytes: int = 0
+    """About what its rows take in memory."""
 
     @property
     def bytes(self) -> int:
@@ -185,8 +187,10 @@ class HistoryFolder:
     @contextmanager
     def reading(self) -> Iterator[None]:
         """No listed file is removed during the block. It needs no right to write."""
-        with (self.root / "readers.lock").open("rb") as lock:
-            fcntl.flock(lock, fcntl.LOCK_SH)
+        with ExitStack() as stack:
+            with suppress(FileNotFoundError):  # a copy that no recorder has used
+                lock = stack.enter_context((self.root / "readers.lock").open("rb"))
+                fcntl.flock(lock, fcntl.LOCK_SH)
             yield
 
     @contextmanager

@@ -1,7 +1,10 @@
 """Removes an entity or a frame from history."""
 
+from contextlib import suppress
+
 import msgspec
 
+from fusion.errors import FusionError
 from workers.config import Config, RedisSettings
 from workers.history.folder import text
 from workers.history.past import find_folder, open_past
@@ -34,10 +37,15 @@ def add_tombstone(client: AnyRedis, settings: RedisSettings, tombstone: Tombston
 
 
 def is_in_history(client: AnyRedis, config: Config, frame: str, entity: str | None) -> bool:
+    """False, too, if history cannot be read: that must not keep anyone from forgetting."""
     where = f"frame = {text(frame)}" + ("" if entity is None else f" AND entity = {text(entity)}")
-    with open_past(client, config.redis.namespace, config.history.path, entity) as past:
+    with (
+        suppress(FusionError, OSError),
+        open_past(client, config.redis.namespace, config.history.path, entity) as past,
+    ):
         tables = map(past.rows, ("reports", "changes", "truths", "mutes"))
         return any(past.fetch(f"SELECT 1 FROM {rows} WHERE {where} LIMIT 1") for rows in tables)
+    return False
 
 
 def purge_files(client: AnyRedis, config: Config) -> None:

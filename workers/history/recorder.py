@@ -33,7 +33,7 @@ from workers.history.streams import (
     key_of,
 )
 from workers.history.tables import TABLES, Rows, open_tables
-from workers.history.upkeep import Upkeep, segment_bytes
+from workers.history.upkeep import MAX_TEXT_BYTES, Upkeep, segment_bytes
 from workers.keys import Keys
 from workers.storage.connection import FAILURES, AnyRedis
 from workers.storage.in_force import read_stored
@@ -48,7 +48,6 @@ GRACE_SECONDS = 600
 """What is recorded stays in Redis this long, if there is room: for a second recorder that has its
 own folder, for readers that have none, and to write a damaged file again."""
 _FLUSH_REPORTS = 150_000
-_MAX_ROWS_BYTES = 64 << 20
 _JOINED_GAPS_US = 60_000_000
 _SET_FIELD = Script("set_field")
 
@@ -179,7 +178,7 @@ class Recorder:
         most_bytes = segment_bytes(self._config.history)
         is_behind = False
         for _ in zip_longest(*map(reader.read, [TRUTHS, *journals])):
-            if is_behind := reader.bytes >= most_bytes or reader.rows.bytes >= _MAX_ROWS_BYTES:
+            if is_behind := reader.bytes >= most_bytes or reader.rows.bytes >= MAX_TEXT_BYTES:
                 break
         sources = {
             stream: (manifest.cursors.get(stream, StreamCursor()), cursor.id)
@@ -193,11 +192,12 @@ class Recorder:
         manifest.cursors = reader.cursors
         manifest.tombstones += reader.tombstones
         sources.pop(FORGOTTEN, None)
+        counts = manifest.all_tombstones, reader.rows.bytes
         files = self._write(database, manifest, reader, list(TABLES))
         if files:
             times_us = reader.times_us or list(map(time_at, reader.batches))
             bounds = min(times_us), max(times_us), min(reader.batches), max(reader.batches)
-            manifest.segments.append(Segment(files, *bounds, sources, manifest.all_tombstones))
+            manifest.segments.append(Segment(files, *bounds, sources, *counts))
         manifest.lost = dict(reader.lost + Counter(manifest.lost))
         for gap in reader.gaps:
             _add_gap(manifest, gap)

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
+from zstandard import ZstdError
 
 from workers.history.answers import Truth, utc
 from workers.history.tables import Rows
@@ -98,7 +100,15 @@ class StreamReader:
             sizes = [len(fields.get(b"data", b"")) for _, fields in page]
             for (entry_id, fields), size in zip(page, sizes, strict=True):
                 self.bytes += size
-                self._add(stream, entry_id.decode(), fields)
+                try:
+                    self._add(stream, entry_id.decode(), fields)
+                except (
+                    KeyError,
+                    ValueError,
+                    ZstdError,
+                ):  # in a journal, the next entry shows a gap
+                    last_read = self.cursors.get(stream, StreamCursor())
+                    self.cursors[stream] = replace(last_read, id=entry_id.decode())
                 yield
             if len(page) < count:
                 return

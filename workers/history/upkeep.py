@@ -12,6 +12,8 @@ from workers.history.tables import TABLES
 from workers.storage.journal import time_at
 
 SEGMENT_BYTES = 8 << 20
+MAX_TEXT_BYTES = 64 << 20
+"""Of one segment, which must fit in memory however well it compresses."""
 MERGED_AT_ONCE = 16
 _SEGMENTS_PER_LIMIT = 16
 _WAIT_SECONDS = 0.5
@@ -87,15 +89,17 @@ class Upkeep:
     def _groups(self) -> Iterator[list[Segment]]:
         """The segments in runs that would each be small enough as one, in bytes and in time."""
         group: list[Segment] = []
-        size = 0
+        size = text_bytes = 0
         for segment in self._manifest.segments:
             size += segment.bytes
+            text_bytes += segment.text_bytes
             span_us = time_at(segment.last_batch) - time_at((group or [segment])[0].first_batch)
-            is_over = size > segment_bytes(self._settings)
+            is_over = size > segment_bytes(self._settings) or text_bytes > MAX_TEXT_BYTES
             if group and (is_over or span_us > 1e6 * self._settings.span_seconds):
                 yield group
                 group = []
                 size = segment.bytes
+                text_bytes = segment.text_bytes
             group.append(segment)
         yield group
 
@@ -129,6 +133,7 @@ class Upkeep:
             max(one.last_batch for one in group),
             sources,
             manifest.all_tombstones,
+            sum(one.text_bytes for one in group),
         )
         with folder.without_readers(_WAIT_SECONDS) as is_free:
             if is_free:

@@ -17,7 +17,7 @@ _LONGEST_CELL = 1 << 20
 def exported_reports(text: io.TextIOWrapper) -> Iterator[tuple[int, bytes]] | None:
     """Each row's line number and its report, or None if the table is of another kind."""
     buffer: Any = text.buffer
-    head = buffer.peek().removeprefix(codecs.BOM_UTF8)
+    head = buffer.peek().removeprefix(codecs.BOM_UTF8).replace(b'"', b"")
     for delimiter in ",;\t":
         if head.startswith(delimiter.join(REPORT_COLUMNS).encode()):
             csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))

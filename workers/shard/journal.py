@@ -164,7 +164,8 @@ class JournalWriter:
         oldest = ask("XRANGE", keys.journal, "-", "+", "COUNT", 1)
         progress = ask("HMGET", keys.recorded, "journaled", "lost")
         self._recorded, lost = (int(count or 0) for count in progress())
-        held_from = int(as_dict(oldest()[0][1])[b"journaled"]) if oldest() else self._journaled
+        fields = as_dict(oldest()[0][1]) if oldest() else {}
+        held_from = int(fields.get(b"journaled", self._journaled))
         tally.record["history_lost"] = lost + max(0, held_from - self._recorded)
         tally.record["history_pending"] = max(0, self._journaled - max(held_from, self._recorded))
 

@@ -78,11 +78,11 @@ def command(
         port = choose_port(port, PAGE_PORT)
         metrics_port = choose_port(metrics_port, METRICS_PORT)
         addresses |= _start_notifier(children, bool(config.webhooks and metrics_port))
+        children.start("record")  # first, so that it stops after the worker
         children.start("worker", "--processes", processes, "--metrics-port", metrics_port)
         if metrics_port:
             addresses["Metrics"] = f"http://{HOST}:{metrics_port}/metrics"
             list(children.waiting_for(metrics_port, "/readyz"))
-        children.start("record")
         children.start("serve", "--port", port)
         list(children.waiting_for(port, "/readyz"))
         addresses["Live page"] = f"http://{HOST}:{port}"
