@@ -48,6 +48,7 @@ class Recorders(ExitStack):
                 f"SELECT result FROM {past.rows('changes')} ORDER BY hash(result) LIMIT {EXPLAINED}"
             )
             gaps = past.gaps
+        assert not [gap for gap in gaps if not gap.reports], gaps
         assert not recorded - audit.stored, "history has a report twice"
         missing = (audit.stored - recorded).total()
         assert missing <= sum(gap.reports for gap in gaps), f"history lacks {missing} reports"

@@ -20,6 +20,7 @@ from workers.history.streams import (
     StreamCursor,
     StreamReader,
     journal_count,
+    page_reader,
 )
 from workers.history.tables import TABLES, Rows, open_tables
 from workers.keys import Keys, shard_of
@@ -80,6 +81,7 @@ class Past:
     ) -> None:
         self._redis: Any = redis
         self._namespace = namespace
+        self._read_page = page_reader(redis, namespace)
         self._folder = folder
         self.database = database
         self._manifest = manifest = folder.load() if folder else Manifest()
@@ -155,7 +157,7 @@ class Past:
             if table != TRUTHS:
                 self.database.execute(f"DELETE FROM {table} WHERE {where}")
         cursors = {str(shard): StreamCursor(first)}
-        self._load(StreamReader(self._redis, self._namespace, cursors, Rows()), str(shard), last)
+        self._load(StreamReader(self._read_page, cursors, Rows()), str(shard), last)
 
     def notes(self, since_us: int, until_us: int, after_batch: int = 0) -> list[str]:
         """What is missing from a stretch of time. Ask after the queries, which may find damage."""
@@ -180,7 +182,7 @@ class Past:
         return 1000 * id_order(oldest[0][0])[0] if oldest else NEVER
 
     def _read_tail(self, entity: str | None) -> None:
-        reader = StreamReader(self._redis, self._namespace, self._manifest.cursors, Rows(entity))
+        reader = StreamReader(self._read_page, self._manifest.cursors, Rows(entity))
         self._load(reader, FORGOTTEN)
         self._load(reader, TRUTHS)
         for shard in self._shards:

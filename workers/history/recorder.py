@@ -40,7 +40,7 @@ from workers.storage.in_force import read_stored
 from workers.storage.journal import time_at
 from workers.storage.link import Link, Script
 from workers.storage.outage import Outage
-from workers.storage.replies import id_after, id_order, time_us
+from workers.storage.replies import as_dict, id_after, id_order, time_us
 
 FLUSH_SECONDS = 10.0
 POLL_SECONDS = 0.25
@@ -172,7 +172,7 @@ class Recorder:
 
     def _record(self, database: duckdb.DuckDBPyConnection, manifest: Manifest) -> bool:
         """Write what is new as one segment. True if some had to be left."""
-        reader = StreamReader(self._redis, self._namespace, manifest.cursors, Rows())
+        reader = StreamReader(self._read_confirmed, manifest.cursors, Rows())
         list(reader.read(FORGOTTEN))  # first, so that all that they remove is read after them
         journals = map(str, range(journal_count(self._redis, self._namespace)))
         most_bytes = segment_bytes(self._config.history)
@@ -187,8 +187,6 @@ class Recorder:
         }
         if not sources:
             return False
-        for shard in filter(str.isdigit, sources):
-            self._wait_for_replicas(int(shard))
         manifest.cursors = reader.cursors
         manifest.tombstones += reader.tombstones
         sources.pop(FORGOTTEN, None)
@@ -226,7 +224,7 @@ class Recorder:
             if not (tables := [one for one in files if not self.folder.is_sound(one, files[one])]):
                 continue
             cursors = {stream: before for stream, (before, _) in segment.sources.items()}
-            reader = StreamReader(self._redis, self._namespace, cursors, Rows())
+            reader = StreamReader(self._read_confirmed, cursors, Rows())
             is_whole = True
             for stream, (_, last_id) in segment.sources.items():
                 list(reader.read(stream, last_id))
@@ -234,7 +232,7 @@ class Recorder:
             known = {gap.batch for gap in manifest.gaps}
             if not is_whole or any(gap.batch not in known for gap in reader.gaps):
                 _add_gap(manifest, damage_gap(segment))
-            tombstones = StreamReader(self._redis, self._namespace, {}, Rows())
+            tombstones = StreamReader(self._read_confirmed, {}, Rows())
             list(tombstones.read(FORGOTTEN))
             manifest.tombstones += tombstones.tombstones
             files = self._write(database, manifest, reader, tables)
@@ -243,11 +241,19 @@ class Recorder:
             self.folder.publish(manifest, files)
             log.error("files were damaged; wrote them again from Redis", extra={"tables": tables})
 
-    def _wait_for_replicas(self, shard: int) -> None:
-        """A commit that a failover could still undo would be done again, and recorded twice."""
-        keys = Keys(self._namespace, shard)
-        with Link(self._redis, keys.meta, self._config.redis.wait_replicas) as link:
+    def _read_confirmed(self, stream: str, first: bytes, last: str, count: int) -> list[Any]:
+        """A page that no failover can take back, or its commits would be done and recorded again.
+
+        Replicas confirm only a connection's own writes, so one follows the read on its connection.
+        """
+        key = key_of(self._namespace, stream)
+        if not self._redis.xrange(key, first, last, 1):
+            return []
+        keys = Keys(self._namespace, int(stream) if stream.isdigit() else 0)
+        with Link(self._redis, key, self._config.redis.wait_replicas) as link:
+            page = link.ask("XRANGE", key, first, last, "COUNT", count)
             link.replicate(link.run(_SET_FIELD, [keys.recorded], ["path", str(self.folder.root)]))()
+            return [(entry_id, as_dict(fields)) for entry_id, fields in page()]
 
     def _release(self, manifest: Manifest, now_us: int) -> None:
         """Tell the workers how far we are, and free what has had its grace."""

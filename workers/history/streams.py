@@ -1,7 +1,7 @@
 """Reads what Redis holds for history: each shard's journal, the truths and the tombstones."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import msgspec
@@ -73,14 +73,21 @@ def journal_count(redis: AnyRedis, namespace: str) -> int:
     return max(*parse_counts(shards or b"1"), int(widest or 0))
 
 
+ReadPage = Callable[[str, bytes, str, int], list[Any]]
+"""Gives a stream's entries from one id to another, up to a count: each an id and its fields."""
+
+
+def page_reader(redis: Any, namespace: str) -> ReadPage:
+    return lambda stream, first, last, count: redis.xrange(
+        key_of(namespace, stream), first, last, count
+    )
+
+
 class StreamReader:
     """Reads streams from their cursors, which it moves. It collects rows, and the gaps it meets."""
 
-    def __init__(
-        self, redis: AnyRedis, namespace: str, cursors: dict[str, StreamCursor], rows: Rows
-    ) -> None:
-        self._redis: Any = redis
-        self._namespace = namespace
+    def __init__(self, read_page: ReadPage, cursors: dict[str, StreamCursor], rows: Rows) -> None:
+        self._read_page = read_page
         self.cursors = dict(cursors)
         self.rows = rows
         self.gaps: list[Gap] = []
@@ -94,9 +101,8 @@ class StreamReader:
 
     def read(self, stream: str, last: str = "+") -> Iterator[None]:
         """Read to the end of a stream, or to an id. Yields after each entry."""
-        key = key_of(self._namespace, stream)
         count = 8
-        while page := self._redis.xrange(key, self._next_id(stream), last, count):
+        while page := self._read_page(stream, self._next_id(stream), last, count):
             sizes = [len(fields.get(b"data", b"")) for _, fields in page]
             for (entry_id, fields), size in zip(page, sizes, strict=True):
                 self.bytes += size
