@@ -111,11 +111,11 @@ class Past:
             if one.since_us <= until_us and since_us <= one.until_us
             if one.first_batch <= batches[1] and batches[0] <= one.last_batch
         ]
-        return self.rows_in(table, segments)
+        return self._rows_in(table, segments, has_tail=True)
 
-    def rows_in(self, table: str, segments: list[Segment]) -> str:
-        """A subquery with the rows of some segments, and those that only Redis holds."""
-        rows = table
+    def _rows_in(self, table: str, segments: list[Segment], has_tail: bool) -> str:
+        """A subquery with the rows of some segments. The tail is what only Redis holds."""
+        rows = table if has_tail else f"(FROM {table} LIMIT 0)"
         if self._folder:
             sound = [one for one in segments if table in one.files and self._is_sound(one, table)]
             if files := self._folder.scan(table, sound):
@@ -133,15 +133,17 @@ class Past:
             one for one in self.segments if one.since_us <= until_us and since_us <= one.until_us
         ]
         waiting.sort(key=lambda segment: -segment.last_batch)
+        order = f'ORDER BY batch DESC, "row" DESC LIMIT {count}'
+        found: list[Any] = []
         size = _FIRST_SEARCHED
         while True:
-            rows = self.rows_in(table, waiting[:size])
-            order = f'ORDER BY batch DESC, "row" DESC LIMIT {count}'
-            found = self.fetch(f"SELECT batch, {columns} FROM {rows} WHERE {where} {order}")
-            left = waiting[size:]
-            if not left or (len(found) == count and found[-1][0] > left[0].last_batch):
+            rows = self._rows_in(table, waiting[:size], has_tail=size == _FIRST_SEARCHED)
+            found += self.fetch(f"SELECT batch, {columns} FROM {rows} WHERE {where} {order}")
+            found = sorted(found, key=lambda row: -row[0])[:count]
+            del waiting[:size]
+            if not waiting or (len(found) == count and found[-1][0] > waiting[0].last_batch):
                 return found
-            size *= _FIRST_SEARCHED
+            size *= 4
 
     def fetch(self, query: str, *parameters: object) -> list[Any]:
         return self.database.execute(query, parameters).fetchall()

@@ -1,6 +1,7 @@
 """An entity's explanation at a time, and its results in a stretch of time."""
 
 import json
+from functools import partial
 
 from fusion.engine.explanation import explain
 from fusion.engine.troubles import explanation_with
@@ -74,11 +75,25 @@ def results_before(
         during = f"{of_entity} AND epoch_us(time) BETWEEN {first_us} AND {until_us}"
         lines = past.fetch(f'SELECT result FROM {rows} WHERE {during} ORDER BY batch, "row"')
         return [decode_result(line) for (line,) in lines], first_us, past.notes(first_us, until_us)
-    rerun = Rerun(past, configs, frame, entity, first_us - 1, until_us)
+    run = partial(Rerun, past, configs, frame, entity, first_us - 1)
+    if newest and not first_us:  # these are all its reports, so no earlier file need be read
+        batch, arrived_us = newest[-1]
+        run = partial(Rerun, past, configs, frame, entity, arrived_us, start_batch=batch)
+    # Nor need a later file be read, if the entity has expired by then.
+    settings = configs.settings(configs.in_force[frame])
+    lasts_us = 1e6 * (settings.longest_ttl + settings.max_skew)
+    expired_us = int(min(until_us, lasts_us + max((row[1] for row in newest), default=until_us)))
+    at_end = f"{of_entity} AND epoch_us(arrived) = {until_us}"
+    if past.newest("reports", "0", at_end, until_us, since_us=until_us):
+        expired_us = until_us
+    rerun = run(expired_us)
+    if expired_us < until_us and rerun.player.state:
+        rerun = run(until_us)
+    notes = list(dict.fromkeys(rerun.notes + past.notes(first_us, until_us)))
     # A timer that no worker has run yet has given no result.
     ran_us = max([past.woken_us, *(1e6 * one.time for one in _results(rerun) if one.cause)])
     results = [one for one in _results(rerun) if 1e6 * one.time <= ran_us]
-    return results + rerun.published, first_us, rerun.notes
+    return results + rerun.published, first_us, notes
 
 
 def _results(rerun: Rerun) -> list[Result]:

@@ -46,7 +46,8 @@ class EpochRow(NamedTuple):
 class Rerun:
     """One entity's results, from some time before `since_us` to `until_us`.
 
-    With `last`, it ends with the report at that place instead.
+    With `last`, it ends with the report at that place instead. It starts no later than
+    `start_batch`.
     """
 
     def __init__(
@@ -58,6 +59,7 @@ class Rerun:
         since_us: int,
         until_us: int,
         last: Place = _END,
+        start_batch: int = _END[0],
     ) -> None:
         self._past = past
         self._until_us = until_us
@@ -72,7 +74,8 @@ class Rerun:
         self.published: list[Result] = []
         """The entity's changes in that time."""
 
-        before = f"{self._of_entity} AND epoch_us(time) <= {since_us} AND batch <= {last[0]}"
+        latest = min(last[0], start_batch)
+        before = f"{self._of_entity} AND epoch_us(time) <= {since_us} AND batch <= {latest}"
         found = past.newest("snapshots", "epoch_us(time), config", before, since_us)
         first_batch, first_us, config = found[0] if found else (0, 0, None)
         where = f"{self._of_entity} AND epoch_us(time) <= {until_us}"
