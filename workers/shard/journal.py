@@ -16,6 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fusion.engine.core import Engine, Step
 from fusion.engine.state import read_head
@@ -121,18 +122,19 @@ class JournalWriter:
         """An output's record, or None if history has no use for it. Call it for each, in order."""
         self._woken_us = 1000 * woken_ms
         changes = output.results.lines(TO_CHANGES)
-        times_us = np.array([max(self._woken_us, self._newest_us)])
+        since_us = until_us = max(self._woken_us, self._newest_us)
         if batch := output.batch:
             if output.consumed:
-                times_us = batch.entries.arrivals_us
+                since_us, until_us = _bounds(batch.entries.arrivals_us)
             self._now_us = batch.entries.clock_us
             frames = [self._of_reports(name, step, batch) for name, step in output.steps.items()]
         else:
             self._now_us = max(self._now_us, self._woken_us)
             frames = [self._of_timers(name, step) for name, step in output.steps.items()]
         if changes:
-            times_us = np.concatenate([times_us, output.results.rows["time_us"]])
-        since_us, until_us = int(times_us.min()), int(times_us.max())
+            first_us, last_us = _bounds(output.results.rows["time_us"])
+            since_us = min(since_us, first_us)
+            until_us = max(until_us, last_us)
         self._newest_us = max(self._newest_us, until_us, self._woken_us)
         if not (batch or changes or output.health or any(frame.snapshots for frame in frames)):
             return None
@@ -180,7 +182,7 @@ class JournalWriter:
     def _of_reports(self, frame: str, step: Step, batch: EntryBatch) -> FrameRecord:
         part, entries = batch.parts[frame], batch.entries
         count = len(step.events)
-        first_us = int(part.entries.arrivals_us[: count + 1].min())
+        first_us = _bounds(part.entries.arrivals_us[: count + 1])[0]
         epoch = self._epochs[frame]
         if epoch.start_us is None:
             epoch.start_us = max(self._newest_us + 1, first_us)
@@ -243,3 +245,8 @@ class JournalWriter:
         self._newest_us = min(self._newest_us, self._now_us)
         head = frame, self._settings[frame], self._config.redis.shards
         return EpochRecord(*head, self._switched_us, self._woken_us, shared, follows_verdict)
+
+
+def _bounds(times_us: NDArray[np.int64]) -> tuple[int, int]:
+    """The least and the greatest. On a batch, `min` and `max` take several times as long."""
+    return times_us.item(times_us.argmin()), times_us.item(times_us.argmax())
