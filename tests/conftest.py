@@ -1,6 +1,7 @@
 """One real server for each test process, and a namespace on it for each test."""
 
 import os
+import signal
 import uuid
 
 import pytest
@@ -13,6 +14,9 @@ from workers.storage.connection import connect
 # A developer's own settings must not point the tests at a real service.
 for name in [name for name in os.environ if name.startswith("DSFUSION_")]:
     del os.environ[name]
+
+# A shell's background job ignores SIGINT, and so would the commands that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

@@ -68,9 +68,9 @@ def test_a_full_server_drains_its_backlog_and_tells_producers(configure, node):
     script.check()
 
 
-@pytest.mark.parametrize("bait", [b"cursor", b"delivered:", b"XREAD", b"outbox\r\n$5\r\nMINID"])
+@pytest.mark.parametrize("bait", [b"cursor", b"delivered:", b"XREAD", b"$0\r\n\r\n$5\r\nXTRIM"])
 def test_a_dropped_reply_changes_no_result(configure, redis, proxy, bait):
-    """To a commit, a delivery, a read, and the trim of an outbox."""
+    """To a commit, a delivery, a read, and the trim of an outbox: a commit that starts with it."""
     config = configure(TIMELESS, batch_size=20, url=proxy.url, shards=2)
     script = Script(redis, config)
     script.send(300, shards=1)
