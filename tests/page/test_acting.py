@@ -7,7 +7,7 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
-from tests.page.service import reading, report
+from tests.page.service import FRAMES, reading, report
 
 
 def test_what_is_broken_comes_first_and_can_be_muted(page, service):
@@ -61,6 +61,16 @@ def test_any_moment_opens_the_explanation_with_the_readings_of_then(page, servic
 
     page.goto(service.link(entity="t", at=1000))
     expect(panel).to_contain_text("It had no evidence then")
+
+
+def test_with_history_off_the_past_says_so_and_leads_back(page, own_service):
+    service = own_service(FRAMES + '[history]\nkeep = "off"')
+    service.fuse(report())
+    page.goto(service.link(entity="track-7"))
+    page.locator(".changes a").click()
+    expect(page.locator("#entity .empty")).to_contain_text('history.keep: it is "off"')
+    page.get_by_text("Back to now").click()
+    expect(page.locator(".facts dd").first).to_have_text("car")
 
 
 def test_a_span_is_dragged_zoomed_and_given_its_truth(page, service):

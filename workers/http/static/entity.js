@@ -27,7 +27,7 @@ import { changeList, listenToTimeline, renewTimeline, timeline } from "./timelin
 const QUICK_MS = 400;
 const SLOW_MS = 1000;
 const MOST_HYPOTHESES = 8;
-const NO_EXPLANATION = ["not_found", "bad_entity", "bad_time"];
+const NO_ENTITY = ["not_found", "bad_entity"];
 
 /** All that is known of the open entity. Its three polls each fill a part. */
 let shown = {};
@@ -56,7 +56,8 @@ async function explain(at, signal) {
     get("entities/-/explain", { frame: frame.name, entity, at }, signal).then(
       (explanation) => ({ ...explanation, at }),
       (problem) => {
-        if (!NO_EXPLANATION.includes(problem.reason)) throw problem;
+        const isAnswer = at ? problem.reason !== "offline" : NO_ENTITY.includes(problem.reason);
+        if (!isAnswer) throw problem;
         return { problem, at };
       },
     );

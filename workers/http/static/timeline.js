@@ -27,28 +27,17 @@ const LISTED_CHANGES = 5;
 const LEAST_DRAG_PIXELS = 6;
 const THINNEST_BAND = 0.4;
 
-/** Fetch `shown.timeline` if it lacks something. It is costly, and changes are few. */
+/** Fetch `shown.timeline` again if the entity has changed. It is costly, and changes are few. */
 export async function renewTimeline(shown, signal) {
   const { frame, entity, timeline, results, present } = shown;
   const { since, until } = currentRoute();
-  const last = timeline?.changes.at(-1);
-  const isChange = (result) =>
-    result.time >= (last?.time ?? 0) &&
-    (result.status !== (last?.status ?? "unknown") || result.decision !== (last?.decision ?? null));
-  const newest = [...results.filter((result) => result.time > last?.time), present].filter(Boolean);
-  const hasEnded = timeline?.wasPresent && !present;
-  const isCurrent =
-    timeline?.period === String([since, until]) &&
-    performance.now() < timeline.renewAt &&
-    (until || !(newest.some(isChange) || hasEnded));
-  if (isCurrent) return;
-  const answer = await get(
-    "entities/-/timeline",
-    { frame: frame.name, entity, since, until },
-    signal,
-  );
-  const renewAt = performance.now() + RENEW_MS;
-  shown.timeline = { ...answer, period: String([since, until]), renewAt, wasPresent: present };
+  const verdict = (result) => JSON.stringify([result?.status, result?.decision]);
+  const change = results.findLast((one, at) => at && verdict(one) !== verdict(results[at - 1]));
+  const basis = String([since, until ?? [verdict(present), change?.time]]);
+  if (timeline?.basis === basis && performance.now() < timeline.renewAt) return;
+  const question = { frame: frame.name, entity, since, until };
+  const answer = await get("entities/-/timeline", question, signal);
+  shown.timeline = { ...answer, basis, renewAt: performance.now() + RENEW_MS };
 }
 
 /** The first and the last time of the bands. */
@@ -96,6 +85,7 @@ export function timeline(shown) {
       h("p.axis.faint", h("span", moment(start)), h("span", moment(end))),
     ),
     controls(shown, Number(at) || Infinity),
+    !shown.timeline.changes.length && h("p.faint.note", "History has no change of it by then."),
     shown.timeline.notes.map((note) => h("p.faint.note", prose(note))),
   );
 }
