@@ -25,8 +25,8 @@ from fusion.kernels.step.restating import restate_open_entity
 from fusion.limits import HEALTH_MODES, NEVER, NONE, RESULTS_MODES
 from fusion.settings import FrameSettings
 from fusion.settings.health import HealthyReadings
-from fusion.settings.models import SensorModel
 from fusion.settings.readings import state_code
+from fusion.settings.sensor_model import SensorModel
 
 
 class CompiledModels:

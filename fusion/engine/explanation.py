@@ -15,8 +15,9 @@ from fusion.kernels.step.inspection import compare_sources, watch_state, weigh_s
 from fusion.kernels.step.restating import restate_state
 from fusion.limits import LEFT_OUT_REASONS, NONE, TOO_OLD, WITHDRAWN
 from fusion.result import Explanation, Part
-from fusion.settings.models import Label, SensorModel
+from fusion.settings.models import Label
 from fusion.settings.readings import state_code
+from fusion.settings.sensor_model import SensorModel
 
 MAX_SETS_FUSED = 1 << 22
 """Leaving a source out fuses all the others again. This bounds that work, in focal sets..."""

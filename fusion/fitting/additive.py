@@ -13,7 +13,8 @@ from fusion.fitting.shapes import Form
 from fusion.fitting.training import Trainer
 from fusion.fitting.validation import HeldOut, keeps_every_class
 from fusion.settings.joint import JointSettings
-from fusion.settings.models import Scores, SensorModel
+from fusion.settings.scores import Scores
+from fusion.settings.sensor_model import SensorModel
 
 BROKEN_SHARES = (0.5, 0.25, 0.1, 0.03)
 """The weights of broken rows that are tried, in this order."""

@@ -16,7 +16,7 @@ from fusion.frame import Frame
 from fusion.kernels.rows import decide_rows
 from fusion.kernels.verdict.records import Judge
 from fusion.settings import FrameSettings
-from fusion.settings.models import SensorModel
+from fusion.settings.sensor_model import SensorModel
 
 MissCost = float | Mapping[str, float] | None
 """By hypothesis; or one number for all but the commonest; or None for costs that follow rarity."""

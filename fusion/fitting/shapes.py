@@ -16,7 +16,8 @@ from fusion.fitting.features import TrainingRows
 from fusion.fitting.likelihoods import as_masses
 from fusion.fitting.samples import Array, readable
 from fusion.limits import FEATURES
-from fusion.settings.models import Bins, Scores, Shape, States
+from fusion.settings.models import Bins, States
+from fusion.settings.scores import Scores, Shape
 
 Form = Literal["scores", "gaussian", "bins", "states"]
 """Straight between knots; a parabola; level between knots; or one knot for each state."""

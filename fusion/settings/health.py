@@ -8,8 +8,8 @@ from pydantic import Field, model_validator
 from fusion.errors import InputError, show
 from fusion.limits import MAX_NAMED_SOURCES, MAX_RUN
 from fusion.settings.duration import Duration
-from fusion.settings.models import MAX_STATES, Number, Positive, SensorModel
 from fusion.settings.readings import read_number, spell
+from fusion.settings.sensor_model import MAX_STATES, Number, Positive, SensorModel
 from fusion.settings.strict import Strict
 
 Run = Annotated[int, Field(ge=1, le=MAX_RUN, strict=True)]

@@ -9,7 +9,7 @@ from pydantic import Field
 from fusion.errors import InputError, show
 from fusion.frame import Frame
 from fusion.limits import MAX_JOINT_SOURCES
-from fusion.settings.models import Number, Parameters, Positive, per_hypothesis
+from fusion.settings.sensor_model import Number, Parameters, Positive, per_hypothesis
 from fusion.settings.sources import SourceSettings
 from fusion.settings.strict import Strict
 

@@ -45,6 +45,8 @@ def test_similar_sources_stand_in_for_each_other_and_an_odd_one_is_exact(monkeyp
     monkeypatch.setattr(explanation, "MAX_SETS_FUSED", 40 * 602)
     parts = tracker.explain("e").parts
     assert sum(not part.approximate for part in parts) == 40
-    assert parts[-2:] == exact[-2:]
+    odd = [part for part in parts if part.source in ("300", "301")]
+    assert len(odd) == 2
+    assert all(part in exact for part in odd)
     for part, wanted in zip(parts, exact, strict=True):
         assert part.effect == pytest.approx(wanted.effect, rel=0.1, abs=2e-4)

@@ -13,7 +13,8 @@ from fusion.kernels.step.readings import Event
 from fusion.limits import Format, NormalRule
 from fusion.result import Written
 from fusion.settings.decisions import DecisionSettings
-from fusion.settings.models import KINDS, SensorModel
+from fusion.settings.models import KINDS
+from fusion.settings.sensor_model import SensorModel
 from fusion.settings.sources import SourceSettings
 from tests.oracle.traffic import FRAMES
 

@@ -76,10 +76,13 @@ def test_null_withdraws_that_source_alone():
     assert (result.sources, result.decision) == (1, "idle")
 
 
-def test_each_reading_dissents_from_the_one_result():
+def test_each_reading_is_compared_with_the_others_of_its_report():
     tracker = Tracker(SETTINGS)
     tracker.push([hall(lux1=4, lux2=9, lux3=9)])
-    assert [source.dissent for source in tracker.sources()] == [1, 0, 0]
+    (result,) = Tracker(SETTINGS).push([hall(lux1=4)])
+    conflict = 1 - min(result.plausibility.values()) / max(result.plausibility.values())
+    dissents = [source.dissent for source in tracker.sources()]
+    assert dissents == pytest.approx([conflict, 0, 0], abs=0.004)
 
 
 def test_the_tracker_warns_of_an_unusable_reading_and_counts_the_others():

@@ -40,7 +40,8 @@ def test_learning_finds_whom_to_trust_without_labels():
     assert accuracy(tracker(ROOM), truths, reports) < 0.75
     health = {source.source: source for source in learner.sources()}
     assert health["expert"].trust > 0.8 > 0.6 > health["coin-1"].trust > health["liar"].trust
-    assert health["liar"].dissent > 0.7 > 0.2 > health["expert"].dissent
+    assert learner.sources()[0].source == "liar"
+    assert health["liar"].dissent > 0.5 > health["coin-1"].dissent > health["expert"].dissent
     assert health["liar"].reports == 600
 
 

@@ -13,8 +13,8 @@ from fusion.limits import MAX_NAMED_SOURCES
 from fusion.memo import Memo
 from fusion.report import check_name
 from fusion.settings import FrameSettings
-from fusion.settings.models import MAX_STATES
 from fusion.settings.readings import MAX_TEXT
+from fusion.settings.sensor_model import MAX_STATES
 from workers.inputs.files import json_reports
 from workers.inputs.tables.coded_rows import (
     VALUE,
