@@ -19,7 +19,7 @@ from fusion.kernels.step.entity import (
     add_set,
     drop_receipts,
     find_source,
-    splice,
+    insert,
 )
 from fusion.kernels.step.evaluation import add_stored_input
 from fusion.kernels.step.heap import EntitySlot
@@ -95,18 +95,20 @@ def _keep_newest(step: StepContext, first: int, end: int) -> int:
     most_sets = evidence.size if has_window else evidence.count
     if not _has_room(step, gone_first, gone_end, most_sets):
         return ENTITY_FULL
-    stored = _insert(step, first, end, position)
+    stored = _prepare(step, first, end)
     stored.flags |= report.value_flags
     stored.value = report.value
     if has_window:
-        _sense_in_window(step, policy, stored, entity.stored[max(first, position - 1)])
+        _sense_in_window(
+            step, policy, stored, entity.stored[position - 1] if position > first else stored
+        )
     for row in range(evidence.count):
         add_set(entity, evidence.sets[row], evidence.masses[row], 0)
     stored.count = evidence.count
     if report.id:
         stored.flags |= HAS_ID
         stored.id = report.id
-    splice(entity, gone_first, gone_end, 0)
+    insert(entity, stored, position, gone_first, gone_end)
     return APPLIED
 
 
@@ -140,6 +142,9 @@ def _has_room(step: StepContext, gone_first: int, gone_end: int, new_sets: int) 
     entity = step.entity
     likelihoods = entity.layout.size if step.settings.learn else 0
     rows = new_sets + likelihoods
+    most_rows = rows + entity.sets_used + entity.count * likelihoods
+    if entity.count < MAX_STORED and most_rows <= MAX_STORED_SETS:
+        return True
     for index in range(entity.count):
         if not gone_first <= index < gone_end:
             rows += entity.stored[index].count + likelihoods
@@ -147,15 +152,14 @@ def _has_room(step: StepContext, gone_first: int, gone_end: int, new_sets: int) 
 
 
 @kernel
-def _insert(step: StepContext, first: int, end: int, position: int) -> StoredReport:
-    """Store the incoming report at a position, with no focal sets yet."""
+def _prepare(step: StepContext, first: int, end: int) -> StoredReport:
+    """The incoming report as it will be stored, with no focal sets yet."""
     entity, report = step.entity, step.report
     if first < end:
         name_at = entity.stored[first].name_at
     else:
         name_at = add_name(entity, report.name, report.name_size)
-    splice(entity, position, position, 1)
-    stored = entity.stored[position]
+    stored = report.stored
     stored.name_at, stored.name_size = name_at, report.name_size
     stored.policy = report.policy
     stored.watch = report.watch
@@ -167,7 +171,7 @@ def _insert(step: StepContext, first: int, end: int, position: int) -> StoredRep
         stored.reading = report.reading
     set_mute(stored, report.muted_until_us)
     if first < end:
-        copy_sample(entity.stored[first + (position == first)], stored)
+        copy_sample(entity.stored[first], stored)
     return stored
 
 
@@ -185,8 +189,7 @@ def _keep_all(step: StepContext, slot: EntitySlot, first: int, end: int) -> int:
     if not report.evidence.count:
         if not _has_room(step, first, end, 0):
             return ENTITY_FULL
-        _insert(step, first, end, end)
-        splice(entity, first, end, 0)
+        insert(entity, _prepare(step, first, end), end, first, end)
     elif not _accumulate(step, first, end):
         return ENTITY_FULL
     add_receipts(report.receipts, entity, step.cursor.arrival_us)
@@ -208,7 +211,7 @@ def _accumulate(step: StepContext, first: int, end: int) -> bool:
     if not _has_room(step, position, min(position + 1, end), work.fused.count):
         return False
     if position == end:
-        _insert(step, first, end, position)
+        insert(entity, _prepare(step, first, end), position, position, position)
         end += 1
     report = step.report
     for index in range(first, end):  # all its totals take the time of the source's newest report

@@ -186,7 +186,21 @@ def link_watches(entity: Entity) -> None:
 
 
 @kernel
-def splice(entity: Entity, first: int, end: int, new: int) -> None:
+def insert(
+    entity: Entity, stored: StoredReport, position: int, gone_first: int, gone_end: int
+) -> None:
+    """Store a report at a position, and drop a range of those before it."""
+    gone = gone_end - gone_first
+    if gone_end < position:
+        _splice(entity, gone_first, gone_end, 0)
+        _splice(entity, position - gone, position - gone, 1)
+    elif gone != 1:  # usually it takes the place of one, and no other moves
+        _splice(entity, gone_first, gone_end, 1)
+    entity.stored[position - gone] = stored
+
+
+@kernel
+def _splice(entity: Entity, first: int, end: int, new: int) -> None:
     """Replace the stored reports from `first` up to `end` by room for `new` others."""
     table = start_of(entity.stored)
     put_bytes(

@@ -18,7 +18,7 @@ from fusion.kernels.runtime.memory import (
 )
 from fusion.kernels.runtime.record import Address, Array, Bits, Record
 from fusion.kernels.sensors import Evidence, say_nothing, sense, set_number
-from fusion.kernels.step.entity import HAS_VALUE, IS_STATE
+from fusion.kernels.step.entity import HAS_VALUE, IS_STATE, StoredReport
 from fusion.kernels.step.policy import SourcePolicy, StepSettings, is_in_range
 from fusion.kernels.step.readings import Event, ReadingRow
 from fusion.limits import APPLIED, EXPIRED, FUTURE, NONE, to_microseconds
@@ -59,6 +59,7 @@ class IncomingReport(Record):
     value: float
     is_contextual: bool  # its evidence depends on what the entity holds, besides its value
     receipts: Receipts
+    stored: StoredReport  # what it becomes, until that is inserted
     evidence: Evidence
 
 
