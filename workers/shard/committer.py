@@ -85,6 +85,9 @@ class Committer:
         self._woken_ms = int(store.meta.get("woken", 0))
         """The time that timers last ran to. Those up to it all run before any more input."""
         self._last_input_at = self._gauges_due_at = time.monotonic()
+        self._stepped: set[str] = set()
+        """The frames that may have changed since the last checkpoint. It skips the others."""
+        self._ungauged: set[str] = set()
         self.load_source_stats()
         self._journal = None
         if config.history.keep != "off":
@@ -101,6 +104,7 @@ class Committer:
         """Replace each engine's source statistics with the stored ones."""
         for frame, engine in self.engines.items():
             engine.source_stats.restore(self._store.sources(frame))
+            self._stepped.add(frame)
 
     def record_read(self, page: EvidencePage) -> None:
         """Set the lag from the oldest entry of a read."""
@@ -156,6 +160,7 @@ class Committer:
         self.cache.update({frame: step.states for frame, step in output.steps.items()})
         if pages := {frame: step.pages for frame, step in output.steps.items() if step.pages}:
             self._pages.update(pages)
+        self._stepped.update(output.steps)
         for frame, step in output.steps.items():
             writes.put_states(frame, step.states)
             if step.pages:
@@ -271,21 +276,25 @@ class Committer:
             self._counts["removed"] += unexplained
             self._counts["lost"] += max(0, unexplained)
             writes.meta |= self._counts
-        for frame, engine in self.engines.items():
-            writes.put_sources(frame, engine.source_stats.changes())
+        frames = sorted(self._stepped)
+        self._stepped.clear()
+        self._ungauged.update(frames)
+        for frame in frames:
+            writes.put_sources(frame, self.engines[frame].source_stats.changes())
             self._tally.frames[frame]["entities"] = self._store.entity_count(frame)()
         if writes.commands or writes.meta:
             self._store.commit(writes)()
         if unexplained:
             self._report_loss(unexplained)
-        if self.health.reconcile() or self.health.new_timers_ms():
+        if self.health.reconcile(frames) or self.health.new_timers_ms():
             self.commit(self.prepare(Output()))
             self.wait_for_commits()
         self.health.gauge(self._tally)
         if self._journal:
             self._journal.gauge(self._tally)
         if time.monotonic() >= self._gauges_due_at:
-            sources = sum(gauge_sources(self._tally, engine) for engine in self.engines.values())
+            sources = sum(gauge_sources(self._tally, self.engines[one]) for one in self._ungauged)
+            self._ungauged.clear()
             self._gauges_due_at = time.monotonic() + sources / _SOURCES_GAUGED_PER_SECOND
 
     def _report_loss(self, entries: int) -> None:

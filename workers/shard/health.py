@@ -5,7 +5,7 @@ shard 0 knows of it. The others tell it their verdicts, in its meta field `verdi
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 import msgspec
 from msgspec.structs import replace
@@ -107,14 +107,16 @@ class ShardHealth:
         own = (troubles.causes_across("verdict").values() for troubles in self.troubles.values())
         return encode([event for events in own for event in events])
 
-    def reconcile(self) -> bool:
+    def reconcile(self, stepped: Iterable[str]) -> bool:
         """Match the verdicts across entities to the accounts and to other shards. True if news.
 
         An account can change with no event: at a reshard, or when its slot is given away.
+        `stepped` are the frames whose accounts may have changed since the last call.
         """
         told = self._told_by_others()
         news: list[tuple[Origin, HealthEvent]] = []
-        for frame, troubles in self.troubles.items():
+        for frame in stepped:
+            troubles = self.troubles[frame]
             shown = {event.source: event for event in troubles.shown(ACROSS)}
             held = {}
             for source, state in self._engines[frame].source_stats.verdicts().items():
@@ -123,7 +125,9 @@ class ShardHealth:
                 known = shown.get(source, bare)
                 held[source] = known if known.state == state else bare
             news += _differences(troubles, "verdict", held)
-            news += _differences(troubles, "other_shard", told[frame])
+        if self._store.keys.shard == 0:
+            for frame, troubles in self.troubles.items():
+                news += _differences(troubles, "other_shard", told[frame])
         if news:
             now = time_us(self._store.link.ask("TIME")()) / 1e6
             for origin, event in sorted(news, key=lambda one: one[1].state == "ok"):
