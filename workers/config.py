@@ -53,7 +53,7 @@ class RedisSettings(Strict):
 class WorkerSettings(Strict):
     """Tuning that changes no entity's results."""
 
-    batch_size: Count = Field(default=250, le=100_000)
+    batch_size: Count = Field(default=1000, le=100_000)
     cache_mb: int = Field(default=64, ge=0, strict=True)
 
 
