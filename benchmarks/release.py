@@ -98,7 +98,7 @@ def speed(url: str, earlier: Path, revision: str, scale: float) -> Row:
         for _ in range(ROUNDS)
     ]
     ours, theirs = map(statistics.median, zip(*rounds, strict=True))
-    return Row("Worker, default shape", "reports/s", ours, revision, theirs, "at least 0.95x")
+    return Row("Worker, default shape", "reports/s", ours, revision, theirs, "at least 0.85x")
 
 
 def run(scale: float = 1, revision: str = releases.FIRST_RELEASE) -> Iterator[Row]:

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import tomllib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,7 +15,11 @@ import msgspec
 from benchmarks.harness import Row, best_seconds, show
 from benchmarks.release import drain_rate, write_config
 from benchmarks.traffic import server
+from fusion.fitting.methods import fit
+from fusion.fitting.toml import to_toml
 from tests import releases
+from workers.inputs.tables.labelled import read_labelled
+from workers.inputs.tables.options import TableOptions
 
 SOURCES = [f"sensor-{index}" for index in range(16)]
 HYPOTHESES = ["idle", "running", "faulty"]
@@ -70,6 +75,34 @@ def worker(url: str, earlier: Path, is_mixed: bool, scale: float) -> Row:
     return Row(what, UNIT, ours, releases.FIRST_RELEASE, theirs, "at least 4x")
 
 
+def fitted(url: str, folder: Path, scale: float) -> Row:
+    """The table has times, so the fitted models may have windows, and have health limits."""
+    table = folder / "labelled.csv"
+    lines = [
+        ",".join(map(str, [index, entity, *values.values(), HYPOTHESES[_truth_of(entity)]]))
+        for index, (entity, values) in enumerate(random_rows(20_000, is_mixed=False))
+    ]
+    header = ",".join(["time", "entity", *SOURCES, "bench"])
+    table.write_text("\n".join([header, *lines]), encoding="utf-8")
+    _, samples = read_labelled(str(table), "bench", TableOptions(), print)
+    learned = tomllib.loads(to_toml(fit(samples), "bench"))["frames"]
+    rows = random_rows(int(60_000 * scale), is_mixed=False)
+    entries = [msgspec.json.encode({"entity": entity, "values": values}) for entity, values in rows]
+
+    def rate(tables: dict) -> float:
+        config = write_config(folder, url, tables)
+        return len(SOURCES) * drain_rate(url, releases.ROOT, config, entries)
+
+    rounds = [(rate(learned), rate(frames(is_mixed=False))) for _ in range(ROUNDS)]
+    ours, theirs = map(max, zip(*rounds, strict=True))
+    what = "Worker, 16 numbers, config from `fit`"
+    return Row(what, UNIT, ours, "`gaussian`", theirs, "at least 0.6x")
+
+
+def _truth_of(entity: str) -> int:
+    return int(entity.removeprefix("machine-")) % len(HYPOTHESES)
+
+
 def replay(url: str, earlier: Path, scale: float) -> Row:
     rows = random_rows(int(300_000 * scale), is_mixed=False)
     start = time.time()
@@ -100,6 +133,7 @@ def run(scale: float = 1) -> Iterator[Row]:
         earlier = releases.unpack(releases.FIRST_RELEASE, Path(folder))
         yield worker(url, earlier, False, scale)
         yield worker(url, earlier, True, scale)
+        yield fitted(url, earlier, scale)
         yield replay(url, earlier, scale)
 
 
