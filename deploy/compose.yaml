@@ -46,7 +46,7 @@ services:
     healthcheck:
       test: [CMD, python, -c, "import urllib.request as web; web.urlopen('http://127.0.0.1:9464/readyz')"]
       interval: 10s
-      start_period: 5m  # the first start compiles the kernels
+      start_period: 5m
 
   recorder:
     <<: *dsfusion

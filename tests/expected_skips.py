@@ -7,7 +7,7 @@ import pytest
 
 EXPECTED = {
     # It installs and compiles everything again, so it runs only with TEST_IMAGE=1.
-    "tests/deploy/test_image.py::test_the_image_fuses_and_writes_only_to_its_cache",
+    "tests/deploy/test_image.py::test_the_image_fuses_and_explains_with_nothing_compiled",
 }
 
 

@@ -49,7 +49,6 @@ spec:
                 secretKeyRef: {name: dsfusion, key: api-token}
           ports:
             - {name: http, containerPort: 8080}
-          # Each new pod compiles the kernels for its node's CPU.
           startupProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 5

@@ -58,7 +58,6 @@ spec:
               value: redis://:$(VALKEY_PASSWORD)@valkey:6379
           ports:
             - {name: metrics, containerPort: 9464}
-          # Each new pod compiles the kernels for its node's CPU.
           startupProbe:
             httpGet: {path: /healthz, port: metrics}
             periodSeconds: 5

@@ -9,8 +9,11 @@ import sys
 from pathlib import Path
 
 import pytest
+import tomli_w
 
+from benchmarks.release import EVERY_RULE
 from tests.deploy.tools import DEPLOY, run
+from tests.oracle.traffic import FRAMES
 from tests.support import ROOT, read_stream, send
 
 STEPS = re.findall(r"^([A-Z]+) (.*)", (DEPLOY / "Dockerfile").read_text().replace("\\\n", ""), re.M)
@@ -47,7 +50,7 @@ def build(root):
 @pytest.mark.skipif(
     "TEST_IMAGE" not in os.environ, reason="it installs and compiles all anew; set TEST_IMAGE=1"
 )
-def test_the_image_fuses_and_writes_only_to_its_cache(
+def test_the_image_fuses_and_explains_with_nothing_compiled(
     tmp_path, redis, redis_url, keys, namespace, config_file
 ):
     environment = build(tmp_path) | {"DSFUSION_REDIS_URL": redis_url}
@@ -60,6 +63,9 @@ def test_the_image_fuses_and_writes_only_to_its_cache(
     run("dsfusion", "worker", "--drain", "--metrics-port", "0", env=environment, cwd=tmp_path)
 
     assert [result["decision"] for result in read_stream(redis, keys.results)] == ["bus"]
-    written = set(tmp_path.rglob("*")) - installed
-    assert written
-    assert all(path.is_relative_to(environment["NUMBA_CACHE_DIR"]) for path in written)
+    assert "camera" in run("dsfusion", "explain", "track-7", env=environment, cwd=tmp_path)
+    config.write_text(tomli_w.dumps({"frames": FRAMES | EVERY_RULE}))
+    lines = tmp_path / "reports.jsonl"
+    lines.write_text('{"frame": "vehicle", "entity": "e", "source": "s", "mass": {}}')
+    run("dsfusion", "replay", lines, env=environment, cwd=tmp_path)
+    assert {path for path in set(tmp_path.rglob("*")) - installed if path.is_file()} == {lines}

@@ -1,15 +1,19 @@
 """The cache of compiled kernels on disk. It only saves time, so no fault in it is an error."""
 
 import hashlib
+import os
 import pickle
+import sys
+import time
 import warnings
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
 import numba
 from numba.core.caching import FunctionCache, IndexDataCacheFile, NullCache
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.serialize import dumps
 
 from fusion import limits
@@ -18,15 +22,28 @@ SOURCE_FILES = [Path(limits.__file__), *sorted(Path(__file__).parents[1].rglob("
 """Every file that compiled code can come from."""
 _DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in SOURCE_FILES)).hexdigest()
 
+PREBUILT = "DSFUSION_PREBUILT_KERNELS"
+"""The variable that names a cache folder which is only read, such as that of an image."""
+_LONGEST_WAIT_SECONDS = 120
+"""For another process's compile. That process may have been stopped."""
+
 _has_warned = False
 
 
-def open_cache(function: Callable[..., Any]) -> Any:
-    """The cache for one function, in the first of numba's folders that can be written."""
+def use_cache(compiled: Any, function: Callable[..., Any]) -> None:
+    """Give what compiles a function its cache, in the first of numba's folders that is writable."""
     try:
-        return _DiskCache(function)
+        cache = compiled._cache = _DiskCache(function)
     except RuntimeError:
-        return _NoCache()
+        compiled._cache = _NoCache()
+        return
+    load_or_compile = compiled.compile
+
+    def compile_in_turn(*signature: Any) -> Any:
+        with global_compiler_lock, cache.turn:
+            return load_or_compile(*signature)
+
+    compiled.compile = compile_in_turn
 
 
 def _warn_once(message: str) -> None:
@@ -58,13 +75,44 @@ class _DiskCache(FunctionCache):  # type: ignore[misc]
         super().__init__(function)
         self._cache_file = _CheckedFiles(self.cache_path, self._impl.filename_base, _DIGEST)
         self._is_damaged = False
+        self._prebuilt = None
+        if folder := os.environ.get(PREBUILT):
+            own = self._impl.locator.get_suitable_cache_subpath(function.__code__.co_filename)
+            self._prebuilt = _CheckedFiles(Path(folder, own), self._impl.filename_base, _DIGEST)
+        self.turn = ExitStack()
+        """Holds the right to compile, so that processes that start together compile once."""
 
     def _index_key(self, signature: Any, codegen: Any) -> Any:
         return super()._index_key(signature, codegen), numba.config.BOUNDSCHECK
 
     def load_overload(self, signature: Any, context: Any) -> Any:
+        """numba's own first imports all that a compile needs, which takes half a second."""
+        if self._prebuilt:
+            with suppress(Exception):
+                if code := self._prebuilt.load(self._index_key(signature, context.codegen())):
+                    return self._impl.rebuild(context, code)
+        if loaded := self._load_saved(signature, context):
+            return loaded
+        with suppress(OSError):
+            self._wait_for_turn()
+        return self._load_saved(signature, context)
+
+    def _wait_for_turn(self) -> None:
+        if sys.platform == "win32":
+            return
+        import fcntl
+
+        path = Path(self.cache_path, f"{self._impl.filename_base}.lock")
+        file = self.turn.enter_context(path.open("w"))
+        deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
+        while time.monotonic() < deadline:
+            with suppress(BlockingIOError, PermissionError):
+                fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                return
+            time.sleep(0.05)
+
+    def _load_saved(self, signature: Any, context: Any) -> Any:
         try:
-            # Not `load_overload`: it first imports all that a compile needs, for half a second.
             return self._load_overload(signature, context)
         except Exception:  # a damaged pickle can raise anything
             self._is_damaged = True

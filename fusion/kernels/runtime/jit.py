@@ -13,7 +13,7 @@ from llvmlite import ir
 from numba.core.ccallback import CFunc
 from numba.extending import intrinsic as numba_intrinsic
 
-from fusion.kernels.runtime.cache import open_cache
+from fusion.kernels.runtime.cache import use_cache
 from fusion.kernels.runtime.compiler import EntryCompiler, InnerKernel
 from fusion.kernels.runtime.record import Address
 
@@ -33,7 +33,7 @@ def entry(function: F) -> F:
     compiled = numba.njit(
         nogil=True, no_cfunc_wrapper=True, pipeline_class=EntryCompiler, **_OPTIONS
     )(function)
-    compiled._cache = open_cache(function)
+    use_cache(compiled, function)
     return cast(F, compiled)
 
 
@@ -57,7 +57,7 @@ def address(function: Callable[..., int | None]) -> Address:
     arguments = tuple(numba.from_dtype(record.dtype) for record in record_arguments(function))
     returns = numba.int64 if get_type_hints(function)["return"] is int else numba.void
     compiled: Any = CFunc(function, (arguments, returns), {}, dict(_OPTIONS), EntryCompiler)
-    compiled._cache = open_cache(function)
+    use_cache(compiled, function)
     compiled.compile()
     _ALIVE.append(compiled)
     return int(compiled.address)
