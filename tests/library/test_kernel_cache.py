@@ -105,7 +105,7 @@ def test_a_process_waits_for_what_another_is_compiling(folder, monkeypatch):
 
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
         other.stdout.readline()
-        monkeypatch.setattr(cache, "time", SimpleNamespace(monotonic=float, sleep=finish_compiling))
+        monkeypatch.setattr(cache, "Event", lambda: SimpleNamespace(wait=finish_compiling))
         assert start() == (2, [])
 
 

@@ -4,11 +4,11 @@ import hashlib
 import os
 import pickle
 import sys
-import time
 import warnings
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
+from threading import Event
 from typing import Any
 
 import numba
@@ -26,6 +26,7 @@ PREBUILT = "DSFUSION_PREBUILT_KERNELS"
 """The variable that names a cache folder which is only read, such as that of an image."""
 _LONGEST_WAIT_SECONDS = 120
 """For another process's compile. That process may have been stopped."""
+_TRIES_PER_SECOND = 20
 
 _has_warned = False
 
@@ -104,12 +105,11 @@ class _DiskCache(FunctionCache):  # type: ignore[misc]
 
         path = Path(self.cache_path, f"{self._impl.filename_base}.lock")
         file = self.turn.enter_context(path.open("w"))
-        deadline = time.monotonic() + _LONGEST_WAIT_SECONDS
-        while time.monotonic() < deadline:
+        for _ in range(_TRIES_PER_SECOND * _LONGEST_WAIT_SECONDS):
             with suppress(BlockingIOError, PermissionError):
                 fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 return
-            time.sleep(0.05)
+            Event().wait(1 / _TRIES_PER_SECOND)
 
     def _load_saved(self, signature: Any, context: Any) -> Any:
         try:

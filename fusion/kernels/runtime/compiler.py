@@ -43,7 +43,7 @@ class _Linked(_Unoptimised):
         for symbol in _definitions(module):
             if symbol.name not in exported:
                 symbol.linkage = llvm.Linkage.internal
-        passes, builder = self._codegen._module_pass_manager()
+        passes, builder = self._codegen._module_pass_manager(opt=2)
         passes.run(module, builder)
         self._finalize_final_module()
 
