@@ -92,6 +92,18 @@ groups:
           runbook: docs/runbook.md#dsfusionrejecting
           dashboard: *dashboard
 
+      - alert: DsfusionRefusing
+        expr: |
+          (sum by (job, reason) (increase(dsfusion_refused_total[10m])) >= 10)
+          / on (job) group_left sum by (job) (increase(dsfusion_reports_total[10m]))
+          > 0.01
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Reports are refused as {{ $labels.reason }} before they reach Redis."
+          runbook: docs/runbook.md#dsfusionrefusing
+          dashboard: *dashboard
+
   - name: dsfusion-webhooks
     rules:
       - alert: DsfusionWebhookStalled

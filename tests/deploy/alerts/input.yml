@@ -74,3 +74,20 @@ tests:
               summary: 5% of reports are rejected as future.
               runbook: docs/runbook.md#dsfusionrejecting
               dashboard: http://127.0.0.1:3000/d/dsfusion?var-job=fusion
+
+  - name: every post of a sensor is refused, so none is processed
+    interval: 1m
+    input_series:
+      - series: dsfusion_refused_total{job="fusion", reason="no_model"}
+        values: 0+5x30
+      - series: dsfusion_reports_total{job="fusion"}
+        values: 0x30
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: DsfusionRefusing
+        exp_alerts:
+          - exp_labels: {severity: warning, job: fusion, reason: no_model}
+            exp_annotations:
+              summary: Reports are refused as no_model before they reach Redis.
+              runbook: docs/runbook.md#dsfusionrefusing
+              dashboard: http://127.0.0.1:3000/d/dsfusion?var-job=fusion
