@@ -1,6 +1,7 @@
 """A mute takes effect at once, lasts through restarts and reshards, and ends by itself."""
 
 import json
+import time
 
 import pytest
 
@@ -9,6 +10,7 @@ from tests.worker.helpers import every_shard, health_events, published
 from workers import Client
 from workers.admin import reshard as resharding
 from workers.config import load_config
+from workers.keys import Keys
 from workers.shard.committer import Committer
 from workers.storage.store import Overtaken
 
@@ -98,9 +100,13 @@ def test_a_mute_outlasts_a_restart_a_reload_and_reshards(client, config_file, re
     assert health_events(redis, path).count((None, "sonar", "muted")) == 1
 
 
+@pytest.mark.parametrize("ids_are_ahead", [False, True])
 def test_a_mute_that_is_cut_short_is_finished_with_no_result_twice(
-    client, path, redis, monkeypatch
+    client, path, redis, namespace, monkeypatch, ids_are_ahead
 ):
+    shards = [Keys(namespace, shard) for shard in range(3)]
+    for keys in shards if ids_are_ahead else ():
+        redis.execute_command("XSETID", keys.evidence, f"{int(time.time() + 600) * 1000}-0")
     step_entities = Committer.step_entities
     failed = set()
 
@@ -117,6 +123,10 @@ def test_a_mute_that_is_cut_short_is_finished_with_no_result_twice(
     assert failed == set(ENTITIES)
     assert len(published(redis, path, "results")) == 3 * len(ENTITIES)
     assert health_events(redis, path) == [(None, "radar", "muted")]
+    for keys in shards if ids_are_ahead else ():  # the record has the time of the first try
+        ((_, record),) = redis.xrange(keys.arrivals)
+        ((_, last),) = redis.xrevrange(keys.results, count=1)
+        assert round(1000 * json.loads(last[b"data"])["time"]) == int(record[b"clock"])
 
 
 def test_forget_ends_an_entitys_troubles(client, path, redis):

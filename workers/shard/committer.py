@@ -233,6 +233,7 @@ class Committer:
         """
         mute = batch.mute
         assert mute and mute.frame
+        page = self._as_first_read(batch, page)
         arrival_us = int(batch.entries.arrivals_us[0])
         engine, troubles = self.engines[mute.frame], self.health.troubles[mute.frame]
         output = Output(batch=batch)
@@ -253,6 +254,18 @@ class Committer:
         self.advance(page)
         self.commit(self.prepare(output, page))
         self.wait_for_commits()
+
+    def _as_first_read(self, batch: EntryBatch, page: EvidencePage) -> EvidencePage:
+        """A mute whose id is ahead arrives by the clock. Each try must use the first one's time."""
+        entry_id = page.replies[0][0]
+        (saved,) = self._store.values(self._store.keys.meta, ["mute_clock"])()
+        saved_id, _, clock_ms = (saved or b"").partition(b" ")
+        if saved_id == entry_id:
+            batch.entries.arrivals_us[0] = batch.entries.clock_us = 1000 * int(clock_ms)
+            return page._replace(after_ms=int(clock_ms))
+        if page.id_ms(0) > page.after_ms:
+            self._store.set_meta({"mute_clock": b"%b %d" % (entry_id, page.after_ms)})
+        return page
 
     def step_entities(
         self, frame: str, states: Mapping[str, bytes], work: EntityWork

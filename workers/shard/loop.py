@@ -206,9 +206,8 @@ class Shard:
                 last_id = page.replies[-1][0]
             self.progress_at = time.monotonic()
             self.caught_up = batch is None
-            if (
-                batch and batch.mute
-            ):  # it reads states from Redis, so all before it goes there first
+            # A mute reads states from Redis, so all before it goes there first.
+            if batch and batch.mute:
                 if unsent:
                     committer.commit(unsent)
                 self._finish(committer.apply_mute(batch, page), stop)
