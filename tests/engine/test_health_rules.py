@@ -192,3 +192,15 @@ def test_fitted_limits_let_a_rare_state_last_and_grow_and_let_the_rate_rise():
 def test_limits_that_do_not_suit_the_source_are_refused(model, healthy, message):
     with pytest.raises(ValidationError, match=message):
         settings({"a": {"model": model, "healthy": healthy}})
+
+
+def test_a_source_with_half_its_readings_absurd_is_named_once():
+    model = {"kind": "sigmoid", "threshold": 700, "scale": 100, "above": "occupied"}
+    sources = {"co2": {"range": [300, 5000], "model": model}}
+    tracker = Tracker(FrameSettings(hypotheses=["occupied", "empty"], ttl="1h", sources=sources))
+    rng = random.Random(0)
+    values = [rng.choice([65535, rng.randint(400, 900)]) for _ in range(2000)] + [500] * 30
+    tracker.push(
+        [Report(entity="lab", source="co2", value=v, time=t) for t, v in enumerate(values)]
+    )
+    assert [event.state for event in tracker.health_events()] == ["out_of_range", "ok"]

@@ -57,13 +57,23 @@ def lasting(frame):
         for name, source in frame["sources"].items()
         if "scores" not in str(source)  # which the old worker does not know
     }
-    return frame | {"ttl": 50 * 365 * 86400, "dedupe_window": "never", "sources": sources}
+    for source in sources.values():
+        if source.get("keep") == 2:  # the old worker leaves out stuck reports, and not their source
+            source.pop("stuck_after", None)
+    lasts = {"ttl": 50 * 365 * 86400, "dedupe_window": "never"}
+    # The releases learn differently. test_accounts.py covers what the old one has learned.
+    return frame | lasts | {"sources": sources, "learn": False}
 
 
 def test_state_and_unread_input_are_taken_over(old, write_config, redis, keys):
     frames = {name: lasting(frame) for name, frame in FRAMES.items() if "joint" not in frame}
     path = write_config(frames)
-    entries = traffic(3, 1500, frames, plain_ids=True)
+    # To the old worker, a reading far from a gaussian's means is evidence.
+    entries = [
+        one
+        for one in traffic(3, 1500, frames, plain_ids=True)
+        if b" 1000000.0" not in one.data.replace(b"-", b"")
+    ]
     load(redis, keys, entries[:1000])
     releases.drain(old, path)
     assert formats(redis, load_config(path)) == {1}

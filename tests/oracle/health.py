@@ -144,7 +144,7 @@ class Across:
 
     def join(self, own, report, now_us, is_new_entity):
         if is_outside(report):
-            own.outside = min(30, own.outside + 1)
+            own.outside = min(30, own.outside + (10 if own.fault == "outside" else 1))
         elif report.has_value and own.trend:
             own.trend.add(report.reading, own.run > 0)
         self.count_entity(own, report, now_us, is_new_entity)
@@ -238,7 +238,7 @@ class Watch(Watched):
             if not is_same or not (had_reports or self.fault == "unchanged"):
                 self.unchanged_since_us = report.time_us
             if is_outside(report):
-                self.outside = min(30, self.outside + 1)
+                self.outside = min(30, self.outside + (10 if self.fault == "outside" else 1))
             elif report.has_value:
                 self.outside = max(0, self.outside - 1)
                 if self.trend:

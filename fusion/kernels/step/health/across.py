@@ -12,8 +12,8 @@ from fusion.kernels.step.context import StepContext
 from fusion.kernels.step.entity import name_of
 from fusion.kernels.step.health.common import (
     GONE_US,
-    MOST_OUTSIDE,
     add_notice,
+    count_outside,
     describe_readings,
     is_outside,
     lengthen_gap,
@@ -73,7 +73,7 @@ def note_across(step: StepContext, source: int, entity: Address, has_joined: boo
 
     if is_new:
         if not is_usable:
-            signs.outside = min(signs.outside + 1, MOST_OUTSIDE)
+            count_outside(signs)
         elif report.value_flags and policy.healthy_across.tag:
             number = report.evidence.number
             follow_trend(signs.trend, policy.healthy_across, number, shared.run > 0, 0, 0)

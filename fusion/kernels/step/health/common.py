@@ -15,6 +15,7 @@ from fusion.kernels.step.sources import slot_of_digest
 from fusion.limits import NONE, Symptom
 
 OUTSIDE_READINGS = 6
+RELAPSE_WEIGHT = 10
 MOST_OUTSIDE = 30
 """So many readings in range end the trouble, however long it has lasted."""
 CALM_NOISE = 0.6
@@ -43,6 +44,13 @@ def add_notice(step: StepContext, policy: int, fault: int, ending: int, time_us:
     notice.names_at = notices.names_used
     notice.fault, notice.ending = fault, ending
     return notice
+
+
+@kernel
+def count_outside(signs: Signs) -> None:
+    """During the trouble each counts for more, so that a source that is half bad stays in it."""
+    weight = RELAPSE_WEIGHT if signs.fault == Symptom.OUTSIDE.value else 1
+    signs.outside = min(signs.outside + weight, MOST_OUTSIDE)
 
 
 @kernel

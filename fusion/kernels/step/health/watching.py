@@ -13,7 +13,7 @@ from fusion.kernels.step.entity import (
     name_of,
 )
 from fusion.kernels.step.health.across import note_across, stop_watching_across
-from fusion.kernels.step.health.common import MOST_OUTSIDE, add_notice, is_outside, lengthen_gap
+from fusion.kernels.step.health.common import add_notice, count_outside, is_outside, lengthen_gap
 from fusion.kernels.step.health.notices import Notice, add_name_line
 from fusion.kernels.step.health.trend import follow_trend
 from fusion.kernels.step.health.watch import (
@@ -82,7 +82,7 @@ def _note_reading(
         signs.marks = (signs.marks | HAS_CHANGED) & ~IS_SPELL_COUNTED
         signs.spells = signs.spell = signs.witness = signs.trend.repeats = 0
     if is_outside(policy, report):
-        signs.outside = min(signs.outside + 1, MOST_OUTSIDE)
+        count_outside(signs)
     elif report.value_flags:
         signs.outside = max(signs.outside - 1, 0)
         if policy.healthy.tag:
