@@ -47,13 +47,13 @@ def _spell_durations(frame: dict[str, Any]) -> None:
     sources = list(frame["sources"].values())
     inner = [source.get(key, {}) for source in sources for key in ("model", "healthy")]
     for table in (frame, *sources, *inner):
-        for key in table.keys() & {"ttl", "window", "interval", "silent_after"}:
+        for key in table.keys() & {"ttl", "window", "interval", "silent_after", "stuck_after"}:
             table[key] = _duration(table[key])
 
 
 def _duration(seconds: float | str) -> float | str:
     """The duration in the largest unit that divides it, such as "5m"; else as it is."""
-    if not isinstance(seconds, str):
+    if isinstance(seconds, int | float):
         for unit, unit_seconds in _UNIT_SECONDS.items():
             if seconds % unit_seconds == 0:
                 return f"{int(seconds // unit_seconds)}{unit}"

@@ -26,10 +26,6 @@ from workers.wire import frame_of
 
 if TYPE_CHECKING:
     from fusion.fitting.methods import Method
-    from fusion.settings import FrameSettings
-
-_KEPT = {"results", "publish_mass", "max_skew", "dedupe_window", "health"}
-"""Settings of a frame that are not about its evidence."""
 
 
 @click.command()
@@ -70,7 +66,7 @@ def command(
     Each value of the target becomes a hypothesis, and each other column a source with a fitted
     model. By default it is also fitted to survive one broken source.
 
-    With --since, it writes the config in force, with the frame replaced by the fitted one.
+    With --since, it writes the config in force, with the frame's evidence fitted afresh.
     """
     check_input(files, target, since, until)
     if destination != "-" and Path(destination).resolve() in {Path(f).resolve() for f in files}:
@@ -80,6 +76,7 @@ def command(
         raise click.BadParameter(fault, param_hint="--output")
 
     from fusion.fitting.methods import fit
+    from fusion.fitting.refitting import in_place_of
     from fusion.fitting.toml import to_toml
     from workers.inputs.tables.labelled import read_labelled
 
@@ -99,7 +96,7 @@ def command(
             output.warn(note)
     others = None
     if target is None:
-        settings = _in_place_of(history.frames[name], settings)
+        settings = in_place_of(history.frames[name], settings, miss_cost is not None, output.warn)
         others = history.archive.tables_in_force(_file_tables(config_path))
     parse_config({"frames": {name: settings}}, "--frame")  # checks the name
     flags = f"--method {method or 'scores'}{' --accurate' if accurate else ''}"
@@ -119,18 +116,6 @@ def command(
             else "`dsfusion compare` shows what it would have decided"
         )
     )
-
-
-def _in_place_of(old: "FrameSettings", new: "FrameSettings") -> "FrameSettings":
-    """The fitted frame with what it keeps of the one in force. It warns of what it lacks."""
-    if lacking := [name for name in old.frame.hypotheses if name not in new.frame.hypotheses]:
-        output.warn(
-            f"no truth names {show(lacking, 200)}, so the fitted frame lacks that; "
-            "record some, or it can never be decided"
-        )
-    table = new.model_dump(exclude_unset=True) | old.model_dump(include=_KEPT, exclude_unset=True)
-    names = sorted(table["sources"], key=old.policy_of)  # the first pattern that matches counts
-    return new.model_validate(table | {"sources": {one: table["sources"][one] for one in names}})
 
 
 def _file_tables(path: Path | None) -> dict[str, Any]:
