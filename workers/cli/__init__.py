@@ -2,13 +2,14 @@
 
 import importlib
 import os
+import re
 import sys
 import warnings
 from typing import Any
 
 import click
 
-from fusion.errors import FusionError, show, suggest
+from fusion.errors import FusionError, InputError, show, suggest
 from workers.cli.options import URL_IN_USE, Exit
 from workers.errors import UnavailableError
 
@@ -101,6 +102,8 @@ class Commands(click.Group):
 
 def _explain(error: Exception, ctx: click.Context) -> Exception:
     """The error in the user's terms. A bug of ours keeps its traceback."""
+    if isinstance(error, InputError) and error.reason == "unknown_frame":
+        return InputError(re.sub("^frame: ", "--frame: ", str(error)), error.reason)
     if isinstance(error, FusionError | OSError | UnicodeError):
         return error
     from workers.storage.connection import FAILURES, explain_failure
