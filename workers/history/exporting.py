@@ -42,21 +42,21 @@ class Export(NamedTuple):
 
     query: str
     line: str
+    lines_query: str | None = None
+    """The rows for those lines, if they are not the table's."""
 
 
 def reports(past: Past, wanted: Selection) -> Export:
-    """In an order in which `replay` gives the same results, with the mutes among them."""
+    """In an order in which `replay` gives the same results, with the mutes among them.
+
+    The table has a row for each reading, and a report's first row has the report whole.
+    """
     times = wanted.since_us, wanted.until_us
     of_any = wanted._replace(entity=None).where("arrived")
     stamp = "json_object('frame', frame, 'arrived_us', epoch_us(arrived))"
-    columns = {
-        "value": "try(report ->> 'value')",
-        "number": "try(CASE WHEN json_type(report, 'value') != 'VARCHAR' "
-        "THEN report ->> 'value' END::DOUBLE)",
-        "report": patched("report", stamp),
-    }
-    query = f"""
-        SELECT {", ".join(f"{columns.get(name, name)} AS {name}" for name in REPORT_COLUMNS)}
+    rows = f"""
+        SELECT * REPLACE ({patched("report", stamp)} AS report),
+            max(arrived) OVER (PARTITION BY frame, entity ORDER BY batch, "row") AS reached
         FROM (
             SELECT frame, entity, source, arrived, report, outcome, cause, batch, "row"
             FROM {past.rows("reports", *times)} WHERE {wanted.where("arrived")}
@@ -67,9 +67,31 @@ def reports(past: Past, wanted: Selection) -> Export:
             WHERE {wanted.where("arrived")} AND entity IS NOT NULL
                 OR {of_any} AND entity IS NULL AND shard = 0
         )
-        ORDER BY max(arrived) OVER (PARTITION BY frame, entity ORDER BY batch, "row"), batch, "row"
         """
-    return Export(query, "report")
+    order = 'ORDER BY reached, batch, "row"'
+    columns = {
+        "source": "coalesce(source, reading.key)",
+        "value": "reading.value ->> '$'",
+        "number": "try(CASE WHEN json_type(reading.value) != 'VARCHAR' "
+        "THEN reading.value ->> '$' END::DOUBLE)",
+        "report": "CASE WHEN place = 1 THEN report END",
+    }
+    table = f"""
+        SELECT {", ".join(f"{columns.get(name, name)} AS {name}" for name in REPORT_COLUMNS)}
+        FROM (
+            SELECT * EXCLUDE (readings), unnest(readings) AS reading,
+                generate_subscripts(readings, 1) AS place
+            FROM (
+                SELECT *, coalesce(
+                    CASE WHEN source IS NULL
+                        THEN nullif(map_entries(try((report -> 'values')::MAP(TEXT, JSON))), [])
+                    END,
+                    [{{'key': source, 'value': try(report -> 'value')}}]) AS readings
+                FROM ({rows})
+            )
+        ) {order}, frame, cause, place
+        """
+    return Export(table, "report", f"{rows} {order}")
 
 
 def changes(past: Past, wanted: Selection) -> Export:
@@ -111,7 +133,9 @@ def write_parquet(past: Past, export: Export, path: Path) -> int:
 
 def write_lines(past: Past, export: Export, file: IO[bytes]) -> int:
     count = 0
-    for (line,) in fetched(past, f"SELECT {export.line} FROM ({export.query})"):
+    for (line,) in fetched(
+        past, f"SELECT {export.line} FROM ({export.lines_query or export.query})"
+    ):
         file.write(line.encode() + b"\n")
         count += 1
     return count

@@ -10,7 +10,7 @@ REPORT_COLUMNS = (
     *("arrived", "frame", "entity", "source", "value", "number"),
     *("outcome", "cause", "report"),
 )
-"""The last has each report whole. The others are for people, and are not read."""
+"""The last has each report whole, on its first row. The others are for people, and are not read."""
 _LONGEST_CELL = 1 << 20
 
 
