@@ -3,6 +3,7 @@
 import csv
 import json
 import random
+import tomllib
 
 import pytest
 
@@ -127,6 +128,53 @@ def test_compare_counts_entities_time_and_accuracy(site):
         (50, 1200, "busy"),
         (80, 1200, "empty"),
     ]
+
+
+def test_a_truth_for_a_mistyped_entity_is_neither_fitted_nor_scored(site):
+    site.configure({"room": ROOM | {"sources": ROOM["sources"] | {"camera": {"reliability": 0.5}}}})
+    story = ((at, "hall", 400 + at % 7 + 600 * (at // 10 % 2)) for at in range(80))
+    fuse_at(site, (-900, "loft", 400), *story)
+
+    def truth(entity, name, at):
+        return site.run("truth", entity, name, "--since", START + at, "--until", START + at + 10)
+
+    def learned():
+        score = site.run("evaluate", "--since", START, "--no-faults", "--json")
+        return score, site.run("fit", "--since", START, "--accurate")
+
+    for at in range(0, 80, 10):
+        assert not truth("hall", "busy" if at % 20 else "empty", at).stderr
+    before = learned()
+    fitted = tomllib.loads(before[1].stdout)["frames"]["room"]
+    assert (fitted["ttl"], fitted["sources"]["camera"]) == ("100s", {"reliability": 0.5})
+    assert 'nothing is known of "hal"' in truth("hal", "busy", 0).stderr
+    for earlier, later in zip(before, learned(), strict=True):
+        assert later.stdout == earlier.stdout and 'left out truths of ["hal"]' in later.stderr
+    assert not truth("loft", "busy", 0).stderr  # it has expired, which is a real abstention
+    assert (
+        site.run("evaluate", "--since", START, "--no-faults", "--json").stdout != before[0].stdout
+    )
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_a_table_of_reports_has_a_row_for_each_reading(site, suffix):
+    door = {"model": {"kind": "states", "states": {"open": "busy"}}}
+    site.configure({"room": ROOM | {"sources": ROOM["sources"] | {"door": door}}})
+    site.fuse({"entity": "hall", "values": {"door": "open", "co2": 900}}, reading("hall", 100))
+    path = site.folder / f"out.{suffix}"
+    site.run("export", "reports", "--output", path)
+    with open_database() as database:
+        rows = database.execute(f"SELECT source, value, number FROM '{path}'").fetchall()
+    assert rows == [("door", "open", None), ("co2", "900", 900), ("co2", "100", 100)]
+    replayed = [(one["time"], one["belief"]) for one in site.lines("replay", path)]
+    assert replayed[:2] == [(one.time, one.belief) for one in site.published("results")]
+    assert len(site.lines("export", "reports")) == 2
+
+
+@pytest.mark.parametrize("command", ["explain", "get", "mute", "unmute", "forget"])
+def test_a_missing_frame_names_its_option(site, command):
+    site.configure({"room": ROOM, "hall": ROOM})
+    assert "--frame: missing; give one of" in site.run(command, "lab").stderr
 
 
 def test_truths_resolve_as_painting_them_in_order_would():

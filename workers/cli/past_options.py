@@ -49,7 +49,8 @@ class OpenHistory(NamedTuple):
         from workers.inputs.tables.labelled import samples_of_reports
 
         wanted = Selection(self.since_us, self.until_us, frame)
-        lines = labelled_reports(self.past, wanted, settings or self.frames[frame], _TRUTH_SOURCE)
+        in_use = settings or self.frames[frame]
+        lines = labelled_reports(self.past, wanted, in_use, _TRUTH_SOURCE, output.warn)
         self.warn_of_gaps()
         return samples_of_reports(lines, _TRUTH_SOURCE, output.warn, settings, options)
 

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import groupby
 
@@ -13,6 +13,8 @@ from workers.history.exporting import Export, Selection, fetched, patched
 from workers.history.folder import text
 from workers.history.past import Past
 from workers.history.truths import load_spans
+
+_HAS_READING = "(json_exists(report, 'value') OR json_exists(report, 'values'))"
 
 
 def labelled(past: Past, wanted: Selection, frames: Mapping[str, FrameSettings]) -> Export:
@@ -49,14 +51,11 @@ def labelled(past: Past, wanted: Selection, frames: Mapping[str, FrameSettings])
 
 
 def labelled_reports(
-    past: Past, wanted: Selection, settings: FrameSettings, target: str
+    past: Past, wanted: Selection, settings: FrameSettings, target: str, note: Callable[[str], None]
 ) -> Iterator[tuple[int, bytes]]:
     """The reports that have readings, among the truths as reports of the source `target`."""
     own = _reports_with_truth(past, wanted, _ttl_us(settings))
-    past.database.execute(
-        f"CREATE TABLE readings AS FROM ({own}) "
-        "WHERE json_exists(report, 'value') OR json_exists(report, 'values')"
-    )
+    past.database.execute(f"CREATE TABLE readings AS FROM ({own}) WHERE {_HAS_READING}")
     # What was rejected only for want of a model is just what a fit needs.
     rejected = past.fetch("SELECT DISTINCT source FROM readings WHERE outcome = 'rejected'")
     unmodelled = [text(name) for (name,) in rejected if name and not settings.model_of(name)]
@@ -69,6 +68,7 @@ def labelled_reports(
             f"since: no truth of {show(wanted.frame)} is recorded for that time; "
             "give an earlier time, or record some with `dsfusion truth`"
         )
+    _drop_unheard_spans(past, note)
     if not past.fetch("FROM readings LIMIT 1"):
         raise InputError(
             "since: no report with a raw `value` was recorded while a truth held; record truths "
@@ -88,6 +88,35 @@ def labelled_reports(
     patterns = _shared_patterns(past, settings)
     lines = (line for (line,) in fetched(past, query))
     return enumerate(map(partial(_renamed, patterns) if patterns else str.encode, lines), 1)
+
+
+def _drop_unheard_spans(past: Past, note: Callable[[str], None]) -> None:
+    """Leave out each truth whose entity has no reading in or before it, as a mistyped one has."""
+    past.database.execute(
+        "CREATE TABLE unheard AS FROM wanted_spans AS span ANTI JOIN "
+        "(SELECT entity, min(time) AS first FROM readings GROUP BY ALL) AS heard "
+        "ON heard.entity = span.entity AND first < until"
+    )
+    [(until_us,)] = past.fetch("SELECT max(until) FROM unheard")
+    if until_us is None:
+        return
+    # Only these need the whole of history to be searched.
+    past.database.execute(
+        f"""
+        DELETE FROM unheard USING (
+            SELECT entity, epoch_us(min(arrived)) AS first
+            FROM {past.rows("reports", 0, until_us)} SEMI JOIN unheard USING (frame, entity)
+            WHERE try({_HAS_READING}) GROUP BY ALL
+        ) AS heard WHERE heard.entity = unheard.entity AND first < until;
+        DELETE FROM wanted_spans USING unheard
+        WHERE wanted_spans.entity = unheard.entity AND wanted_spans.since = unheard.since
+        """
+    )
+    if names := [name for (name,) in past.fetch("SELECT DISTINCT entity FROM unheard ORDER BY 1")]:
+        note(
+            f"left out truths of {show(names, 200)}, with no reading in or before their time; "
+            "if a name is mistyped, record the truth again under the right one"
+        )
 
 
 def _shared_patterns(past: Past, settings: FrameSettings) -> dict[str, str]:

@@ -29,7 +29,14 @@ def command(
     Without --until, it holds until the entity's next such truth. To correct one, record another
     over it. `compare`, `evaluate --since` and `fit --since` use the truths.
     """
-    truth = open_client(config_path, redis_url).truth(entity, hypothesis, frame, since, until)
+    client = open_client(config_path, redis_url)
+    truth = client.truth(entity, hypothesis, frame, since, until)
+    page = client.history(entity, frame, limit=1)
+    if not (page.results or page.next or client.get(entity, frame)):
+        output.warn(
+            f"nothing is known of {show(entity)} in {show(truth.frame)}, so this truth counts only "
+            "once it reports; if the name is mistyped, `dsfusion forget` removes it"
+        )
     if as_json:
         output.print_json(truth)
         return
