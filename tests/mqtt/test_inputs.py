@@ -7,8 +7,10 @@ from datetime import datetime
 
 import pytest
 
+from fusion import FrameSettings, Tracker
 from tests.mqtt.links import ROOM
 from tests.support import ROOT, cli
+from workers import wire
 from workers.config import parse_config
 from workers.devices.settings import InputSettings
 from workers.errors import ConfigError
@@ -131,6 +133,22 @@ def test_a_device_that_goes_offline_is_withdrawn_and_its_retained_state_with_it(
     assert hear("z/hall_multi/up", {"state": "online"}) == []
     assert hear("z/hall_multi", {"occupancy": True}, is_retained=True)
     assert hearing(MULTI)("z/hall_multi", {"occupancy": True}, is_retained=True) == []
+
+
+@pytest.mark.parametrize("skew_seconds", [-10, 0, 5])
+def test_the_broker_s_order_decides_whether_a_device_is_offline(skew_seconds):
+    table = {"topic": "{entity}", "availability": "{entity}/LWT", "time_field": "t"}
+    inputs = Inputs([InputSettings(**table, readings={"cam": "v"})], lambda *_: None)
+    sources = {"cam": {"model": "label"}}
+    tracker = Tracker(FrameSettings(hypotheses=["a", "b"], ttl="1h", sources=sources))
+    decisions = []
+    for step, said in enumerate(["a", "Offline", "Online", "b", "a", "Offline", "b"]):
+        now = NOW + step / 10
+        reading = json.dumps({"v": said, "t": int(now + skew_seconds)})
+        topic, payload = ("hall/LWT", said) if "line" in said else ("hall", reading)
+        entries = inputs.entries(topic, payload.encode(), round(now * 1e6), False)
+        decisions += [one.decision for one in tracker.push(list(map(wire.decode, entries)))]
+    assert decisions == ["a", None, "b", "a", None, "b"]
 
 
 def test_a_hub_that_goes_offline_withdraws_each_device_that_was_heard():

@@ -10,7 +10,7 @@ from fusion.memo import Memo
 from workers.devices.expressions import Expression
 from workers.devices.settings import NAMES, InputSettings
 from workers.devices.topics import Pattern, Template
-from workers.mqtt.payloads import parse_payload, read_time, says_offline
+from workers.mqtt.payloads import in_broker_order, parse_payload, read_time, says_offline
 from workers.times import parse_zone
 from workers.wire import MAX_ENTRY_BYTES, encode
 
@@ -57,6 +57,7 @@ class Input:
         }
         self._heard: dict[tuple[Any, ...], _Device] = {}
         self._offline: dict[tuple[str, ...], None] = {}
+        self._withdrawn_at: dict[tuple[str, ...], float] = {}
 
     def device(self, names: Names) -> _Device:
         """Raises `KeyError` if a name needs a placeholder that is not among these."""
@@ -115,8 +116,14 @@ class Input:
             report = own | device.fields
             if values:
                 report |= _evidence(device.sources, values)
-            if not self.availability or self._is_available(device, report, is_retained):
-                reports.append(report)
+            if self.availability:
+                key = self._hear(device, report)
+                if is_retained and key in self._offline:  # its state is from before
+                    continue
+                if time is not None and not is_retained:
+                    withdrawn_at = self._withdrawn_at.get(key, 0)
+                    report["time"] = in_broker_order(own["time"], withdrawn_at, now)
+            reports.append(report)
         return reports
 
     def _values(self, content: Any) -> list[Any]:
@@ -147,13 +154,13 @@ class Input:
         assert self.availability
         return tuple(names.get(name, "") for name in self.availability.names)
 
-    def _is_available(self, device: _Device, report: Fields, is_retained: bool) -> bool:
-        """Remembers the device. Its retained state, unlike a live message, may be from before."""
+    def _hear(self, device: _Device, report: Fields) -> tuple[str, ...]:
+        """Remember the device, and return its key."""
         fields = {name: report[name] for name in NAMES if name in report}
         key = self._key(device.fields | device.names)
         identity = key, encode([fields, device.sources])
         _remember(self._heard, identity, _Device({}, fields, device.sources))
-        return not (is_retained and key in self._offline)
+        return key
 
     def withdrawer(self, names: Names) -> Read:
         """As `reader`, for an availability topic."""
@@ -164,6 +171,7 @@ class Input:
                 self._offline.pop(key, None)
                 return self._skip("the device is not offline, so nothing is withdrawn")
             _remember(self._offline, key, None)
+            _remember(self._withdrawn_at, key, now)
             devices = self._named_by(names) or [
                 device for (its_key, _), device in self._heard.items() if its_key == key
             ]
@@ -186,7 +194,7 @@ class Input:
 
 
 def _remember(table: dict[Any, Any], key: Any, value: Any) -> None:
-    if key in table or len(str(key)) > MAX_KEY_LENGTH:
+    if key not in table and len(str(key)) > MAX_KEY_LENGTH:
         return
     table[key] = value
     if len(table) > MAX_DEVICES:

@@ -10,10 +10,13 @@ import msgspec
 from dateutil import parser
 
 from fusion.errors import InputError, show
+from fusion.report import parse_time
 from workers.times import known_offset, unix_seconds
 from workers.wire import MAX_ENTRY_BYTES
 
 _OFFLINE = {"offline", "false", "0", "lost", "disconnected", "unavailable"}
+_UNSET_CLOCK_SECONDS = 365 * 86400
+"""A clock that was never set counts from 1970."""
 _STRING_OR_NAN = re.compile(r'("(?:[^"\\]++|\\.)*+"?)|[+-]?\b(?:nan|inf|infinity)\b', re.I | re.S)
 _MAY_BE_JSON = re.compile(rb'\s*(?:[-\d"{[]|true|false|null)').match
 
@@ -65,6 +68,20 @@ def read_time(time: Any, zone: tzinfo | None, now: float) -> Any:
             )
         moments = [one.replace(tzinfo=zone, fold=fold) for one in moments for fold in (0, 1)]
     return min((one.timestamp() for one in moments), key=lambda seconds: abs(seconds - now))
+
+
+def in_broker_order(time: Any, withdrawn_at: float, now: float) -> Any:
+    """A device's own time, moved to after its last withdrawal and not after its arrival.
+
+    Withdrawals are dated by our clock, so the device's must not decide which came first.
+    """
+    try:
+        seconds = parse_time(time) / 1e6
+    except InputError:
+        return time  # a worker rejects it
+    if seconds < _UNSET_CLOCK_SECONDS:
+        return time
+    return min(max(seconds, withdrawn_at + 1e-6), now)
 
 
 def _moments(text: str) -> list[datetime]:
