@@ -12,6 +12,7 @@ from tests.notify.helpers import notifying
 from tests.notify.receiver import Receiver
 from tests.support import ROOT, cli, drain, send, wait_for, worker_thread
 from workers import Client
+from workers.keys import Keys
 
 EXAMPLE = (ROOT / "config/home/dsfusion.toml").read_text()
 ROOMS = {f"room_{number}": number % 3 == 0 for number in range(30)}
@@ -100,6 +101,24 @@ def test_thirty_rooms_reach_home_assistant_and_a_webhook_names_the_stuck_sensor(
             availability = panel.configs()[0]["availability_topic"]
             assert panel.topics[availability] == b"online"
         wait_for(lambda: panel.topics[availability] == b"offline", 30)
+
+
+def test_an_offline_device_s_retained_reading_never_counts(
+    bridge, broker, config_file, redis, namespace
+):
+    def stored():
+        reports = [json.loads(one[b"data"]) for _, one in redis.xrange(Keys(namespace, 0).evidence)]
+        return sorted((one["entity"], one["value"]) for one in reports)
+
+    table = 'topic = "z/{entity}_cam"\navailability = "z/{entity}_up"\nretained = true'
+    config = config_file(f'{ROOM}[[mqtt.inputs]]\n{table}\nreadings = {{ camera = "@" }}')
+    with device(broker) as devices:
+        for room, state in (("hall", "online"), ("shed", "offline")):
+            devices.send(f"z/{room}_cam", "occupied", retain=True)
+            devices.send(f"z/{room}_up", state, retain=True)
+    with bridge(config):
+        wait_for(lambda: len(stored()) >= 2)
+    assert stored() == [("hall", "occupied"), ("shed", None)]
 
 
 def test_entities_are_announced_up_to_the_cap_and_removed_when_they_end(

@@ -25,6 +25,8 @@ from workers.storage.saved_text import SavedText
 BATCH = WINDOW // 2
 MAX_WAITING_BYTES = 64 * 1024 * 1024
 """Past this, while Redis is down, messages of QoS 0 are dropped. `WINDOW` limits the others."""
+RETAINED_PAUSE_SECONDS = 0.25
+"""Retained messages come in any order, so they are read together, after a pause this long."""
 
 log = logging.getLogger(__name__)
 
@@ -58,6 +60,12 @@ class Inbound:
         self._evidence = keys.evidence
         self._times = MessageTimes(redis, keys.mqtt_times(mqtt.client_id))
         self._filters = disjoint_filters(patterns_of(settings))
+        # Availability first, for when there are more retained messages than the window holds.
+        availability = [Pattern(one.availability) for one in settings if one.availability]
+        self._filters.sort(key=lambda text: not any(map(Pattern(text).overlaps, availability)))
+        self._held: list[tuple[MQTTMessage, int, int]] = []
+        """Messages that are not read yet, each with its time and its connection."""
+        self._hold_until = 0.0
         self._retained = patterns_of(one for one in settings if one.retained)
         self._saved_filters = SavedText(redis, keys.mqtt_filters(mqtt.client_id))
         self._unanswered: dict[int | None, str] = {}
@@ -78,6 +86,7 @@ class Inbound:
             if (self._waiting or self._has_unsaved_filters) and time.monotonic() >= retry_at:
                 self._store()
                 retry_at = time.monotonic() + RETRY_SECONDS if self._outage.cause else 0.0
+        self._read_held()
         while self._waiting and not self._outage.cause:
             self._store()
 
@@ -123,11 +132,24 @@ class Inbound:
 
     def _queue(self, messages: list[Timed]) -> None:
         for message, time_us in messages:
+            self._held.append((message, time_us, self._mqtt.connections))
+            if message.retain:
+                self._hold_until = time.monotonic() + RETAINED_PAUSE_SECONDS
+        if self._held and time.monotonic() >= self._hold_until:
+            self._read_held()
+
+    def _read_held(self) -> None:
+        held = self._held
+        self._held = []
+        for message, _, _ in held:
+            if message.retain:
+                self._inputs.look_ahead(message.topic, bytes(message.payload))
+        for message, time_us, connection in held:
             payload = bytes(message.payload)
             entries = self._inputs.entries(message.topic, payload, time_us, message.retain)
             if entries or message.qos:
                 size = sum(map(len, entries))
-                self._waiting.append(_Pending(entries, size, message.mid, self._mqtt.connections))
+                self._waiting.append(_Pending(entries, size, message.mid, connection))
                 self._waiting_bytes += size
 
     def _store(self) -> None:

@@ -1,6 +1,7 @@
 """Turns a message into reports. A bad one is passed on, for a worker to reject with a reason."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from msgspec import UNSET
@@ -162,15 +163,21 @@ class Input:
         _remember(self._heard, identity, _Device({}, fields, device.sources))
         return key
 
+    def note_availability(self, names: Names, content: Any) -> bool:
+        """Remember whether a device is offline, and return that."""
+        if says_offline(content):
+            _remember(self._offline, self._key(names), None)
+            return True
+        self._offline.pop(self._key(names), None)
+        return False
+
     def withdrawer(self, names: Names) -> Read:
         """As `reader`, for an availability topic."""
         key = self._key(names)
 
         def withdraw(content: Any, now: float, _is_retained: bool) -> list[Fields]:
-            if not says_offline(content):
-                self._offline.pop(key, None)
+            if not self.note_availability(names, content):
                 return self._skip("the device is not offline, so nothing is withdrawn")
-            _remember(self._offline, key, None)
             _remember(self._withdrawn_at, key, now)
             devices = self._named_by(names) or [
                 device for (its_key, _), device in self._heard.items() if its_key == key
@@ -245,6 +252,13 @@ class Inputs:
             elif (names := one.topic.match(topic)) is not None:
                 readers.append(one.reader(names))
         return readers
+
+    def look_ahead(self, topic: str, payload: bytes) -> None:
+        """Learn from a retained message, before its turn, whether a device is offline."""
+        for one in self._inputs:
+            if one.availability and (names := one.availability.match(topic)) is not None:
+                with suppress(ValueError, RecursionError):
+                    one.note_availability(names, parse_payload(payload))
 
     def entries(self, topic: str, payload: bytes, time_us: int, is_retained: bool) -> list[bytes]:
         """The JSON of a message's reports, dated `time_us` unless they have their own time."""
