@@ -75,6 +75,21 @@ def test_an_expression_says_nothing_about_a_payload_that_lacks_its_fields(
     assert hear("hall", {"battery": 80}) == []
 
 
+@pytest.mark.parametrize("null", ["null", "nan"])
+@pytest.mark.parametrize(
+    ("expression", "value"),
+    [
+        *((text, None) for text in ("!a", "a == 'ON'", "[b, percent(a)]", "[b, a]", "b && !a")),
+        *((text, None) for text in ("!seen[0].a", "t[-1]", "a || a", "a[*].x")),
+        *((text, 2) for text in ("a || b", "not_null(a, b)", "a == `null` && b", "max(seen[*].a)")),
+    ],
+)
+def test_a_null_field_withdraws_unless_the_expression_provides_for_it(expression, value, null):
+    hear = hearing({"topic": "{entity}", "readings": {"x": expression}})
+    payload = '{"a": ?, "b": 2, "t": [1, ?], "seen": [{"a": ?}, {"a": 2}]}'.replace("?", null)
+    assert hear("hall", payload) == [{"entity": "hall", "source": "x", "value": value}]
+
+
 def test_the_documented_expressions_give_the_readings_shown():
     manual = (ROOT / "docs/mqtt.md").read_text(encoding="utf-8").split("### ")[1]
     rows = re.findall(r"^\| `(.*)` \| `(.*)` \| `(.*)` \|$", manual, re.MULTILINE)

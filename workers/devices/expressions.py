@@ -1,16 +1,17 @@
 """JMESPath over a payload, in which a missing field is told from one that is null."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import jmespath
-from jmespath import exceptions, functions
+from jmespath import exceptions, functions, visitor
 from msgspec import UNSET
 
 from fusion.errors import InputError, show, suggest
 
-_CHAINS = {"subexpression", "index_expression", "pipe", "flatten"}
-_CHAINS |= {"projection", "filter_projection", "value_projection"}
+_PROJECTIONS = {"projection", "filter_projection", "value_projection"}
+_CHAINS = {"subexpression", "index_expression", "pipe", "flatten", *_PROJECTIONS}
 """The nodes of which only the first child reads the payload. The others read its result."""
 
 
@@ -23,6 +24,54 @@ class _Functions(functions.Functions):
 
 
 _OPTIONS = jmespath.Options(custom_functions=_Functions())
+_PLAIN = visitor.TreeInterpreter(_OPTIONS)
+
+
+class _NullError(Exception):
+    """An expression needs a field that is null."""
+
+
+class _NullCheck(visitor.TreeInterpreter):
+    """Stops at a null field, unless the expression provides for one or it is one of many."""
+
+    def visit(self, node: Any, *args: Any, **_: Any) -> Any:
+        (value,) = args
+        kind = node["type"]
+        if kind in _PROJECTIONS:
+            self.visit(node["children"][0], value)
+            return _PLAIN.visit(node, value)
+        if _provides_for_null(node):
+            return _PLAIN.visit(node, value)
+        if kind == "or_expression":
+            with suppress(_NullError):
+                first = self.visit(node["children"][0], value)
+                if _is_true(first):
+                    return first
+            return self.visit(node["children"][1], value)
+        result = super().visit(node, value)
+        if result is None and _is_present(node, value):
+            raise _NullError
+        return result
+
+
+_CHECKED = _NullCheck(_OPTIONS)
+
+
+def _is_true(value: Any) -> bool:
+    return value is not False and value not in (UNSET, None, "", [], {})
+
+
+def _provides_for_null(node: Any) -> bool:
+    if node["type"] == "comparator":
+        return any(one["type"] == "literal" and one["value"] is None for one in node["children"])
+    return bool(node["type"] == "function_expression" and node["value"] == "not_null")
+
+
+def _is_present(node: Any, value: Any) -> bool:
+    """Whether the node selects a field or an item that the value has."""
+    if node["type"] == "index" and type(value) is list:
+        return bool(-len(value) <= node["value"] < len(value))
+    return node["type"] == "field" and type(value) is dict and node["value"] in value
 
 
 class Expression:
@@ -44,14 +93,19 @@ class Expression:
         self._fields = list(_fields_read(self._compiled.parsed))
 
     def search(self, content: Any) -> Any:
-        """The value, or UNSET if the payload lacks it. Raises `InputError` for a wrong type."""
+        """The value: UNSET if the payload lacks it, and None if it needs a field that is null.
+
+        Raises `InputError` for a wrong type.
+        """
         if self._path is not None:
             return _pick(content, self._path)
         # Otherwise `!contact` would be true for a message that is only about the battery.
-        if self._fields and all(_pick(content, path) in (UNSET, None) for path in self._fields):
+        if self._fields and all(_pick(content, path) is UNSET for path in self._fields):
             return UNSET
         try:
-            value = self._compiled.search(content, _OPTIONS)
+            value = _CHECKED.visit(self._compiled.parsed, content)
+        except _NullError:
+            return None
         except (ValueError, TypeError, OverflowError) as error:
             if isinstance(error, exceptions.JMESPathTypeError) and error.current_value is None:
                 return UNSET
@@ -67,7 +121,7 @@ class Expression:
             value = self._compiled.search(content, _OPTIONS)
         except (ValueError, TypeError, OverflowError):
             value = self.search(content)  # raises, unless the cause is a missing field
-        return value is not False and value not in (UNSET, None, "", [], {})
+        return _is_true(value)
 
 
 def _pick(content: Any, path: list[str]) -> Any:
