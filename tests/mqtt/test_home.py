@@ -55,8 +55,6 @@ def messages(room, is_occupied):
     zigbee = {"battery": 91, "linkquality": 120, "voltage": 2985}
     motion = {"occupancy": is_occupied, "illuminance": 240 if is_occupied else 3}
     energy = {"Total": 3.2, "Power": 85 if is_occupied else 1, "Voltage": 231, "Current": 0.4}
-    seen = {"id": "1798900000.4-a1", "camera": room, "top_score": 0.91, "end_time": None}
-    seen["label"] = "person" if is_occupied else "cat"
     yield f"zigbee2mqtt/{room}_motion/availability", {"state": "online"}
     yield f"zigbee2mqtt/{room}_motion", zigbee
     yield f"zigbee2mqtt/{room}_motion", zigbee | motion
@@ -64,7 +62,8 @@ def messages(room, is_occupied):
     yield f"zigbee2mqtt/{room}_lamp", {"state": "ON"}
     yield f"tele/{room}_plug/LWT", "Online"
     yield f"tele/{room}_plug/SENSOR", {"Time": "2027-01-04T09:00:00", "ENERGY": energy}
-    yield "frigate/events", {"type": "new", "before": seen, "after": seen}
+    yield f"frigate/{room}/cat", 1
+    yield f"frigate/{room}/person", 2 * is_occupied
     yield f"tele/{room}_air/SENSOR", air(900 if is_occupied else 450, 0)
 
 

@@ -226,6 +226,8 @@ def test_a_check_names_a_reading_that_has_no_model(config_file):
         ("zigbee2mqtt/hall_motion", '{"occupancy": "ajar"}', 1, "ajar", "(unmapped_value)"),
         ("zigbee2mqtt/hall_motion", '{"battery": 8}', 1, "", "none of the readings"),
         ("zigbee2mqtt/hall_motion", '{"occupancy": ', 1, "", "(bad_json)"),
+        ("frigate/yard/person", "1", 0, '"value":true', ""),
+        ("frigate/yard/person", "0", 0, '"value":false', ""),
         ("zigbee2mqtt/hall_lamp", "{}", 1, "", "no input matches"),
     ],
 )
