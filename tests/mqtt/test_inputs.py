@@ -80,7 +80,7 @@ def test_an_expression_says_nothing_about_a_payload_that_lacks_its_fields(
     ("expression", "value"),
     [
         *((text, None) for text in ("!a", "a == 'ON'", "[b, percent(a)]", "[b, a]", "b && !a")),
-        *((text, None) for text in ("!seen[0].a", "t[-1]", "a || a", "a[*].x")),
+        *((text, None) for text in ("!(seen[0].a)", "t[-1]", "a || a", "a[*].x")),
         *((text, 2) for text in ("a || b", "not_null(a, b)", "a == `null` && b", "max(seen[*].a)")),
     ],
 )
