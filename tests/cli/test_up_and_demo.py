@@ -104,10 +104,13 @@ def test_up_keeps_its_data_and_its_server_stops_even_if_it_is_killed(tmp_path, r
     request.addfinalizer(broker.stop)
     mqtt = f'[mqtt]\nbroker = "{broker.url}"\n[[mqtt.inputs]]\ntopic = "{{entity}}/{{source}}"'
     path = write_config(tmp_path / "c.toml", with_hooks({"url": receiver.url}) + mqtt, url=url)
-    with device(broker) as sensor:
-        sensor.send("t/s", json.dumps({"mass": {"bus": 0.7}, "time": time.time()}), retain=True)
-    with leaving_nothing("up", "-c", path, *free_ports()) as up:
+    hooks_port = free_port()
+    ports = *free_ports(), "--notify-metrics-port", hooks_port
+    with device(broker) as sensor, leaving_nothing("up", "-c", path, *ports) as up:
         addresses = announced(up)
+        sensor.send("t/s", json.dumps({"mass": {"bus": 0.7}, "time": time.time()}))
+        with urlopen(f"http://127.0.0.1:{hooks_port}/metrics") as metrics:
+            assert b"dsfusion_webhook" in metrics.read()
         wait_for(lambda: cli("get", "t", "-c", path).exit_code == 0)
         assert wait_for(lambda: receiver.posts, 20)[0].data["decision"] == "bus"
         elsewhere = f"redis://127.0.0.1:{free_port()}"

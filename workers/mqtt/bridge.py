@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from workers.client import Client
@@ -38,6 +38,8 @@ class Bridge:
     """For messages that name none."""
     has_topic_options: bool = False
     """Whether the inputs are from `--topic`, so that other bridges may run beside this one."""
+    on_ready: Callable[[], object] = field(default=lambda: None, compare=False)
+    """Is called whenever the broker has accepted all the subscriptions."""
 
     def inputs(self, note: Note) -> Inputs:
         return Inputs(self.settings.inputs, note, self.frame, self.has_topic_options)
@@ -85,9 +87,11 @@ class Bridge:
             if not (self.has_topic_options or settings.client_id):  # so it outlasts any edit
                 name = SavedText(redis, Keys(client.namespace, 0).mqtt_session).setdefault(name)
             mqtt = open_connection(name, keep_session=True)
-            parts.append(
-                Inbound(mqtt, settings.inputs, self.inputs(_log_once()), client, redis).run
-            )
+            inbound = Inbound(mqtt, settings.inputs, self.inputs(_log_once()), client, redis)
+            inbound.on_subscribed = self.on_ready
+            parts.append(inbound.run)
+        else:
+            self.on_ready()
         if settings.changes:
             name = self._client_id(client, "out", [settings.changes])
             mqtt = open_connection(name, keep_session=False)

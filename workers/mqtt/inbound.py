@@ -3,7 +3,7 @@
 import logging
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -53,6 +53,7 @@ class Inbound:
         redis: Any,
     ) -> None:
         keys = Keys(client.namespace, 0)
+        self.on_subscribed: Callable[[], object] = lambda: None
         self._mqtt = mqtt
         self._inputs = inputs
         self._client = client
@@ -119,6 +120,7 @@ class Inbound:
             )
         if not self._unanswered:
             self._has_unsaved_filters = True
+            self.on_subscribed()
             log.info("subscribed", extra={"topics": self._filters})
 
     def _on_message(self, _paho: Any, _user: Any, message: MQTTMessage) -> None:

@@ -72,12 +72,15 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.option("--ca-file", type=_FILE, help="The authority that signed the broker's certificate.")
 @click.option("--cert-file", type=_FILE, help="Our own certificate, if the broker asks for one.")
 @click.option("--key-file", type=_FILE, help="Its key, unless that is in the same file.")
+# `up` makes this file, and waits until it is gone.
+@click.option("--starting-file", type=click.Path(path_type=Path), hidden=True)
 @config_option
 @redis_option
 def command(
     topics: tuple[str, ...],
     message: tuple[str, str] | None,
     frame: str | None,
+    starting_file: Path | None,
     config_path: Path | None,
     redis_url: str | None,
     **flags: Any,
@@ -103,12 +106,16 @@ def command(
     from workers.mqtt.broker import Broker
     from workers.mqtt.service import BridgeService
 
+    def on_ready() -> None:
+        if starting_file:
+            starting_file.unlink(missing_ok=True)
+
     def load() -> Bridge:
         new = _settings(find_config(config_path, redis_url), topics, flags)
         password = read_secret(new.password_file, "DSFUSION_MQTT_PASSWORD")
         files = new.ca_file, new.cert_file, new.key_file
         broker = Broker.at(new.broker.get_secret_value(), password, *files)
-        return Bridge(broker, new, frame, bool(topics))
+        return Bridge(broker, new, frame, bool(topics), on_ready)
 
     service = BridgeService(load, config_path or DEFAULT_CONFIG)
     if (frames := open_client(config_path, redis_url).frames()) and frame:

@@ -1,9 +1,11 @@
 """`dsfusion up`."""
 
 import logging
+import time
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
+from tempfile import TemporaryDirectory
 
 import click
 
@@ -43,6 +45,13 @@ log = logging.getLogger(__name__)
 @processes_option
 @page_port_option
 @metrics_port_option
+@click.option(
+    "--notify-metrics-port",
+    type=click.IntRange(0, 65535),
+    metavar="PORT",
+    help="For the webhooks' /metrics, or 0 for none.  "
+    f"[default: {NOTIFY_METRICS_PORT}, or any that is free]",
+)
 def command(
     config_path: Path | None,
     redis_url: str | None,
@@ -50,6 +59,7 @@ def command(
     processes: int,
     port: int | None,
     metrics_port: int | None,
+    notify_metrics_port: int | None,
 ) -> None:
     """Run the workers, the recorder, the notifier, the HTTP API and the live page until Ctrl-C.
 
@@ -77,7 +87,11 @@ def command(
         children = running.enter_context(closing(ChildProcesses(path, url)))
         port = choose_port(port, PAGE_PORT)
         metrics_port = choose_port(metrics_port, METRICS_PORT)
-        addresses |= _start_notifier(children, bool(config.webhooks and metrics_port))
+        if notify_metrics_port is None and not (config.webhooks and metrics_port):
+            notify_metrics_port = 0
+        addresses |= _start_notifier(
+            children, choose_port(notify_metrics_port, NOTIFY_METRICS_PORT)
+        )
         children.start("record")  # first, so that it stops after the worker
         children.start("worker", "--processes", processes, "--metrics-port", metrics_port)
         if metrics_port:
@@ -87,7 +101,7 @@ def command(
         list(children.waiting_for(port, "/readyz"))
         addresses["Live page"] = f"http://{HOST}:{port}"
         if config.mqtt.has_work:
-            children.start("mqtt")
+            _start_bridge(children)
 
         lines = "".join(f"  {name:10} {address}\n" for name, address in reversed(addresses.items()))
         click.echo(f"\ndsfusion is up. Ctrl-C stops it.\n{lines}")
@@ -106,9 +120,19 @@ def command(
                 log.error("the config was not reloaded", extra={"cause": str(error)})
 
 
-def _start_notifier(children: ChildProcesses, has_metrics: bool) -> dict[str, str]:
+def _start_bridge(children: ChildProcesses) -> None:
+    """Returns once it has subscribed: until then, the broker keeps no message for it."""
+    with TemporaryDirectory(prefix="dsfusion-") as folder:
+        starting = Path(folder, "starting")
+        starting.touch()
+        children.start("mqtt", "--starting-file", starting)
+        while starting.exists():
+            children.check()
+            time.sleep(0.05)
+
+
+def _start_notifier(children: ChildProcesses, port: int) -> dict[str, str]:
     """It starts before the worker, so that a new webhook gets the very first change."""
-    port = choose_port(None, NOTIFY_METRICS_PORT) if has_metrics else 0
     children.start("notify", "--metrics-port", port)
     if not port:
         return {}
