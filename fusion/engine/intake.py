@@ -246,7 +246,8 @@ def _no_model(source: str, value: object) -> tuple[Sequence[int], Sequence[float
         return (), ()
     raise InputError(
         f"value: {show(value)} comes from the source {show(source)}, which has no model; "
-        'give it a `model` in the config, or send "mass"',
+        'send "mass", or give it a `model` in the config (for a running service, then run '
+        "`dsfusion reload` and `dsfusion rejected --redrive --reason no_model`)",
         "no_model",
     )
 

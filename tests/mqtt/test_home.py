@@ -1,6 +1,7 @@
 """The example in config/home, and Home Assistant's topics."""
 
 import json
+import re
 import time
 from datetime import datetime
 from zoneinfo import ZoneInfo
@@ -118,6 +119,21 @@ def test_an_offline_device_s_retained_reading_never_counts(
     with bridge(config):
         wait_for(lambda: len(stored()) >= 2)
     assert stored() == [("hall", "occupied"), ("shed", None)]
+
+
+def test_readings_that_came_before_their_model_are_recovered_as_the_error_says(
+    bridge, broker, config_file
+):
+    table = '[[mqtt.inputs]]\ntopic = "z/{entity}"\nreadings = { radar = "@" }\n'
+    config = config_file(ROOM + table)
+    with worker_thread(config), Client(config=config) as client:
+        with bridge(config), device(broker) as devices:
+            devices.send("z/den", "occupied")
+            (rejected,) = wait_for(client.rejected)
+        config.write_text(config.read_text() + '[frames.room.sources.radar]\nmodel = "label"\n')
+        for command in re.findall(r"`dsfusion (.*?)`", rejected.detail):
+            assert cli(*command.split(), "-c", config).exit_code == 0
+        assert wait_for(lambda: client.get("den"), 30).decision == "occupied"
 
 
 def test_entities_are_announced_up_to_the_cap_and_removed_when_they_end(
