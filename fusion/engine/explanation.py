@@ -50,10 +50,13 @@ def explain(engine: Engine, entity: str, state: bytes, now_us: int) -> Explanati
     without = {name: engine.result(entity, state, now_us, name) for name in {*stand_ins.values()}}
 
     parts = []
+    reporting = {name for name, (_, why) in zip(sources, weighed, strict=True) if why != WITHDRAWN}
     rows = table[["time_us", "first", "count", "flags", "value"]].tolist()
     for source, (weight, reason), (sent_us, first, count, flags, number) in zip(
         sources, weighed, rows, strict=True
     ):
+        if reason == WITHDRAWN and source in reporting:  # it is stored only to bar late reports
+            continue
         other = without[stand_ins[source]]
         mass = _masses(frame, editor.entity, first, first + count)
         parts.append(

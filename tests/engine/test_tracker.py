@@ -38,6 +38,13 @@ def test_explain_gives_each_reports_part_and_why_it_is_left_out():
     assert (fusing.get("e").decision, parts["firm"].decision_without) == ("B", "A")
 
 
+@pytest.mark.parametrize("keep", [1, 3, "all"])
+def test_explain_leaves_out_a_withdrawal_that_a_later_report_has_replaced(keep):
+    fusing = tracker(sources={"*": {"keep": keep}})
+    fusing.push([say("s", {"A": 0.5}, 0), say("s", {}, 1), say("s", {"B": 0.5}, 2)])
+    assert [(part.time, part.left_out) for part in fusing.explain("e").parts] == [(2, None)]
+
+
 @pytest.mark.parametrize("size", [3, 64])
 def test_accumulated_evidence_never_underflows(size):
     fusing = tracker([f"h{index}" for index in range(size)], sources={"*": {"keep": "all"}})
