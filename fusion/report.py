@@ -73,6 +73,12 @@ def parse_time(time: object) -> int:
     elif isinstance(time, str) and _RFC_3339.fullmatch(time):
         with suppress(ValueError):
             time_us = (datetime.fromisoformat(time.upper()) - _EPOCH) // datetime.resolution
+    if time_us < -1:
+        raise InputError(
+            f"time: {show(time)} is before 1970, as from a clock that was never set; "
+            "set the sender's clock, or leave the time out",
+            "bad_time",
+        )
     if not 0 <= time_us <= LAST_TIME_US:
         raise InputError(
             f"time: {show(time)} is not a time; give Unix seconds or milliseconds, "

@@ -36,6 +36,8 @@ decode_result = msgspec.json.Decoder(Result).decode
 decode_event = msgspec.json.Decoder(HealthEvent).decode
 _decode = msgspec.json.Decoder(Report).decode
 
+_MQTT_MESSAGE = re.compile(rb'"((?:[^"\\]|\\.)*+)" (.+)', re.S)
+"""How the bridge passes on a message that it cannot read: the quoted topic, then the payload."""
 _A_NAME = "text, or a whole number"
 _EXPECTED = {
     "frame": "the name of a frame",
@@ -193,6 +195,13 @@ def _check_size_and_depth(data: bytes) -> None:
 def _diagnose(data: bytes, error: ValueError) -> InputError:
     """msgspec names the field at fault. Add its value, and the remedy."""
     field, is_missing = _field_at_fault(str(error))
+    if not field and (message := _MQTT_MESSAGE.match(data)):
+        topic, payload = (part[:200].decode(errors="replace") for part in message.groups())
+        return InputError(
+            f"payload: {show(payload, 200)} on the topic {show(topic, 200)} is cut off, or is not "
+            "valid JSON or UTF-8; have the device send whole JSON, or plain text",
+            "bad_json",
+        )
     if not field:
         text = data[:200].decode(errors="replace")
         return InputError(

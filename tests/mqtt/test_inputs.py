@@ -18,6 +18,7 @@ from workers.mqtt.inputs import Inputs
 
 NOW = datetime.fromisoformat("2026-10-25T01:30:05Z").timestamp()  # the second 02:30 in Berlin
 MULTI = {"topic": "z/{entity}_multi", "readings": {"pir": "occupancy", "lux": "light.lux"}}
+UNSET_CLOCK = '{"Time": "1970-01-01T00:00:12", "SCD40": {"CarbonDioxide": 500}}'
 EXAMPLE = ROOT / "config/home/dsfusion.toml"
 
 
@@ -225,7 +226,8 @@ def test_a_check_names_a_reading_that_has_no_model(config_file):
         ("zigbee2mqtt/hall_motion", '{"occupancy": true}', 0, '"values":{"pir":true}', ""),
         ("zigbee2mqtt/hall_motion", '{"occupancy": "ajar"}', 1, "ajar", "(unmapped_value)"),
         ("zigbee2mqtt/hall_motion", '{"battery": 8}', 1, "", "none of the readings"),
-        ("zigbee2mqtt/hall_motion", '{"occupancy": ', 1, "", "(bad_json)"),
+        ("zigbee2mqtt/hall_motion", '{"occupancy": ', 1, "", "is cut off"),
+        ("tele/hall_air/SENSOR", UNSET_CLOCK, 1, "co2", "set the sender's clock"),
         ("frigate/yard/person", "1", 0, '"value":true', ""),
         ("frigate/yard/person", "0", 0, '"value":false', ""),
         ("zigbee2mqtt/hall_lamp", "{}", 1, "", "no input matches"),
