@@ -62,6 +62,7 @@ def check_name(field: str, name: object) -> str:
 
 
 _RFC_3339 = re.compile(r"\d{4}-\d\d-\d\d[Tt ]\d\d:\d\d:\d\d(\.\d+)?([Zz]|[+-]\d\d:?\d\d)")
+_DAY_SECONDS = 86400
 _EPOCH = datetime.fromisoformat("1970-01-01T00:00:00Z")
 
 
@@ -73,7 +74,7 @@ def parse_time(time: object) -> int:
     elif isinstance(time, str) and _RFC_3339.fullmatch(time):
         with suppress(ValueError):
             time_us = (datetime.fromisoformat(time.upper()) - _EPOCH) // datetime.resolution
-    if time_us < -1:
+    if isinstance(time, (float, int)) and -_DAY_SECONDS < time < 0:  # 1970, less a zone's offset
         raise InputError(
             f"time: {show(time)} is before 1970, as from a clock that was never set; "
             "set the sender's clock, or leave the time out",

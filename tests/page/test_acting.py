@@ -27,6 +27,7 @@ def test_what_is_broken_comes_first_and_can_be_muted(page, service):
     expect(line.locator(".pill")).to_have_text("muted")
     [mute] = service.client.health()
     assert (mute.entity, "until 2" in mute.detail) == ("hall", True)
+    expect(line).to_contain_text(re.compile(r"is muted until [^Z]*\d:\d\d[^Z]*On hall"))
     line.get_by_role("button", name="Unmute scale").click()
     expect(line.locator(".pill")).to_have_text("out of range")
 

@@ -12,6 +12,10 @@ import { ago, moment } from "./time.js";
 
 const ROWS = 200;
 const PER_SOURCE = 5;
+
+/** The server gives a mute's end in UTC, and the page shows local times. */
+const withLocalEnd = (detail) =>
+  detail.replace(/\d{4}-\S+Z$/, (end) => moment(Date.parse(end) / 1000));
 const FIRST_LINES = 3;
 
 /** Returns how many troubles there are. */
@@ -74,7 +78,7 @@ export function troubles(events, { isPast } = {}) {
         "p",
         h("strong", sourceLink(frame, source)),
         " ",
-        h("bdi", prose(detail)),
+        h("bdi", prose(state === "muted" ? withLocalEnd(detail) : detail)),
         h(
           "small.faint",
           entity === null ? "Across entities" : ["On ", entityLink(frame, entity)],
