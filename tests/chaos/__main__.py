@@ -115,7 +115,7 @@ def run(folder, network, name, build, reports, fault_count, seed):
             clock.catch_up()
         load.drain(END_OF_TIME)
         audit.conclude(producer.sent)
-        recorders.conclude(client, audit)
+        recorders.conclude(client, audit, clock)
         assert not pool.errors(), pool.errors()[:5]
     click.echo(
         f"passed in {time.monotonic() - started:.0f} s: {producer.sent:,} reports confirmed, "

@@ -5,6 +5,7 @@ import time
 STEPS_SECONDS = 2, 20, 3600
 """Within a ttl, past it, and past `max_skew`."""
 _DAY_SECONDS = 86_400
+_SLACK_SECONDS = 0.1
 
 
 class SteppedClock:
@@ -14,6 +15,7 @@ class SteppedClock:
         self._node = node
         self._rng = rng
         self._offset_seconds = self._highest_seconds = 0
+        self._repeated = []
 
     def now(self):
         return time.time() + self._offset_seconds
@@ -39,7 +41,14 @@ class SteppedClock:
         """Go to the latest time that it has shown, so that every entity expires soon."""
         self._set(self._highest_seconds)
 
+    def has_repeated(self, moment):
+        """Whether it was ever set back over a time."""
+        return any(low <= moment <= high for low, high in self._repeated)
+
     def _set(self, offset_seconds):
+        low = time.time() + offset_seconds
         self._node.set_clock(offset_seconds)
+        if offset_seconds < self._offset_seconds:
+            self._repeated.append((low - _SLACK_SECONDS, self.now() + _SLACK_SECONDS))
         self._offset_seconds = offset_seconds
         self._highest_seconds = max(self._highest_seconds, offset_seconds)

@@ -33,7 +33,7 @@ class Recorders(ExitStack):
         self._kill_all()
         self._processes = [self._start(), self._start()]
 
-    def conclude(self, client, audit):
+    def conclude(self, client, audit, clock):
         """History has each report as often as Redis stored it, but for gaps that it counts."""
         Recorder(client, self._config).drain()
         lines = self._log_path.read_text().splitlines()
@@ -53,21 +53,23 @@ class Recorders(ExitStack):
         missing = (audit.stored - recorded).total()
         assert missing <= sum(gap.reports for gap in gaps), f"history lacks {missing} reports"
         assert gaps or changes == audit.changes.matched, "history lacks changes, or has more"
-        exact = sum(self._explained([decode_result(line) for (line,) in sample], bool(gaps)))
+        exact = sum(self._explained([decode_result(line) for (line,) in sample], bool(gaps), clock))
         self.summary = (
             f"history has {recorded.total():,} reports and {changes:,} changes, with "
             f"{missing:,} reports in {len(gaps)} gaps; `explain --at` was exact for {exact} of "
             f"{len(sample)} changes, and gave each of those"
         )
 
-    def _explained(self, changes, has_gaps):
+    def _explained(self, changes, has_gaps, clock):
         """For each change, whether its explanation is exact. One that is must give the change."""
         with Client(config=self._config) as client:
             for change in changes:
                 found = client.explain(change.entity, change.frame, change.cause or change.time)
                 is_followed = change.cause is None and found.result.cause is not None
                 assert not found.exact or is_followed or found.result == change, (found, change)
-                assert found.exact or has_gaps, (found.notes, change)
+                is_ambiguous = any("is ambiguous" in note for note in found.notes)
+                assert not is_ambiguous or (clock and clock.has_repeated(change.time)), change
+                assert found.exact or has_gaps or is_ambiguous, (found.notes, change)
                 yield found.exact
 
     def _start(self):

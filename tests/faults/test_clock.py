@@ -116,6 +116,10 @@ def test_entities_follow_a_clock_that_is_set_back(configure, tmp_path, keys, cap
         assert not rejects(node.redis, keys)
         assert caplog.text.count("clock was set back") == 1
         journal.assert_reproducible()
+        with Client(config=config) as client:
+            assert client.explain("gone", at=gone["cause"]).exact
+            [note] = client.explain("held", at=held["time"]).notes
+        assert "is ambiguous" in note
 
 
 @needs_libfaketime

@@ -30,6 +30,12 @@ def explain_at(
             raise InputError(detail, "not_found")
         rerun = Rerun(past, configs, frame, entity, NEVER, NEVER, found[0])
     player, at_us, notes = rerun.player, rerun.until_us, rerun.notes
+    if isinstance(at, int) and _came_twice(past, of_entity, at):
+        notes = [note for note in notes if note != rerun.mismatch]
+        notes.append(
+            f"{utc(at)} is ambiguous: Redis's clock was set back, so more than one moment has "
+            "that time; give a result's `cause` in its place"
+        )
     if at_us >= past.unread_us and isinstance(at, int):
         notes.append(f"no worker has yet read the reports from {utc(past.unread_us)} on")
     if not (player.state or player.results or rerun.published or notes):
@@ -47,6 +53,39 @@ def explain_at(
         notes=notes,
         config=json.loads(configs.text(player.config) or "{}"),
     )
+
+
+def _came_twice(past: Past, of_entity: str, at_us: int) -> bool:
+    """Whether the entity's shard had reached a time, and its clock then went back to it or past it.
+
+    A report that finds its entity ahead, or gone, always has a snapshot, which has the clock.
+    """
+    is_before = f"epoch_us(least(time, clock)) <= {at_us}"
+    if not (own := past.newest("snapshots", "shard", f"{of_entity} AND {is_before}", at_us)):
+        return False
+    on_shard = f"shard = {own[0][1]}"
+    [(last, _)] = past.newest("snapshots", "0", f"{on_shard} AND {is_before}", at_us)
+    snapshots, changes = (
+        past.rows(table, at_us, NEVER, (0, last)) for table in ("snapshots", "changes")
+    )
+    reached = f"""
+        SELECT batch, max(time) AS time FROM (
+            SELECT shard, batch, time FROM {snapshots}
+            UNION ALL SELECT shard, batch + 1, time FROM {changes}
+        ) WHERE {on_shard} AND epoch_us(time) >= {at_us} AND batch <= {last} GROUP BY batch
+        """
+    [(first,)] = past.fetch(f"SELECT min(batch) FROM ({reached})")
+    if first is None:
+        return False
+    restarts = f"""
+        SELECT DISTINCT batch, clock FROM {past.rows("snapshots", batches=(first, last))}
+        WHERE {on_shard} AND {is_before} AND batch >= {first}
+        """
+    query = f"""
+        SELECT 1 FROM ({restarts}) AS later SEMI JOIN ({reached}) AS earlier
+        ON earlier.batch <= later.batch AND earlier.time > later.clock LIMIT 1
+        """
+    return bool(past.fetch(query))
 
 
 def results_before(

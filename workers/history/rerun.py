@@ -71,6 +71,8 @@ class Rerun:
         self.player = RowPlayer(configs, frame, entity)
         self.notes: list[str] = []
         """Why the results may not be those that were published."""
+        self.mismatch: str | None = None
+        """The one of those notes that says how they differ from the published changes."""
         self.published: list[Result] = []
         """The entity's changes in that time."""
 
@@ -89,7 +91,8 @@ class Rerun:
         if last != _END:
             self._until_us = read_head(self.player.state).time_us
         self.player.wake(self._until_us)
-        self._verify(first_us)
+        self.mismatch = self._verify(first_us)
+        self.notes += [self.mismatch] if self.mismatch else []
         self.notes += self.player.notes + past.notes(first_us, self._until_us, first_batch)
         self.notes = list(dict.fromkeys(self.notes))
 
@@ -221,26 +224,25 @@ class Rerun:
         found = self._past.fetch(f"SELECT shared FROM {rows} WHERE {where}")
         return msgspec.msgpack.decode(found[0][0], type=Shared) if found else Shared()
 
-    def _verify(self, first_us: int) -> None:
+    def _verify(self, first_us: int) -> str | None:
         """Hold the results to the changes that were published, which are certain."""
         published = {order_of(one): one for one in (decode_result(row[2]) for row in self._changes)}
         self.published = [one for order, one in published.items() if order[0] <= self._until_us]
         ran_us = self._past.woken_us - _TIMERS_SLACK_US
         for order in self.player.changes - published.keys():
             if first_us < order[0] < ran_us:
-                self.notes.append(f"it gives a change at {utc(order[0])} that was not published")
-                return
+                return f"it gives a change at {utc(order[0])} that was not published"
         again = self.player.results
         for change in self.published:
             time_us = round(1e6 * change.time)
             is_in_snapshot = change.cause is None and time_us <= first_us
             is_later = self._last != _END and time_us == self._until_us
             if not (is_in_snapshot or is_later or again.get(order_of(change)) == change):
-                self.notes.append(
+                return (
                     f"running the engine again does not give the change that was published at "
                     f"{utc(time_us)}"
                 )
-                return
+        return None
 
 
 def _place(row: Happening) -> Place:
