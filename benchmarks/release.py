@@ -27,6 +27,8 @@ SEEDS = 5
 REPORTS = 40_000
 ROUNDS = 15
 
+UNCHANGED = {name: FRAMES[name] for name in ("vehicle", "room", "alert", "valve")}
+"""The others use what the first release lacks, or does in another way."""
 _FIRST = next(iter(FRAMES.values()))
 _WIDE = _FIRST | {"hypotheses": [f"h{index}" for index in range(20)], "publish_mass": True}
 EVERY_RULE = {
@@ -61,12 +63,11 @@ def same_bytes(url: str, earlier: Path, revision: str, scale: float) -> Row:
     """How many of the earlier revision's entries this tree publishes too, byte for byte."""
     equal = total = 0
     for seed in range(SEEDS):
-        for frames in (FRAMES, EVERY_RULE):
+        for frames in (UNCHANGED, EVERY_RULE):
             entries = traffic(seed, int(REPORTS * scale), frames, plain_ids=True)
-            config = write_config(earlier, url, frames)
-            ours, theirs = (
-                _outputs(url, tree, config, entries) for tree in (releases.ROOT, earlier)
-            )
+            theirs = _outputs(url, earlier, write_config(earlier, url, frames), entries)
+            unwatched = {name: frame | {"health": "off"} for name, frame in frames.items()}
+            ours = _outputs(url, releases.ROOT, write_config(earlier, url, unwatched), entries)
             for key in ours.keys() | theirs.keys():
                 total += max(len(ours[key]), len(theirs[key]))
                 equal += sum(

@@ -20,9 +20,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from benchmarks.harness import show
-from fusion.fitting.evaluation import CALIBRATION_BINS, Split, evaluate
+from fusion.fitting.evaluation import Split, evaluate
 from fusion.fitting.faults import faults_of, with_fault
 from fusion.fitting.methods import fit
+from fusion.fitting.scoring import CALIBRATION_BINS
 from fusion.fitting.toml import to_toml
 from workers.config import parse_config
 from workers.inputs.tables.labelled import read_labelled
