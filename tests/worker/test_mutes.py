@@ -2,6 +2,7 @@
 
 import json
 import time
+from contextlib import suppress
 
 import pytest
 
@@ -10,6 +11,7 @@ from tests.worker.helpers import every_shard, health_events, published
 from workers import Client
 from workers.admin import reshard as resharding
 from workers.config import load_config
+from workers.errors import ConfigError
 from workers.keys import Keys
 from workers.shard.committer import Committer
 from workers.storage.store import Overtaken
@@ -127,6 +129,30 @@ def test_a_mute_that_is_cut_short_is_finished_with_no_result_twice(
         ((_, record),) = redis.xrange(keys.arrivals)
         ((_, last),) = redis.xrevrange(keys.results, count=1)
         assert round(1000 * json.loads(last[b"data"])["time"]) == int(record[b"clock"])
+
+
+def test_a_mute_that_is_cut_short_is_finished_before_another_config_starts(
+    config_file, redis, keys, monkeypatch
+):
+    step_entities = Committer.step_entities
+
+    def crash(self, frame, states, work):
+        yield from step_entities(self, frame, states, work)
+        self.wait_for_commits()
+        raise ConfigError("it ends here")
+
+    path = config_file()
+    with Client(config=path) as client:
+        client.publish_many(reports())
+        drain(path)
+        client.mute("radar")
+    ((mute_id, _),) = redis.xrevrange(keys.evidence, count=1)
+    with monkeypatch.context() as patch, suppress(ConfigError):
+        patch.setattr(Committer, "step_entities", crash)
+        drain(path)
+    assert redis.hget(keys.meta, "cursor") != mute_id
+    drain(config_file(VEHICLE + "rule = 'yager'"))
+    assert redis.xrevrange(keys.configs, count=1)[0][1][b"cursor"] == mute_id
 
 
 def test_forget_ends_an_entitys_troubles(client, path, redis):

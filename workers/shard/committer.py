@@ -256,16 +256,15 @@ class Committer:
         self.wait_for_commits()
 
     def _as_first_read(self, batch: EntryBatch, page: EvidencePage) -> EvidencePage:
-        """A mute whose id is ahead arrives by the clock. Each try must use the first one's time."""
+        """Note that a mute is begun. If its id is ahead of the clock, each try arrives alike."""
         entry_id = page.replies[0][0]
-        (saved,) = self._store.values(self._store.keys.meta, ["mute_clock"])()
-        saved_id, _, clock_ms = (saved or b"").partition(b" ")
-        if saved_id == entry_id:
-            batch.entries.arrivals_us[0] = batch.entries.clock_us = 1000 * int(clock_ms)
-            return page._replace(after_ms=int(clock_ms))
-        if page.id_ms(0) > page.after_ms:
-            self._store.set_meta({"mute_clock": b"%b %d" % (entry_id, page.after_ms)})
-        return page
+        begun_id, _, clock_ms = self._store.meta.get("mute_begun", b"").partition(b" ")
+        if begun_id != entry_id:
+            self._store.set_meta({"mute_begun": b"%b %d" % (entry_id, page.after_ms)})
+            return page
+        batch.entries.clock_us = 1000 * int(clock_ms)
+        batch.entries.arrivals_us[0] = 1000 * min(page.id_ms(0), int(clock_ms))
+        return page._replace(after_ms=int(clock_ms))
 
     def step_entities(
         self, frame: str, states: Mapping[str, bytes], work: EntityWork

@@ -16,6 +16,8 @@ from fusion.errors import InputError, show
 from fusion.settings import FrameSettings
 from workers.config import Config, parse_stored_frames
 from workers.errors import ConfigError
+from workers.pipeline.core import Pipeline
+from workers.pipeline.entries import Entries
 from workers.shard.committer import Committer
 from workers.storage.layouts import (
     check_format,
@@ -102,11 +104,19 @@ def switch(
     before = _frames_before(store)
     woken_ms = int(store.meta.get("woken", 0))
     old = config.model_copy(update={"frames": before})
-    if _stale(store, old) or any(store.next_timer_ms(frame) <= woken_ms for frame in before):
+    first = store.read(store.meta.get("cursor", START), 1)()
+    begun_id = store.meta.get("mute_begun", b"").partition(b" ")[0]
+    has_mute = bool(before) and [reply[0] for reply in first.replies] == [begun_id]
+    has_timers = any(store.next_timer_ms(frame) <= woken_ms for frame in before)
+    if _stale(store, old) or has_timers or has_mute:
         committer = committer_for(old)
         yield from settle(store, old, committer)
         while committer.timers_are_due:  # only up to `woken`, since it has read no input
             yield from committer.run_timers()
+        if has_mute:
+            entries = Entries.from_stream(first.replies, 1000 * first.after_ms)
+            yield from committer.apply_mute(Pipeline(old, None).read(entries), first)
+            return  # the cursor has moved, so the switch starts again
     writes = _declare(store, config, unsettled=_changed(before, config))
     writes.meta["switch_ms"] = time_ms
     record = ("digest", config.digest(), "cursor", store.meta.get("cursor", START))
