@@ -180,7 +180,9 @@ class Committer:
             self._counts["removed"] += len(page.replies)
             writes.meta |= self._counts
             is_late = self._woken_ms and batch.entries.arrivals_us.min() < 1000 * self._woken_ms
-            self._arrival_log.record(writes, page, output, self._woken_ms if is_late else 0)
+            # Which entities a mute reaches depends on the expiries that have run.
+            woken_ms = self._woken_ms if is_late or batch.mute else 0
+            self._arrival_log.record(writes, page, output, woken_ms)
             if is_late:
                 writes.meta["woken"] = self._woken_ms = 0
         record = self._journal.record(output, self._woken_ms) if self._journal else None
