@@ -51,7 +51,3 @@ class Mute(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
         else:
             after[key] = min(arrival_us + max(1, round(self.seconds * 1e6)), LAST_TIME_US)
         return after
-
-    def may_affect(self, state: bytes) -> bool:
-        """False only if a packed state holds no report of the source. Format 1 is not searched."""
-        return state.startswith(b"\1") or msgspec.json.encode(self.source)[1:-1] in state

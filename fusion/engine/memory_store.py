@@ -43,8 +43,7 @@ class MemoryStore:
         self.engine.set_mutes(ends)
         names = self.states if mute.entity is None else [mute.entity]
         states = {name: self.states.get(name, b"") for name in names}
-        affected = {name: state for name, state in states.items() if mute.may_affect(state)}
-        step = self.keep(self.engine.remute(affected, arrival_us))
+        step = self.keep(self.engine.remute(states, arrival_us))
         self.troubles.set_mutes(ends, arrival_us)
         return step
 

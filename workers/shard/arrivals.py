@@ -6,8 +6,8 @@ entry in the `arrivals` stream, in the same commit:
 
 first, last    the ids of its first and last evidence entries
 clock          Redis's time after the read, in milliseconds
-woken          if not 0: every timer up to this millisecond had run before the batch. It is given
-               for a mute, and for a batch that has an earlier arrival
+woken          if not 0: every timer up to this millisecond had run before the batch, although the
+               batch has an earlier arrival
 """
 
 import logging

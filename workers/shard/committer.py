@@ -180,9 +180,7 @@ class Committer:
             self._counts["removed"] += len(page.replies)
             writes.meta |= self._counts
             is_late = self._woken_ms and batch.entries.arrivals_us.min() < 1000 * self._woken_ms
-            # Which entities a mute reaches depends on the expiries that have run.
-            woken_ms = self._woken_ms if is_late or batch.mute else 0
-            self._arrival_log.record(writes, page, output, woken_ms)
+            self._arrival_log.record(writes, page, output, self._woken_ms if is_late else 0)
             if is_late:
                 writes.meta["woken"] = self._woken_ms = 0
         record = self._journal.record(output, self._woken_ms) if self._journal else None
@@ -229,7 +227,7 @@ class Committer:
         self.wait_for_commits()
 
     def apply_mute(self, batch: EntryBatch, page: EvidencePage) -> Iterator[None]:
-        """Judge the entities that a mute affects again, and then consume it.
+        """Run the timers of a mute's entities up to it, judge them again, and consume it.
 
         Yields where it may be stopped. It is then still unread, and is applied again.
         """
@@ -248,7 +246,7 @@ class Committer:
             for states in self._store.scan_states(mute.frame, mute.entity):
                 yield from self.step_entities(
                     mute.frame,
-                    {entity: state for entity, state in states.items() if mute.may_affect(state)},
+                    states,
                     lambda part, is_enough: engine.remute(part, arrival_us, is_enough),
                 )
                 yield
