@@ -95,7 +95,7 @@ def test_a_process_waits_for_what_another_is_compiling(folder, monkeypatch):
     for path in saved:
         path.unlink()
     hold = "import fcntl, sys; fcntl.lockf(f := open(sys.argv[1], 'w'), 2); print(); input()"
-    command = [sys.executable, "-uc", hold, *folder.rglob("*double*.lock")]
+    command = [sys.executable, "-uc", hold, *folder.rglob("*.lock")]
 
     def finish_compiling(_):
         for path, data in saved.items():
