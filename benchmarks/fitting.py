@@ -48,7 +48,7 @@ def run(scale: float = 1) -> Iterator[Row]:
             lambda: LogisticRegression().fit(samples.readings, samples.labels),
             read,
             read_for_peer,
-            rounds=3,
+            rounds=1,
         )
     what, logistic = f"{rows:,} rows of {SENSORS} sensors", "logistic regression"
     yield Row(f"fit, {what} in memory", "s", robust, logistic, peer)
