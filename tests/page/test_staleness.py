@@ -57,7 +57,7 @@ def test_each_outage_is_named_and_dims_what_is_shown(page, node, own_service):
     expect_dimmed(page, "vitals", "rows", "entity")
     expect(page.locator("#rows time").first).to_have_text("5 min ago")
     page.mouse.wheel(0, 5000)
-    page.wait_for_function("scrollY > 500")
+    wait_for(lambda: page.evaluate("scrollY > 500"))
     expect(notice).to_be_in_viewport()
     expect(notice).to_contain_text("from 5 min ago")
 
