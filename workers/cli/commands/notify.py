@@ -11,8 +11,9 @@ import click
 
 from workers import logs
 from workers.cli import output
+from workers.cli.daemon_options import log_format_option, metrics_options
 from workers.cli.options import DEFAULT_CONFIG, Exit, config_option, need_config, redis_option
-from workers.config import HOST, ConfigFile
+from workers.config import ConfigFile
 from workers.local.processes import NOTIFY_METRICS_PORT
 from workers.signals import ignore_hangup
 from workers.storage.connection import connect
@@ -23,26 +24,9 @@ log = logging.getLogger(__name__)
 @click.command()
 @config_option
 @redis_option
-@click.option(
-    "--metrics-host",
-    default=HOST,
-    show_default=True,
-    metavar="HOST",
-    help="Where to serve /metrics, /healthz and /readyz.",
-)
-@click.option(
-    "--metrics-port",
-    type=click.IntRange(0, 65535),
-    metavar="PORT",
-    help=f"Their port, or 0 for none.  [default: {NOTIFY_METRICS_PORT}, once it is free]",
-)
+@metrics_options(NOTIFY_METRICS_PORT)
 @click.option("--resend", is_flag=True, help="Try once more the events that were set aside; exit.")
-@click.option(
-    "--log-format",
-    type=click.Choice(logs.FORMATS),
-    default=logs.default_format,
-    help="[default: text on a terminal, else json]",
-)
+@log_format_option
 def command(
     config_path: Path | None,
     redis_url: str | None,

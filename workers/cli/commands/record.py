@@ -9,6 +9,7 @@ from queue import Empty, SimpleQueue
 import click
 
 from workers import logs
+from workers.cli.daemon_options import log_format_option
 from workers.cli.options import config_option, need_config, redis_option
 from workers.signals import ignore_hangup
 from workers.storage.connection import connect
@@ -20,12 +21,7 @@ log = logging.getLogger(__name__)
 @config_option
 @redis_option
 @click.option("--drain", is_flag=True, help="Exit once all that Redis holds is recorded.")
-@click.option(
-    "--log-format",
-    type=click.Choice(logs.FORMATS),
-    default=logs.default_format,
-    help="[default: text on a terminal, else json]",
-)
+@log_format_option
 def command(config_path: Path | None, redis_url: str | None, drain: bool, log_format: str) -> None:
     """Move the journal from Redis into Parquet files, under the config's history.path.
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from workers import logs
+from workers.cli.daemon_options import log_format_option, metrics_options
 from workers.cli.options import (
     DEFAULT_CONFIG,
     Exit,
@@ -14,7 +15,7 @@ from workers.cli.options import (
     processes_option,
     redis_option,
 )
-from workers.config import HOST, ConfigFile
+from workers.config import ConfigFile
 from workers.local.processes import METRICS_PORT
 from workers.signals import ignore_hangup
 
@@ -23,26 +24,9 @@ from workers.signals import ignore_hangup
 @config_option
 @redis_option
 @processes_option
-@click.option(
-    "--metrics-host",
-    default=HOST,
-    show_default=True,
-    metavar="HOST",
-    help="Where to serve /metrics, /healthz and /readyz.",
-)
-@click.option(
-    "--metrics-port",
-    type=click.IntRange(0, 65535),
-    metavar="PORT",
-    help=f"Their port, or 0 for none.  [default: {METRICS_PORT}, once it is free]",
-)
+@metrics_options(METRICS_PORT)
 @click.option("--drain", is_flag=True, help="Exit once all input is processed.")
-@click.option(
-    "--log-format",
-    type=click.Choice(logs.FORMATS),
-    default=logs.default_format,
-    help="[default: text on a terminal, else json]",
-)
+@log_format_option
 def command(
     config_path: Path | None,
     redis_url: str | None,
