@@ -178,6 +178,14 @@ def test_a_log_is_replayed_without_its_truth():
     assert "none of the sources" in replay("source,value\nx,1\n").stderr
 
 
+def test_exported_reports_are_read_whole_after_a_spreadsheet_has_saved_them():
+    lines = reports_at(("power", A, 120), ("truth", A, "idle"), ("power", B, 950))
+    rows = (f'applied;e;{A};"' + line.replace('"', '""') + '";x\n' for line in lines)
+    text = "Shed, January\n\nOutcome;Entity;Arrived;Report;Source\n" + "".join(rows)
+    done = replay(text, "--ignore", "truth")
+    assert (done.exit_code, decisions(done)) == (0, EXPECTED)
+
+
 def reports_at(*senders):
     reports = ({"entity": "e", "source": s, "time": t, "value": v} for s, t, v in senders)
     return list(map(json.dumps, reports))

@@ -10,9 +10,13 @@ from typing import IO, Any, NamedTuple
 
 from workers.history.folder import text
 from workers.history.past import Past
-from workers.inputs.exports import REPORT_COLUMNS
 from workers.sql import literal
 
+REPORT_COLUMNS = (
+    *("arrived", "frame", "entity", "source", "value", "number"),
+    *("outcome", "cause", "report"),
+)
+"""`replay` reads only the last. The others are for people."""
 _FETCHED_AT_ONCE = 5000
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n", "'")
 _NEGATIVE = re.compile(r"-\d+(\.\d+)?([eE][+-]?\d+)?")

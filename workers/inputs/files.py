@@ -8,7 +8,6 @@ import msgspec
 
 from fusion.memo import Memo
 from fusion.settings import FrameSettings
-from workers.inputs.exports import exported_reports
 from workers.inputs.json_splitting import array_items, numbered_lines
 from workers.inputs.tables.opening import open_input
 from workers.inputs.tables.options import Note, TableOptions
@@ -33,18 +32,19 @@ def read_reports(
     with open_input(path, table, note) as (text, is_json):
         if is_json:
             lines = json_reports(text)
-            lines = _without_ignored(lines, table) if table.ignore else lines
-            yield from _with_frame(lines, frame) if frame else lines
-            return
-        if exported := exported_reports(text):
-            yield from exported
-            return
-        from workers.inputs.tables.reports import table_reports
-        from workers.inputs.tables.table import Table
+        else:
+            from workers.inputs.tables.reports import exported_reports, is_export, table_reports
+            from workers.inputs.tables.table import Table
 
-        frames = frames or {}
-        known = ["entity", "source", *(name for one in frames.values() for name in one.sources)]
-        yield from table_reports(Table(text, str(path), table, known, note), frames, frame)
+            frames = frames or {}
+            sources = [name for settings in frames.values() for name in settings.sources]
+            rows = Table(text, str(path), table, sources, note)
+            if not is_export(rows):
+                yield from table_reports(rows, frames, frame)
+                return
+            lines = exported_reports(rows)
+        lines = _without_ignored(lines, table) if table.ignore else lines
+        yield from _with_frame(lines, frame) if frame else lines
 
 
 def json_reports(text: Iterable[str]) -> Lines:

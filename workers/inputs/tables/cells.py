@@ -64,7 +64,7 @@ def split_unit(cell: str, decimal: str) -> tuple[str, str] | None:
     return (number, parts[2]) if parts and number else None
 
 
-def unit_fault(unit: str, usual: str) -> str | None:
+def unit_problem(unit: str, usual: str) -> str | None:
     """Why a number with this unit cannot be taken as it is, in a column of the `usual` unit."""
     if unit in _MULTIPLIERS:
         return f"{show(unit)} may be a unit or a multiplier; export the numbers unformatted"

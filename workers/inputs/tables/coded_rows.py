@@ -4,6 +4,7 @@ import math
 from array import array
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any, Self
 
 import msgspec
@@ -14,10 +15,10 @@ from fusion.fitting.samples import Array
 from fusion.report import parse_time
 from fusion.settings import FrameSettings
 from workers.inputs.tables.cells import is_missing, plain_number
-from workers.inputs.tables.layout import fold_name, mostly
-from workers.inputs.tables.matrix import WORD_UNIT, Converter, Vocabulary, read_matrix, skip_cell
+from workers.inputs.tables.layout import fold_name
+from workers.inputs.tables.matrix import WORD_UNIT, Converter, Vocabulary, read_matrix
 from workers.inputs.tables.sources import log_speller, source_columns
-from workers.inputs.tables.table import SOURCE_NAMES, Table
+from workers.inputs.tables.table import Table
 from workers.inputs.tables.time_columns import time_columns
 from workers.inputs.tables.times import TimeParser
 
@@ -34,7 +35,8 @@ class CodedRows:
     files: Array
     lines: Array
     times: Array | None
-    entities: Array | None
+    entities: Array
+    """0 where a row names none."""
     sources: Array | None
     """Only in an event log."""
     columns: dict[str, Array]
@@ -58,26 +60,26 @@ def join_rows(parts: Sequence[CodedRows], vocabulary: Vocabulary) -> CodedRows:
     if any(part.sources is not None for part in parts):
         parts = [_as_log(part, vocabulary) for part in parts]
 
-    def joined(arrays: Sequence[Array | None]) -> Array:
-        pairs = zip(arrays, parts, strict=True)
-        return np.concatenate([np.full(len(p.lines), np.nan) if a is None else a for a, p in pairs])
-
-    def joined_if_any(arrays: Sequence[Array | None]) -> Array | None:
-        return None if all(one is None for one in arrays) else joined(arrays)
-
     spellings: dict[str, str] = {}
-    tables = []
-    for part in parts:
-        tables.append({_usual(name, part, spellings): a for name, a in part.columns.items()})
-    names = dict.fromkeys(name for table in tables for name in table)
+    tables = [{_usual(n, part, spellings): a for n, a in part.columns.items()} for part in parts]
+    sizes = [len(part.lines) for part in parts]
+
+    def field(name: str) -> Any:
+        arrays = [getattr(part, name) for part in parts]
+        return None if arrays[0] is None else np.concatenate(arrays)
+
+    def column(name: str) -> Array:
+        pairs = zip(tables, sizes, strict=True)
+        return np.concatenate([table.get(name, np.full(size, np.nan)) for table, size in pairs])
+
     return CodedRows(
         [part.names[0] for part in parts],
-        np.repeat(np.arange(len(parts)), [len(part.lines) for part in parts]),
-        joined([part.lines for part in parts]),
-        joined_if_any([part.times for part in parts]),
-        joined_if_any([part.entities for part in parts]),
-        joined_if_any([part.sources for part in parts]),
-        {name: joined([table.get(name) for table in tables]) for name in names},
+        np.repeat(np.arange(len(parts)), sizes),
+        field("lines"),
+        field("times"),
+        field("entities"),
+        field("sources"),
+        {name: column(name) for name in dict.fromkeys(chain(*tables))},
     )
 
 
@@ -112,81 +114,87 @@ def table_rows(
 
     Unless it `is_alone`, it may lack the truth or have nothing else, and is then read as a log.
     """
-    options = table.options
-    entity = table.column_for("--entity", options.entity, "entity")
-    source = table.column_for("--source", options.source, *SOURCE_NAMES)
-    if not options.source and table.find(target) is not None and table.find(VALUE) is None:
-        source = None  # a wide table may have a sensor of that name
-    truth = table.find(target)
-    if source is None and (is_alone or target.lstrip("-").isdecimal()):
-        truth = table.column("--target", target)
-    if source is not None and table.value_column(truth) in (None, truth):
-        truth = None  # the readings have the name of the source that is the truth
-    times = time_columns(table, truth)
-    taken = {truth, entity, source, *times}
-    converters: dict[int, Converter] = dict.fromkeys(range(len(table.names)), skip_cell)
-    if source is None:
-        has_others = len((taken | table.ignored()) - {None}) < len(table.names)
-        readings = source_columns(table, settings, taken) if has_others else {}
-        for index, name in readings.items():
-            del converters[index]
-            if _gives_states(table, index, settings, name):
-                converters[index] = vocabulary.state_converter(table.decimal)
-    else:
-        value = table.value_column(truth)
-        if value is None:
-            raise InputError(f'{table.name} has sources but no "value"; name it with --value')
-        if entity is None:
-            table.refuse_unused({*taken, value, table.find("frame"), table.find("confidence")})
-        if table.find("confidence") is not None:
-            table.note('left out "confidence": each reading counts as its value alone')
-        readings = {value: VALUE}
-        converters[value] = vocabulary.reading_converter(table.decimal)
-    converters |= {at: vocabulary.name_converter() for at in (entity, source) if at is not None}
-    if source is not None and settings:
-        converters[source] = vocabulary.name_converter(log_speller(settings))
-    parser = TimeParser(table, times) if times else None
-    if parser:
-        converters |= _time_converters(parser, times)
     vocabulary.decimal = table.decimal
+    source, truth = table.source_column(), table.find(target)
+    # A wide table may have a sensor that is named "source".
+    is_wide = not table.options.source and truth is not None and table.find(VALUE) is None
+    if source is not None and not is_wide:
+        return _log_rows(table, source, target, vocabulary, settings)
+    if is_alone or target.lstrip("-").isdecimal():
+        truth = table.column("--target", target)
+    rows = _wide_rows(table, truth, vocabulary, settings)
+    if not rows.columns:
+        raise InputError(f"{table.name} has neither {show(target)} nor a source; leave it out")
+    is_whole = is_alone or (truth is not None and len(rows.columns) > 1)
+    return rows if is_whole else _as_log(rows, vocabulary)
+
+
+def _wide_rows(
+    table: Table, truth: int | None, vocabulary: Vocabulary, settings: FrameSettings | None
+) -> CodedRows:
+    times = time_columns(table, truth)
+    taken = {truth, table.entity_column(), *times}
+    has_others = len((taken | table.skipped()) - {None}) < len(table.names)
+    names = {} if truth is None else {truth: table.names[truth]}
+    names |= source_columns(table, settings, taken) if has_others else {}
+
+    def has_states(index: int) -> bool:
+        if settings:
+            return index == truth or not settings.takes_numbers(names[index])
+        return index == truth or table.has_mostly(index, lambda cell: not plain_number(cell, "."))
+
+    as_state = vocabulary.state_converter(table.decimal)
+    converters = {index: as_state if has_states(index) else None for index in names}
+    rows, matrix = _read_columns(table, times, converters, vocabulary)
+    return replace(rows, columns={name: matrix[:, index] for index, name in names.items()})
+
+
+def _log_rows(
+    table: Table, source: int, target: str, vocabulary: Vocabulary, settings: FrameSettings | None
+) -> CodedRows:
+    """If the log has a column of truths, each filled cell is an event of the source `target`."""
+    truth = table.find(target)
+    if table.value_column(truth) in (None, truth):
+        truth = None  # the column of readings has the same name as the source that is the truth
+    times, value = time_columns(table, truth), table.value_column(truth)
+    if value is None:
+        raise InputError(f'{table.name} has sources but no "value"; name it with --value')
+    confidence = table.find("confidence")
+    if table.entity_column() is None:
+        table.refuse_unused({*times, truth, source, value, confidence, table.find("frame")})
+    if confidence is not None:
+        table.note('left out "confidence": each reading counts as its value alone')
+    converters: dict[int, Converter | None] = {
+        value: vocabulary.reading_converter(table.decimal),
+        source: vocabulary.name_converter(log_speller(settings) if settings else str),
+    }
     if truth is not None:
         converters[truth] = vocabulary.state_converter(table.decimal)
-        readings = {truth: table.names[truth] if source is None else target} | readings
+    rows, matrix = _read_columns(table, times, converters, vocabulary)
+    sources, values = matrix[:, source], matrix[:, value]
+    if truth is not None:
+        filled = np.flatnonzero(matrix[:, truth] != vocabulary[""])
+        rows = rows.take(np.append(np.arange(len(matrix)), filled))
+        sources = np.append(sources, np.full(len(filled), vocabulary[target]))
+        values = np.append(values, matrix[filled, truth])
+    return replace(rows, sources=sources, columns={VALUE: values})
+
+
+def _read_columns(
+    table: Table, times: list[int], converters: dict[int, Converter | None], vocabulary: Vocabulary
+) -> tuple[CodedRows, Array]:
+    """The rows with only their times and entities, and the matrix that has the other columns."""
+    entity = table.entity_column()
+    if entity is not None:
+        converters = {entity: vocabulary.name_converter()} | converters
+    parser = TimeParser(table, times) if times else None
+    if parser:
+        converters = converters | _time_converters(parser, times)
     matrix, lines = read_matrix(table, converters, vocabulary)
-    rows = CodedRows(
-        [table.name],
-        np.zeros(len(lines), np.intp),
-        lines,
-        _in_order(parser, matrix[:, max(times)]) if parser else None,
-        None if entity is None else matrix[:, entity],
-        None if source is None else matrix[:, source],
-        {name: matrix[:, index] for index, name in readings.items()},
-    )
-    if source is None:
-        is_whole = is_alone or (truth is not None and len(readings) > 1)
-        if not readings:
-            raise InputError(f"{table.name} has neither {show(target)} nor a source; leave it out")
-        return rows if is_whole else _as_log(rows, vocabulary)
-    if truth is None:
-        return rows
-    return _with_truth_events(rows, matrix[:, truth], vocabulary[target], vocabulary[""])
-
-
-def _gives_states(table: Table, index: int, settings: FrameSettings | None, source: str) -> bool:
-    if settings:
-        return not settings.takes_numbers(source)
-    return mostly(plain_number(cell, table.decimal) is None for cell in table.cells(index)[:50])
-
-
-def _with_truth_events(rows: CodedRows, truths: Array, target: float, empty: float) -> CodedRows:
-    """For a log with a column of truths: each filled cell as an event of the source `target`."""
-    assert rows.sources is not None
-    filled = np.flatnonzero(truths != empty)
-    return replace(
-        rows.take(np.append(np.arange(len(truths)), filled)),
-        sources=np.append(rows.sources, np.full(len(filled), target)),
-        columns={VALUE: np.append(rows.columns[VALUE], truths[filled])},
-    )
+    zeros = np.zeros(len(lines), np.intp)
+    seconds = _in_order(parser, matrix[:, max(times)]) if parser else None
+    entities = zeros if entity is None else matrix[:, entity]
+    return CodedRows([table.name], zeros, lines, seconds, entities, None, {}), matrix
 
 
 def _time_converters(parser: TimeParser, indexes: list[int]) -> dict[int, Converter]:
@@ -248,7 +256,7 @@ def report_rows(
                 continue
             if report.time is not None:
                 seconds = parse_time(report.time) / 1e6
-            entity = math.nan if report.entity == "" else vocabulary[str(report.entity)]
+            entity = 0 if report.entity == "" else vocabulary[str(report.entity)]
             values = {str(report.source): report.value} if report.values is None else report.values
             for source, value in values.items():
                 if type(value) is not float or not -WORD_UNIT < value < WORD_UNIT:

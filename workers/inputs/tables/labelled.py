@@ -1,8 +1,7 @@
 """Files in which something says what was true, read for `fit` and `evaluate`."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -61,7 +60,7 @@ def samples_of_reports(
     """The same for numbered reports in JSON, among whose sources `target` says the truth."""
     reader = _LabelledReader(target, options, note, settings)
     rows = report_rows("the history", lines, reader.vocabulary, reader.is_used)
-    return reader.samples(rows, may_restart=False)[1]
+    return reader.samples(rows, splits_recordings=False)[1]
 
 
 class _LabelledReader:
@@ -87,19 +86,19 @@ class _LabelledReader:
         with open_input(path, self._options, self._note) as (text, is_json):
             if is_json:
                 return report_rows(path, json_reports(text), self.vocabulary, self.is_used)
-            table = Table(text, path, self._options, [self._target, "entity", "source"], self._note)
+            table = Table(text, path, self._options, [self._target], self._note)
             return table_rows(table, self._target, self.vocabulary, self._settings, is_alone)
 
-    def samples(self, rows: CodedRows, may_restart: bool = True) -> tuple[str, Samples]:
+    def samples(self, rows: CodedRows, splits_recordings: bool = True) -> tuple[str, Samples]:
         name = rows.names[0] if len(rows.names) == 1 else f"{len(rows.names)} files"
         if rows.times is not None and (untimed := np.isnan(rows.times)).any():
             if untimed.all():
                 raise InputError(f"{name}: every row lacks a time; name their column with --time")
             self._note(f"{name}: left out rows that lack a time: {np.count_nonzero(untimed):,}")
             rows = rows.take(~untimed)
-        entities = _numbered(rows.entities, len(rows.lines))
-        if rows.times is not None and may_restart:
-            sources = _numbered(rows.sources, len(rows.lines))
+        entities = _numbered(rows.entities)
+        if rows.times is not None and splits_recordings:
+            sources = np.zeros_like(entities) if rows.sources is None else _numbered(rows.sources)
             recordings = recording_numbers(rows.times, entities, rows.files, sources)
             if (count := np.count_nonzero(np.bincount(recordings))) > entities.max() + 1:
                 self._note(
@@ -108,14 +107,14 @@ class _LabelledReader:
                 )
             entities = recordings
         read = self._read_wide if rows.sources is None else self._read_log
-        target, samples = read(name, rows, entities)
+        target, samples = read(name, replace(rows, entities=entities))
         if not entities.any():
             samples = replace(samples, entities=None)
         if not samples.counts().any():
             raise InputError(f"{name}: no reading is of an entity that has {show(target)}")
         return target, samples if self._settings else _for_fitting(samples, name, self._note)
 
-    def _read_wide(self, name: str, rows: CodedRows, entities: Array) -> tuple[str, Samples]:
+    def _read_wide(self, name: str, rows: CodedRows) -> tuple[str, Samples]:
         target, *sources = rows.columns
         _check_count(name, sources)
         hypotheses, labels = read_truths(
@@ -125,12 +124,12 @@ class _LabelledReader:
         withdrawn = np.zeros(readings.shape, bool)
         states = {}
         for index, source in enumerate(sources):
-            column = self._read_source(source, rows.columns[source], rows)
+            column = self._read_source(source, rows.columns[source], rows.origin)
             readings[:, index] = column.readings
             withdrawn[column.withdrawals, index] = True
             if column.states:
                 states[source] = column.states
-        samples = Samples(sources, hypotheses, readings, labels, states, rows.times, entities)
+        samples = Samples(sources, hypotheses, readings, labels, states, rows.times, rows.entities)
         if count := np.count_nonzero(labels == UNLABELLED):
             self._note(f"{name}: rows that lack {show(target)} do not count: {count:,}")
         if rows.times is None:
@@ -141,7 +140,8 @@ class _LabelledReader:
             samples = samples.take(np.argsort(rows.times, kind="stable"))
         return target, samples
 
-    def _read_log(self, name: str, rows: CodedRows, entities: Array) -> tuple[str, Samples]:
+    def _read_log(self, name: str, rows: CodedRows) -> tuple[str, Samples]:
+        entities, values = rows.entities, rows.columns[VALUE]
         if rows.times is None and not entities.any():
             raise InputError(f"{name} has neither times nor entities; name --time or --entity")
         times = np.zeros(len(entities)) if rows.times is None else rows.times
@@ -149,7 +149,7 @@ class _LabelledReader:
         target = self._find_target(name, rows_of)
         truth_rows = rows_of.pop(target)
         hypotheses, labels = read_truths(
-            target, rows.columns[VALUE][truth_rows], self.vocabulary, self._settings, is_log=True
+            target, values[truth_rows], self.vocabulary, self._settings, is_log=True
         )
         unused = [source for source in rows_of if not self.is_used(source)]
         if unknown := [source for source in unused if not self._options.ignores(source)]:
@@ -157,7 +157,7 @@ class _LabelledReader:
         rows_of = {source: own for source, own in rows_of.items() if self.is_used(source)}
         _check_count(name, list(rows_of))
         columns = {
-            source: self._read_source(source, rows.columns[VALUE][own], rows, own)
+            source: self._read_source(source, values[own], rows.take(own).origin)
             for source, own in rows_of.items()
         }
         used = np.concatenate(list(rows_of.values()))
@@ -197,9 +197,8 @@ class _LabelledReader:
         return target
 
     def _read_source(
-        self, source: str, codes: Array, rows: CodedRows, own_rows: Array | None = None
+        self, source: str, codes: Array, origin: Callable[[int], str]
     ) -> DecodedSource:
-        origin = partial(_origin, rows, own_rows)
         check_name("source", source)
         decoded = read_source(source, codes, self.vocabulary, self._settings, origin)
         if decoded.unit:
@@ -207,13 +206,9 @@ class _LabelledReader:
         return decoded
 
 
-def _origin(rows: CodedRows, own_rows: Array | None, index: int) -> str:
-    return rows.origin(index if own_rows is None else own_rows[index])
-
-
-def _numbered(codes: Array | None, count: int) -> Array:
+def _numbered(codes: Array) -> Array:
     """Codes as whole numbers from 0."""
-    return np.zeros(count, np.intp) if codes is None else np.unique(codes, return_inverse=True)[1]
+    return np.unique(codes, return_inverse=True)[1]
 
 
 def _check_count(name: str, sources: Sequence[str]) -> None:

@@ -1,6 +1,6 @@
 """The evidence in a long table, each of whose rows names its source."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -29,14 +29,13 @@ class LongRows:
         """`usual` is the frame of a row that names none. `taken` columns hold no evidence."""
         self._table = table
         self._source = source
-        self._settings_of: Callable[[str], FrameSettings | None] = lambda name: frames.get(
-            name, usual
-        )
+        self._frames = frames
+        self._usual = usual
         self._value = table.value_column()
         named = map(table.find, ("mass", "values", "confidence", "frame"))
-        self._mass, self._several, self._confidence, self._frame = named
+        self._mass, self._readings, self._confidence, self._frame = named
         self._sets: dict[int, str] = {}
-        if self._value is None and self._mass is None and self._several is None:
+        if self._value is None and self._mass is None and self._readings is None:
             free = {index: name for index, name in enumerate(table.names) if index not in taken}
             self._sets = {index: name for index, name in free.items() if _is_set(usual, name)}
             if not self._sets:
@@ -44,7 +43,7 @@ class LongRows:
                     f'{table.name} has a source column but no "value" or "mass"; '
                     "name it with --value"
                 )
-        self.columns = {self._value, self._mass, self._several, self._confidence, *self._sets}
+        self.columns = {self._value, self._mass, self._readings, self._confidence, *self._sets}
         self._values = CellValues(table, self._settings_of)
         self._spellers = {id(one): log_speller(one) for one in frames.values()}
         self._sources = Memo(self._look_up)
@@ -56,13 +55,13 @@ class LongRows:
         source = cells[self._source]
         if self._is_ignored[source]:
             return {}
-        if self._several is not None and cells[self._several] and not source:
-            return {"values": _json(cells[self._several])}
+        if self._readings is not None and cells[self._readings] and not source:
+            return {"values": _json(cells[self._readings])}
         if self._mass is not None and (cells[self._mass] or self._value is None):
             return {"source": source, "mass": _json(cells[self._mass] or "{}")}
         if self._value is None:
             sets = ((key, cells[index]) for index, key in self._sets.items())
-            masses = {key: self._share(cell) for key, cell in sets if not is_missing(cell)}
+            masses = {key: self._number(cell) for key, cell in sets if not is_missing(cell)}
             return {"source": source, "mass": masses}
         frame = "" if self._frame is None else cells[self._frame]
         name, is_unknown = self._sources[frame, source]
@@ -73,7 +72,7 @@ class LongRows:
             return {}
         reading = _json(cell) if cell[:1] in ("[", "{") else self._values.read(frame, name, cell)
         if self._confidence is not None and not is_missing(cells[self._confidence]):
-            reading = [reading, self._share(cells[self._confidence])]
+            reading = [reading, self._number(cells[self._confidence])]
         return {"source": name, "value": reading}
 
     def finish(self, has_reports: bool) -> None:
@@ -87,6 +86,9 @@ class LongRows:
         if self._left_out:
             self._table.note(f"left out {names}, for which the config has no model")
 
+    def _settings_of(self, frame: str) -> FrameSettings | None:
+        return self._frames.get(frame, self._usual)
+
     def _look_up(self, key: tuple[str, str]) -> tuple[str, bool]:
         """The source as the config spells it, and whether it has models for other sources only."""
         settings, source = self._settings_of(key[0]), key[1]
@@ -96,7 +98,7 @@ class LongRows:
         has_models = any(policy.model for policy in settings.policies)
         return source, has_models and not is_declared(settings, source)
 
-    def _share(self, cell: str) -> float | str:
+    def _number(self, cell: str) -> float | str:
         number = plain_number(cell, self._table.decimal)
         return cell if number is None else float(number)
 

@@ -1,6 +1,5 @@
 """A table as a matrix of numbers, in which a word is a number too large to be a reading."""
 
-import math
 from collections.abc import Callable, Mapping
 
 import numpy as np
@@ -74,9 +73,9 @@ class Vocabulary(dict[str, float]):
 
 
 def read_matrix(
-    table: Table, converters: Mapping[int, Converter], vocabulary: Vocabulary
+    table: Table, used: Mapping[int, Converter | None], vocabulary: Vocabulary
 ) -> tuple[Array, Array]:
-    """All the rows, and their line numbers. A column with no converter holds mostly numbers.
+    """All the rows, and their line numbers. A column whose converter is None has mostly numbers.
 
     Each block of lines is read in the fastest of three ways that works:
     1. numpy splits the rows and parses the numbers, which must all be plain and present.
@@ -84,7 +83,8 @@ def read_matrix(
     3. `Table.rows` splits them, and can name the line of a bad cell.
     """
     indexes = range(len(table.names))
-    every = dict.fromkeys(indexes, vocabulary.reading_converter(table.decimal)) | dict(converters)
+    converters = {at: one for at in indexes if (one := used.get(at, lambda _: np.nan))}
+    every = dict.fromkeys(indexes, vocabulary.reading_converter(table.decimal)) | converters
     quick = [converters, every] if table.decimal == "." and converters != every else [every]
     blocks, numbers = [], []
     before = table.skipped_lines
@@ -141,8 +141,3 @@ def _read_rows(
                     f"{table.name}, line {line}: {name} is {show(cell)}; give {error}"
                 ) from None
     return np.array(numbers).reshape(-1, len(table.names)), np.array(line_numbers, np.int64)
-
-
-def skip_cell(_: str) -> float:
-    """The converter of a column that is not used."""
-    return math.nan

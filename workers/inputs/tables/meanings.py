@@ -13,7 +13,7 @@ from fusion.frame import Frame
 from fusion.limits import MAX_HYPOTHESES
 from fusion.settings import FrameSettings
 from fusion.settings.readings import ABSENT, spell
-from workers.inputs.tables.cells import is_missing, plain_number, split_unit, unit_fault
+from workers.inputs.tables.cells import is_missing, plain_number, split_unit, unit_problem
 from workers.inputs.tables.layout import mostly
 from workers.inputs.tables.matrix import WORD_UNIT, Vocabulary
 from workers.inputs.tables.sources import is_model_state
@@ -40,7 +40,7 @@ def read_source(
     settings: FrameSettings | None,
     origin: Callable[[int], str],
 ) -> DecodedSource:
-    """`origin` names a row's file and line, for the error that a word among numbers is."""
+    """`origin` names a row's file and line, for the error about a word among numbers."""
     word_rows = np.flatnonzero(codes >= WORD_UNIT)
     needs_states = bool(settings and not settings.takes_numbers(source))
     if not len(word_rows) and not needs_states:
@@ -58,28 +58,26 @@ def read_source(
     if needs_states:
         return DecodedSource(*_states(codes, vocabulary, gaps.__contains__), withdrawals)
 
-    numbers = list(map(_number, words))
-    is_stray = np.array([word not in gaps for word in words]) & np.isnan(numbers)
-    stray_words = list(compress(words, is_stray))
-    strays = word_rows[is_stray[word_of_row]]
+    # The other words must all be numbers with one unit, unless the column holds states.
+    numbers = np.array(list(map(_number, words)))
+    is_text = np.array([word not in gaps for word in words]) & np.isnan(numbers)
+    texts = list(compress(words, is_text))
+    quantities = [split_unit(text, vocabulary.decimal) for text in texts]
+    unit = next((parts[1] for parts in quantities if parts), "")
+    problems = [unit_problem(parts[1], unit) if parts else _NOT_A_NUMBER for parts in quantities]
+    if not any(problems):
+        numbers[is_text] = [float(parts[0]) for parts in quantities if parts]
     readings = codes.copy()
-    readings[word_rows] = np.array(numbers)[word_of_row]
-    if not stray_words:
-        return DecodedSource(readings, [], withdrawals)
-    with_units = [split_unit(word, vocabulary.decimal) for word in stray_words]
-    unit = next((parts[1] for parts in with_units if parts), "")
-    faults = [unit_fault(parts[1], unit) if parts else _NOT_A_NUMBER for parts in with_units]
-    if not any(faults):
-        stray_numbers = [float(parts[0]) for parts in with_units if parts]
-        readings[strays] = np.array(stray_numbers)[np.unique(codes[strays], return_inverse=True)[1]]
+    readings[word_rows] = numbers[word_of_row]
+    if not any(problems):
         return DecodedSource(readings, [], withdrawals, unit)
-    are_quantities = mostly(map(_is_quantity, stray_words))
-    if not are_quantities and _are_states(readings, codes[strays]):
+    text_codes = codes[word_rows[is_text[word_of_row]]]
+    if not mostly(map(_is_quantity, texts)) and _are_states(readings, text_codes):
         return DecodedSource(*_states(codes, vocabulary, gaps.__contains__), withdrawals)
-    word, fault = next(pair for pair in zip(stray_words, faults, strict=True) if pair[1])
-    row = int(np.argmax(codes == vocabulary[word]))
-    cause = fault if fault == _NOT_A_NUMBER else f"that is ambiguous: {fault}"
-    raise InputError(f"{origin(row)}: {show(source)} is {show(word)}; {cause}")
+    text, problem = next(pair for pair in zip(texts, problems, strict=True) if pair[1])
+    row = int(np.argmax(codes == vocabulary[text]))
+    cause = problem if problem == _NOT_A_NUMBER else f"that is ambiguous: {problem}"
+    raise InputError(f"{origin(row)}: {show(source)} is {show(text)}; {cause}")
 
 
 def _is_quantity(word: str) -> bool:
@@ -92,14 +90,14 @@ def _number(word: str) -> float:
     return number if abs(number) < WORD_UNIT else math.nan
 
 
-def _are_states(readings: Array, stray_codes: Array) -> bool:
+def _are_states(readings: Array, text_codes: Array) -> bool:
     """Whether a column with both numbers and words holds states, or else numbers and mistakes."""
     numbers = readings[~np.isnan(readings)]
-    count = len(numbers) + len(stray_codes)
-    kinds = len(np.unique(numbers)) + len(np.unique(stray_codes))
-    if kinds <= _FEW_STATES and 10 * len(stray_codes) > count:
+    count = len(numbers) + len(text_codes)
+    kinds = len(np.unique(numbers)) + len(np.unique(text_codes))
+    if kinds <= _FEW_STATES and 10 * len(text_codes) > count:
         return True
-    return 2 * len(stray_codes) > count
+    return 2 * len(text_codes) > count
 
 
 def _states(

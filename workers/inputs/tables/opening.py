@@ -1,6 +1,5 @@
 """Opens an input file as text, whatever it is packed in. It imports nothing slow until needed."""
 
-import codecs
 import csv
 import gzip
 import io
@@ -11,7 +10,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from fusion.errors import InputError, show, suggest
 from workers.inputs.tables.options import Note, TableOptions
@@ -24,16 +23,14 @@ class BadRow(bytes):
     """Instead of a report's JSON: why a table's row gave none."""
 
 
-class OpenInput(NamedTuple):
-    """A file's text, whose lines keep their ends."""
-
-    text: io.TextIOWrapper
-    is_json: bool
-
-
 @contextmanager
-def open_input(path: Path | str, options: TableOptions, note: Note) -> Iterator[OpenInput]:
-    """A file, or standard input for "-". A file that cannot be read raises `InputError`."""
+def open_input(
+    path: Path | str, options: TableOptions, note: Note
+) -> Iterator[tuple[io.TextIOWrapper, bool]]:
+    """The text of a file, or of standard input for "-", and whether it is JSON or a table.
+
+    A file that cannot be read raises `InputError`.
+    """
     name, encoding = str(path), options.encoding
     try:
         with ExitStack() as stack:
@@ -44,12 +41,12 @@ def open_input(path: Path | str, options: TableOptions, note: Note) -> Iterator[
             if file.peek().startswith((_PARQUET, *_WORKBOOKS)):
                 folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
                 table = _as_table(file, folder, name, options.sheet, note)
-                file = stack.enter_context(table.open("rb"))
-                encoding, is_json = "utf-8", False
-            else:
-                is_json = _is_json(name, _decoded(file.peek(), encoding))
-            errors = "surrogateescape" if is_json else "strict"  # a bad report is rejected alone
-            yield OpenInput(io.TextIOWrapper(file, encoding, errors, newline=""), is_json)
+                yield stack.enter_context(table.open(encoding="utf-8", newline="")), False
+                return
+            text = _as_text(file, encoding)
+            if is_json := _is_json(name, file.peek().decode(encoding, "ignore")):
+                text.reconfigure(errors="surrogateescape")  # a bad report is rejected alone
+            yield text, is_json
     except (gzip.BadGzipFile, zlib.error, EOFError) as error:
         raise InputError(f"{name}: {error}; the file is damaged, so copy it again") from None
     except UnicodeError:
@@ -71,15 +68,11 @@ def _open_bytes(name: str) -> io.BufferedReader:
     return stream if isinstance(stream, io.BufferedReader) else io.BufferedReader(stream)
 
 
-def _decoded(head: bytes, encoding: str) -> str:
+def _as_text(file: io.BufferedReader, encoding: str) -> io.TextIOWrapper:
     try:
-        text = head.decode(encoding, "ignore")
-        codecs.lookup(encoding)
+        return io.TextIOWrapper(file, encoding, newline="")
     except LookupError:
         raise InputError(f"--encoding: {show(encoding)} is unknown; try cp1252") from None
-    if "\0" in text[:4]:
-        raise UnicodeError  # UTF-16, or not text at all
-    return text
 
 
 def _is_json(name: str, head: str) -> bool:

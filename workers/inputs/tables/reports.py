@@ -13,7 +13,7 @@ from workers.inputs.tables.cells import is_missing
 from workers.inputs.tables.long_tables import LongRows
 from workers.inputs.tables.opening import BadRow
 from workers.inputs.tables.sources import CellValues, source_columns
-from workers.inputs.tables.table import SOURCE_NAMES, Table
+from workers.inputs.tables.table import Table
 from workers.inputs.tables.time_columns import time_columns
 from workers.inputs.tables.times import TimeParser
 from workers.wire import MAX_ENTRY_BYTES, encode
@@ -28,24 +28,36 @@ _MAX_ROW_BYTES = MAX_ENTRY_BYTES - 128
 """This leaves room for the time and the id that a client adds."""
 
 
+def is_export(table: Table) -> bool:
+    """Whether `dsfusion export reports` wrote it, even if it was edited in a spreadsheet since."""
+    return all(table.find(name) is not None for name in ("arrived", "outcome", "report"))
+
+
+def exported_reports(table: Table) -> Iterator[tuple[int, bytes]]:
+    index = table.column("export", "report")
+    rows = table.rows(table.lines(), table.skipped_lines)
+    return ((line, cells[index].encode()) for line, cells in rows if cells[index])
+
+
 def table_reports(
     table: Table, frames: Mapping[str, FrameSettings], frame: str | None
 ) -> Iterator[tuple[int, bytes]]:
     """Each report's line number and JSON. A bad cell is passed on, to be rejected downstream."""
     options = table.options
-    entity = table.column_for("--entity", options.entity, "entity")
-    source = table.column_for("--source", options.source, *SOURCE_NAMES)
+    entity, source = table.entity_column(), table.source_column()
     times = time_columns(table, None if source is None else table.value_column())
     texts = {"entity": entity}
     settings = frames.get(frame) if frame else next(iter(frames.values()), None)
     long_rows = None
     if source is None:
         if len(frames) > 1 and not frame:
-            raise InputError(f"{table.name} has a source a column; say of which --frame")
+            raise InputError(
+                f"{table.name} has a column for each source; name their frame with --frame"
+            )
         evidence = _wide_evidence(table, settings, {*times, entity})
     else:
         texts |= {"frame": table.find("frame"), "id": table.find("id")}
-        taken = {*times, source, entity, texts["frame"]} | table.ignored()
+        taken = {*times, source, entity, texts["frame"]} | table.skipped()
         long_rows = LongRows(table, frames, settings, source, taken)
         evidence = long_rows.evidence
         if entity is None:

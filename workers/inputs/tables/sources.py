@@ -8,7 +8,7 @@ from fusion.errors import InputError, show
 from fusion.memo import Memo
 from fusion.settings import FrameSettings
 from fusion.settings.readings import WITHDRAWAL
-from workers.inputs.tables.cells import is_missing, plain_number, split_unit, unit_fault
+from workers.inputs.tables.cells import is_missing, plain_number, split_unit, unit_problem
 from workers.inputs.tables.layout import fold_name
 from workers.inputs.tables.table import Table
 
@@ -38,7 +38,7 @@ def _as_in_glob(name: str, glob: str) -> str | None:
 
 
 def log_speller(settings: FrameSettings) -> Callable[[str], str]:
-    """For a long table, whose sources keep their spelling if the config has a place for it."""
+    """For a long table, whose sources keep their spelling if a name or glob matches it."""
     spell = source_speller(settings)
     return lambda name: name if is_declared(settings, name) else spell(name)
 
@@ -51,7 +51,7 @@ def source_columns(
     table: Table, settings: FrameSettings | None, taken: set[int | None]
 ) -> dict[int, str]:
     """The sources of a wide table, by index. With settings, only those that have a model."""
-    skipped = taken | table.ignored()
+    skipped = taken | table.skipped()
     sources = {index: name for index, name in enumerate(table.names) if index not in skipped}
     for name in sources.values():
         table.find(name)  # refuses a name that is there twice
@@ -63,7 +63,7 @@ def source_columns(
     if not sources:
         raise InputError(
             f"{table.name}: no column of {show(others, 200)} is a source with a `model`; give "
-            "them models, or for a report a row name the columns with --source and --value"
+            "them models, or if each row is one report, give --source and --value"
         )
     columns: dict[str, int] = {}
     for index, name in sources.items():
@@ -107,8 +107,8 @@ class CellValues:
         if not parts or not settings or not settings.takes_numbers(source):
             return cell
         number, unit = parts
-        if fault := unit_fault(unit, self._units.get(source, unit)):
-            self._table.note(f"{show(source)} has a cell that is ambiguous: {fault}")
+        if problem := unit_problem(unit, self._units.get(source, unit)):
+            self._table.note(f"{show(source)} has a cell that is ambiguous: {problem}")
             return cell  # which its model rejects
         self._units[source] = unit
         self._table.note(f"{show(source)} is read as numbers in {show(unit)}")

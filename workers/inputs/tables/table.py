@@ -2,9 +2,9 @@
 
 import csv
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import chain, islice, repeat
+from itertools import chain, filterfalse, islice, repeat
 from typing import TextIO
 
 from fusion.errors import InputError, show, suggest
@@ -24,11 +24,14 @@ SAMPLE_LINES = 1000
 """The layout is judged from this many lines."""
 _END = "\0end"
 """Added as a last line. If it ends up inside a cell, a quote was left open."""
-SOURCE_NAMES = ("source", "_field")
+_SOURCE_NAMES = ("source", "_field")
 _VALUE_NAMES = ("value", "label", "state", "reading", "_value")
 _ANNOTATIONS = ("#group", "#datatype", "#default")
 """Rows that InfluxDB writes above each header."""
 _MAX_NOTES = 100
+_JUDGED_CELLS = 50
+_LONGEST_CELL = 1 << 20
+"""A cell may hold a whole report."""
 
 
 class Table:
@@ -38,6 +41,7 @@ class Table:
         self, file: TextIO, name: str, options: TableOptions, known: Iterable[str], note: Note
     ) -> None:
         """`known` are names that its header is likely to hold."""
+        csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
         self.name = name
         self._note = note
         self._notes: set[str] = set()
@@ -48,7 +52,7 @@ class Table:
         rows = list(self._split(self._head))
         if not rows:
             raise InputError(f"{name} has no rows")
-        self._header, start = find_header(rows, options.header, known)
+        self._header, start = find_header(rows, options.header, ["entity", "source", *known])
         if self._header and (units := count_unit_rows(rows[start:])):
             lines = [line for line, _ in rows[start : start + units]]
             self.note(f"skipped the units below the header, in the lines {show(lines)}")
@@ -62,6 +66,8 @@ class Table:
         """Each column's name: its number if there is no header, and "" if the header gives none."""
         self._folded = list(map(fold_name, self.names))
         self.decimal = decimal_mark(chain.from_iterable(self.sample), self.separator)
+        self.is_long = bool(options.source) or self.find(*_SOURCE_NAMES) is not None
+        """Whether a column names each row's source."""
 
     def note(self, message: str) -> None:
         """Tell the user of a choice, once."""
@@ -140,20 +146,27 @@ class Table:
     def column_for(self, option: str, chosen: str | None, *usual: str) -> int | None:
         """The index of the column that an option chose, else of one with a usual name."""
         index = self.column(option, chosen) if chosen else self.find(*usual)
-        return index if chosen or index not in self.ignored() else None
+        return index if chosen or index not in self.skipped() else None
+
+    def skipped(self) -> set[int]:
+        """The indexes of the columns that are ignored, and of those with no name."""
+        return self.ignored() | {index for index, name in enumerate(self.names) if not name}
 
     def ignored(self) -> set[int]:
-        """The indexes of the columns that the user left out, and of those with no name."""
-        return self.left_out() | {index for index, name in enumerate(self.names) if not name}
-
-    def left_out(self) -> set[int]:
+        """The indexes of the columns that `--ignore` names."""
         names: list[str] = []
         for given in self.options.ignore:
             is_list = self.find(given) is None  # a column's own name may have a comma
             names += map(str.strip, given.split(",")) if is_list else [given]
-        if self.options.source or self.find(*SOURCE_NAMES) is not None:  # the others name sources
+        if self.is_long:  # then a name that no column has is that of a source
             names = [n for n in names if self.find(n) is not None or n.lstrip("-").isdecimal()]
         return {self.column("--ignore", name) for name in names}
+
+    def entity_column(self) -> int | None:
+        return self.column_for("--entity", self.options.entity, "entity")
+
+    def source_column(self) -> int | None:
+        return self.column_for("--source", self.options.source, *_SOURCE_NAMES)
 
     def value_column(self, taken: int | None = None) -> int | None:
         """The readings of a long table."""
@@ -162,20 +175,23 @@ class Table:
 
     def refuse_unused(self, used: set[int | None]) -> None:
         """For a long table with no entities. They may be in an unused column, even "id"."""
-        used = used | self.ignored()
+        used = used | self.skipped()
         others = (index for index in range(len(self.names)) if index not in used)
-        unused = [self.names[at] for at in others if not mostly(map(is_date, self.cells(at)[:20]))]
+        unused = [self.names[at] for at in others if not self.has_mostly(at, is_date)]
         if unused and not self.options.as_entity:
             raise InputError(
                 f'{self.name} has no "entity" column, but has {show(unused, 200)}; name the column '
                 "of entities with --entity, or give --as-entity NAME if all rows are about one"
             )
 
-    def cells(self, index: int) -> list[str]:
+    def cells(self, index: int) -> Iterator[str]:
         """The sample's cells in one column, without the missing ones."""
-        return [
-            row[index] for row in self.sample if index < len(row) and not is_missing(row[index])
-        ]
+        cells = (row[index] for row in self.sample if index < len(row))
+        return filterfalse(is_missing, cells)
+
+    def has_mostly(self, index: int, test: Callable[[str], object]) -> bool:
+        """Whether most of a column's first cells pass the test."""
+        return mostly(bool(test(cell)) for cell in islice(self.cells(index), _JUDGED_CELLS))
 
     def _split(self, lines: Iterable[str], before: int = 0) -> Iterator[Row]:
         unmarked = map(str.removeprefix, lines, repeat("\ufeff"))  # joined files each have one

@@ -5,7 +5,6 @@ from collections.abc import Callable
 
 from fusion.errors import InputError, show
 from workers.inputs.tables.cells import is_date, plain_number, seconds_of_day
-from workers.inputs.tables.layout import mostly
 from workers.inputs.tables.table import Table
 from workers.times import unix_seconds
 
@@ -21,15 +20,15 @@ def time_columns(table: Table, taken: int | None = None) -> list[int]:
 
     If dates and times of day are in two columns, both are returned, in that order.
     """
-    skipped = {taken, *table.left_out()}
+    skipped = {taken, *table.ignored()}
     indexes = [index for index in range(len(table.names)) if index not in skipped]
 
     def holding(test: Callable[[str], bool]) -> list[int]:
-        return [index for index in indexes if mostly(map(test, table.cells(index)[:20]))]
+        return [index for index in indexes if table.has_mostly(index, test)]
 
     dates = holding(is_date)
     hours = holding(lambda cell: seconds_of_day(cell) is not None)
-    days = [index for index in dates if not any(":" in cell for cell in table.cells(index)[:20])]
+    days = [index for index in dates if not any(":" in cell for cell in table.cells(index))]
     usual = [name for name in _USUAL_NAMES if table.find(name) not in skipped]
     index = table.column_for("--time", table.options.time, *usual)
     if days and hours and (index in (days[0], hours[0]) or (index is None and days == dates)):

@@ -12,7 +12,7 @@ from fusion.errors import InputError, show
 from fusion.limits import LAST_TIME_US
 from workers.inputs.tables.cells import is_date, is_missing, plain_number, seconds_of_day
 from workers.inputs.tables.layout import mostly
-from workers.inputs.tables.table import SOURCE_NAMES, Table
+from workers.inputs.tables.table import Table
 from workers.times import known_offset, parse_zone, unix_seconds
 
 _SPREADSHEET_DAYS = re.compile(r"(3[7-9]|4\d|5[0-4])\d{3}([.,]\d+)?")
@@ -32,14 +32,14 @@ _UNIT_SECONDS = {"ms": 1e-3, "millis": 1e-3, "us": 1e-6, "µs": 1e-6, "ns": 1e-9
 _UNIT_SECONDS |= {"min": 60, "minutes": 60, "h": 3600, "hours": 3600}
 _HOUR, _DAY = 3600, 86400
 _JITTER_SECONDS = 60
-"""A smaller step back is a row that came late, and no clock that was set back."""
+"""A smaller step back is a row that came late, not a clock that was set back."""
 
 
 class TimeParser:
     """Reads the cells of a table's time, joined by a space if they are two."""
 
     def __init__(self, table: Table, indexes: Sequence[int]) -> None:
-        sample = table.cells(indexes[0])
+        sample = list(table.cells(indexes[0]))
         if sample and all(map(_SPREADSHEET_DAYS.fullmatch, sample)):
             raise InputError(
                 f"time: {show(sample[0])} may be a spreadsheet's count of days, or seconds; "
@@ -51,8 +51,9 @@ class TimeParser:
         unit = _UNIT_IN_HEADER.search(self._header.lower())
         self._unit_seconds = _UNIT_SECONDS.get(unit[1], 1) if unit else 1
         self._is_compact = mostly(bool(_COMPACT_DATE.fullmatch(cell)) for cell in sample)
-        is_wide = not table.options.source and table.find(*SOURCE_NAMES) is None
-        self._counts_days = is_wide and mostly(seconds_of_day(c) is not None for c in sample)
+        self._counts_days = not table.is_long and mostly(
+            seconds_of_day(c) is not None for c in sample
+        )
         clues = (clue for clue in map(_day_comes_first, sample) if clue is not None)
         given = table.options.day_first
         self._day_first = next(clues, None) if given is None else given
@@ -63,8 +64,9 @@ class TimeParser:
         times = [time for time in map(self.seconds, cells) if time is not None]
         is_newest_first = mostly(b < a for a, b in pairwise(times) if a != b)
         self._direction = -1 if is_newest_first and not self._counts_days else 1
-        self._last = self._gap = math.nan
-        self._run = self._last_run = self._passes = self._days = 0
+        self._last_seconds = self._last_step = math.nan
+        self._rows_at_time = self._rows_at_last_time = 0
+        self._steps_back = self._days = 0
 
     @property
     def needs_order(self) -> bool:
@@ -86,24 +88,25 @@ class TimeParser:
 
         That is on which side of a change of the clocks it is, or without a date, on which day.
         """
-        step = (seconds - self._last) * self._direction
+        step = (seconds - self._last_seconds) * self._direction
         if step:
-            self._last, self._gap = seconds, step
-            self._last_run, self._run = self._run, 0
-        self._run += 1
+            self._last_seconds, self._last_step = seconds, step
+            self._rows_at_last_time, self._rows_at_time = self._rows_at_time, 0
+        self._rows_at_time += 1
         if self._counts_days:
             if step < -_DAY / 2:
                 self._days += 1
                 self._table.note("the times have no date, so a new day starts where they go back")
             return seconds + self._days * _DAY
         if seconds not in self._repeats or abs(step) > _HOUR:
-            self._passes = 0
+            self._steps_back = 0
         # Rows an hour apart take no step back, but have twice the usual rows at one time.
-        is_doubled = self._gap in (_HOUR, 2 * _HOUR) and self._run == self._last_run + 1
+        is_hourly = self._last_step in (_HOUR, 2 * _HOUR)
+        is_doubled = is_hourly and self._rows_at_time == self._rows_at_last_time + 1
         if seconds in self._repeats and (is_doubled or -_HOUR <= step < -_JITTER_SECONDS):
-            self._passes += 1
+            self._steps_back += 1
             self._announce_repeat(seconds)
-        is_second = bool(self._passes) == (self._direction > 0)
+        is_second = bool(self._steps_back) == (self._direction > 0)
         return seconds + self._repeats.get(seconds, 0) * is_second
 
     def _announce_repeat(self, seconds: float) -> None:
@@ -113,7 +116,7 @@ class TimeParser:
                 f"{self._table.name}: the hour of {clock} comes twice, as when clocks are set "
                 "back; name the zone, such as --timezone Europe/Berlin, or --timezone UTC"
             )
-        if self._passes > 1:
+        if self._steps_back > 1:
             raise InputError(
                 f"{self._table.name}: {clock} is in an hour that the clock shows twice, and the "
                 "rows are not in order; sort them as they were recorded, or give times an offset"
