@@ -103,7 +103,7 @@ def _limits(settings: FrameSettings, samples: Samples) -> list[Table]:
             continue
         if states := samples.states.get(source):
             table |= _state_repeats(series, table, list(states))
-        elif settings.takes_numbers(source) and np.ptp(series.numbers / 2):
+        elif settings.reads_numbers(source) and np.ptp(series.numbers / 2):
             table |= _units(series.numbers)
             table |= _runs(series, table, is_across=samples.times is None)
             followed[index] = series

@@ -63,7 +63,7 @@ class RowEncoder:
         numbers: list[float] = []
         self._ranges: dict[int, tuple[Array, Array, Array]] = {}
         for index, source in enumerate(samples.sources):
-            if settings.takes_numbers(source) and source not in samples.states:
+            if settings.reads_numbers(source) and source not in samples.states:
                 continue
             readings = distinct_readings(settings, samples, index)
             starts, sizes = [], []

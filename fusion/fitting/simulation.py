@@ -48,7 +48,7 @@ def without_refusals(settings: FrameSettings, samples: Samples) -> tuple[Samples
     readings = samples.readings
     refusals: list[str] = []
     for index, source in enumerate(samples.sources):
-        if settings.takes_numbers(source) and source not in samples.states:
+        if settings.reads_numbers(source) and source not in samples.states:
             continue
         read = distinct_readings(settings, samples, index).items()
         errors = {cell: error for cell, error in read if isinstance(error, InputError)}

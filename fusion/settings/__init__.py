@@ -113,7 +113,7 @@ class FrameSettings(Strict):
         """The model of a source, if it has one."""
         return self.policies[self.policy_of(source)].model
 
-    def takes_numbers(self, source: str) -> bool:
+    def reads_numbers(self, source: str) -> bool:
         """Whether a source has a model, and its readings are numbers."""
         model = self.model_of(source)
         return model is not None and model.reads_numbers

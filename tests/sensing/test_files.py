@@ -240,6 +240,7 @@ def test_fit_leaves_out_row_numbers_ids_and_times_but_no_sensor(save, name, colu
             "utf-8",
             'line 3: "a"',
         ),
+        ("a,state\n1.5,x\n2.5,y\n#DIV/0!,x\n3.5,y\n", "utf-8", 'line 4: "a"'),
         ("a,a,state\n1,2,x\n", "utf-8", 'two columns are named "a"'),
         ("a,state\n1,x\n2,y\n3,x,4,5\n", "utf-8", "line 4: the row has 4 cells"),
         ("a,state\n" + "1,x\n" * 2000 + '2,"y\n3,x\n', "utf-8", "a quote left open"),

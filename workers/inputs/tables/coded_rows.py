@@ -140,7 +140,7 @@ def _wide_rows(
 
     def has_states(index: int) -> bool:
         if settings:
-            return index == truth or not settings.takes_numbers(names[index])
+            return index == truth or not settings.reads_numbers(names[index])
         return index == truth or table.has_mostly(index, lambda cell: not plain_number(cell, "."))
 
     as_state = vocabulary.state_converter(table.decimal)

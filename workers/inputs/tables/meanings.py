@@ -42,7 +42,7 @@ def read_source(
 ) -> DecodedSource:
     """`origin` names a row's file and line, for the error about a word among numbers."""
     word_rows = np.flatnonzero(codes >= WORD_UNIT)
-    needs_states = bool(settings and not settings.takes_numbers(source))
+    needs_states = bool(settings and not settings.reads_numbers(source))
     if not len(word_rows) and not needs_states:
         return DecodedSource(codes, [], word_rows)
     distinct, word_of_row = np.unique(codes[word_rows], return_inverse=True)
@@ -95,9 +95,8 @@ def _are_states(readings: Array, text_codes: Array) -> bool:
     numbers = readings[~np.isnan(readings)]
     count = len(numbers) + len(text_codes)
     kinds = len(np.unique(numbers)) + len(np.unique(text_codes))
-    if kinds <= _FEW_STATES and 10 * len(text_codes) > count:
-        return True
-    return 2 * len(text_codes) > count
+    are_few_codes = kinds <= _FEW_STATES and not (numbers % 1).any()
+    return len(text_codes) > (0.1 if are_few_codes else 0.5) * count
 
 
 def _states(

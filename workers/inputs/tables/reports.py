@@ -138,7 +138,7 @@ def _wide_evidence(
     has_only_numbers = table.decimal == "."
     for name in names:
         as_text = partial(values, "", name)
-        if settings and settings.takes_numbers(name):
+        if settings and settings.reads_numbers(name):
             readers.append(_number_reader(as_text, table.decimal))
         else:
             readers.append(as_text)

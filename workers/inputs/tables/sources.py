@@ -104,7 +104,7 @@ class CellValues:
         if is_missing(cell):
             return cell if settings and is_model_state(settings, source, cell) else None
         parts = split_unit(cell, self._table.decimal)
-        if not parts or not settings or not settings.takes_numbers(source):
+        if not parts or not settings or not settings.reads_numbers(source):
             return cell
         number, unit = parts
         if problem := unit_problem(unit, self._units.get(source, unit)):
