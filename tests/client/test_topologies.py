@@ -12,7 +12,7 @@ from workers import AsyncClient, Client, PublishError, UnavailableError
 from workers.client import publishing
 from workers.keys import Keys
 from workers.local.server import find_server, free_port, run_server
-from workers.storage.connection import FAILURES, connect
+from workers.storage.connection import FAILURES, connect, open_socket
 
 REPORTS = [{"entity": f"t{n}", "source": "radar", "mass": {"car": 0.6}} for n in range(60)]
 RIGHTS = ["+cluster|slots", "+command", "+hmget", "+xadd"]
@@ -40,6 +40,14 @@ def cluster(tmp_path_factory):
 async def async_backlog(url, config=None):
     async with AsyncClient(url, config=config) as client:
         return await client.backlog()
+
+
+def test_closing_a_cluster_client_closes_every_connection(cluster):
+    with connect(f"redis://{cluster[0]}") as node:
+        last_id = node.client_id()
+        with connect(f"redis+cluster://{cluster[0]}") as client:
+            open_socket(client, "key").disconnect()
+        wait_for(lambda: all(int(other["id"]) <= last_id for other in node.client_list()))
 
 
 def test_everything_works_on_a_cluster(open_client, cluster, tmp_path, namespace):

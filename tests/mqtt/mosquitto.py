@@ -91,4 +91,4 @@ def device(broker, prepare=lambda paho: None):
     finally:
         made.paho.disconnect()
         made.paho.loop_stop()
-        made.paho.on_message = None  # its cycle would leave paho's sockets to the collector
+        made.paho._reset_sockets()

@@ -77,6 +77,7 @@ class BrokerConnection:
         self._will = will
         self._failure: str | None = None
         self._retry_at = 0.0
+        self.paho = self._new_client()
 
     def poll(self, wait_seconds: float) -> None:
         """Connect if need be, and do what the socket is ready for. Callbacks run in here."""
@@ -112,6 +113,7 @@ class BrokerConnection:
         properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
         properties.ReceiveMaximum = WINDOW
         properties.SessionExpiryInterval = SESSION_SECONDS if self._keeps_session else 0
+        self.paho._reset_sockets()
         self.paho = paho = self._new_client()
         host, port = self.broker.host, self.broker.port
         try:
@@ -204,11 +206,11 @@ class BrokerConnection:
 
     def close(self) -> None:
         """Disconnect, once our last acknowledgements have been sent. Any will is published."""
-        if not self.is_connected:
-            return
-        self.is_connected = False
-        why = "Disconnect with will message" if self._will else "Normal disconnection"
-        self.paho.disconnect(ReasonCode(PacketTypes.DISCONNECT, why))
-        deadline = time.monotonic() + 2
-        while self.paho.socket() and time.monotonic() < deadline:
-            self.paho.loop(0.05)
+        if self.is_connected:
+            self.is_connected = False
+            why = "Disconnect with will message" if self._will else "Normal disconnection"
+            self.paho.disconnect(ReasonCode(PacketTypes.DISCONNECT, why))
+            deadline = time.monotonic() + 2
+            while self.paho.socket() and time.monotonic() < deadline:
+                self.paho.loop(0.05)
+        self.paho._reset_sockets()  # paho has no `close`, and leaves them to the collector

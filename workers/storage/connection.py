@@ -69,7 +69,7 @@ def connect(url: str) -> AnyRedis:
     if address.kind == "cluster":
         nodes = [ClusterNode(*node) for node in address.nodes]
         # Keep the URL's names, by which nodes are found again after they all change address.
-        return redis.RedisCluster(
+        return _Cluster(
             startup_nodes=nodes, dynamic_startup_nodes=False, require_full_coverage=False, **options
         )
     if address.kind == "sentinel":
@@ -83,6 +83,16 @@ def _for_sentinels(options: dict[str, Any]) -> dict[str, Any]:
     """Move the Sentinels' login out of `options`. They share the primary's TLS and timeouts."""
     own = {name: options.pop(f"sentinel_{name}", None) for name in ("username", "password")}
     return options | own | {"db": 0}
+
+
+class _Cluster(redis.RedisCluster):
+    """A client that also closes its connections to the URL's nodes, which redis-py leaves open."""
+
+    def close(self) -> None:
+        super().close()
+        for node in self.nodes_manager.startup_nodes.values():
+            if node.redis_connection:
+                node.redis_connection.close()
 
 
 class _SentinelPool(redis.SentinelConnectionPool):
