@@ -20,7 +20,7 @@ LAYERS = {
         "pipeline inputs",
         "storage",
         "config_watch",
-        "wire config keys logs signals sql",
+        "wire config keys listening logs signals sql",
         "token_settings webhook_settings devices",
         "errors times",
     ],

@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 import pytest
 
 from tests.faults.servers import BUILDS
+from tests.support import cli, write_config
 from workers.backup.file import writing
 from workers.errors import ConfigError, UnavailableError
 from workers.local.data_folder import ensure_server
@@ -74,7 +75,7 @@ def test_restored_files_count_for_more_than_the_record(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("writer", [VALKEY_9, REDIS_8])
-def test_a_dump_is_loaded_into_a_new_folder_and_never_over_data(tmp_path, caplog, writer):
+def test_a_dump_is_loaded_into_a_new_folder_and_never_over_data(tmp_path, writer):
     with run_server(tmp_path / "old", program=program(writer)) as old, connect(old.url) as redis:
         redis.set("kept", "yes")
         redis.save()
@@ -85,11 +86,20 @@ def test_a_dump_is_loaded_into_a_new_folder_and_never_over_data(tmp_path, caplog
     (tmp_path / "dump.rdb").write_bytes(dump)
     with opened(tmp_path) as redis:
         assert redis.getset("kept", "changed") == b"yes"
+        redis.save()  # the server's own dump is in nobody's way
     assert (tmp_path / "dump.rdb.loaded").read_bytes() == dump
     (tmp_path / "dump.rdb").write_bytes(dump)
+    with pytest.raises(ConfigError, match="move the dump away"), opened(tmp_path):
+        pass
+    (tmp_path / "dump.rdb").unlink()
     with opened(tmp_path) as redis:
         assert redis.get("kept") == b"changed"
-    assert "is not loaded, because its folder has data" in caplog.text
+
+
+def test_a_folder_with_only_history_gets_no_server_in_place_of_one_that_is_down(tmp_path):
+    config = write_config(tmp_path / "c.toml", url=f"redis://127.0.0.1:{free_port()}")
+    (tmp_path / ".dsfusion/history").mkdir(parents=True)
+    assert "cannot be reached" in cli("reshard", "--shards", 2, "-c", config).stderr
 
 
 def test_a_server_does_not_start_empty_beside_a_backup(tmp_path):
@@ -103,7 +113,7 @@ OWNER = """
 import contextlib, pathlib, sys
 from workers.local.data_folder import ensure_server
 with contextlib.ExitStack() as running:
-    print(ensure_server(sys.argv[1], pathlib.Path(sys.argv[2]), running), flush=True)
+    print(bool(ensure_server(sys.argv[1], pathlib.Path(sys.argv[2]), running)), flush=True)
     sys.stdin.read()
 """
 

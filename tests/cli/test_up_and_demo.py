@@ -14,8 +14,9 @@ from tests.mqtt.mosquitto import Mosquitto, device
 from tests.notify.helpers import with_hooks
 from tests.notify.receiver import Receiver
 from tests.support import VEHICLE, cli, cli_process, wait_for, write_config
-from workers.local.processes import METRICS_PORT, PAGE_PORT
+from workers.listening import METRICS_PORT, PAGE_PORT
 from workers.local.server import free_port
+from workers.storage.connection import connect
 
 
 @contextmanager
@@ -29,7 +30,7 @@ def leaving_nothing(*arguments, **options):
 
 
 def free_ports():
-    """Another program may take a default port between the check and its use."""
+    """The default ports may be wanted by another program."""
     return "--port", free_port(), "--metrics-port", free_port()
 
 
@@ -136,3 +137,21 @@ def test_a_killed_demo_leaves_nothing(tmp_path):
         demo.kill()
         demo.wait()
         wait_for(lambda: is_empty(demo.pid) and not list(tmp_path.iterdir()), 30)
+
+
+def test_up_stops_when_its_server_dies(tmp_path):
+    url = f"redis://127.0.0.1:{free_port()}"
+    path = write_config(tmp_path / "c.toml", url=url)
+    with leaving_nothing("up", "-c", path, *free_ports(), stderr=subprocess.PIPE) as up:
+        wait_for(lambda: '"serving metrics"' in up.stderr.readline())
+        with connect(url) as redis:
+            os.kill(redis.info()["process_id"], signal.SIGKILL)
+        _, errors = up.communicate(timeout=90)
+    assert up.returncode == 2
+    assert "the embedded server stopped (killed by signal 9)" in errors.splitlines()[-1]
+
+
+def test_a_port_that_up_is_asked_for_must_be_free(config_file):
+    with socket.create_server(("127.0.0.1", 0)) as holder:
+        outcome = cli("up", "-c", config_file(), "--port", holder.getsockname()[1])
+    assert (outcome.exit_code, "is in use" in outcome.stderr) == (2, True)

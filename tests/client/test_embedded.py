@@ -1,5 +1,6 @@
 import os
 import signal
+import socket
 import subprocess
 import sys
 
@@ -26,13 +27,20 @@ def test_the_server_is_private_durable_and_stopped(tmp_path):
 
 
 def test_a_port_in_use_is_reported_and_never_mistaken_for_ours(tmp_path):
-    with run_server(tmp_path / "a") as first:
-        assert free_port(first.port) != first.port
-        with (
-            pytest.raises(UnavailableError, match="already in use"),
-            run_server(tmp_path / "b", port=first.port),
-        ):
-            pass
+    with (
+        run_server(tmp_path / "a") as first,
+        pytest.raises(UnavailableError, match="already in use"),
+        run_server(tmp_path / "b", port=first.port),
+    ):
+        pass
+
+
+def test_a_free_port_is_given_to_nobody_else_before_its_server_starts():
+    ports = [free_port() for _ in range(100)]
+    for _ in range(5000):
+        with socket.create_server(("127.0.0.1", 0)) as other:
+            assert other.getsockname()[1] not in ports
+    socket.create_server(("127.0.0.1", ports[0])).close()
 
 
 @pytest.mark.parametrize(("version", "is_used"), [("6.2.14", False), ("7.0.15", True)])

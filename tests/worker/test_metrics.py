@@ -140,12 +140,13 @@ def test_a_worker_that_is_loading_is_alive_but_not_ready(configure):
         assert "kernels" in fetch(port, "/readyz").text
 
 
-def test_a_port_in_use_is_an_error_unless_it_can_be_waited_for(configure):
+def test_a_port_in_use_is_an_error_unless_it_is_the_default(configure, monkeypatch):
     worker = Worker(configure())
     with socket.create_server(("127.0.0.1", 0)) as holder:
         port = holder.getsockname()[1]
         with pytest.raises(ConfigError, match="--metrics-port"), monitor(worker, "127.0.0.1", port):
             pass
-        with monitor(worker, "127.0.0.1", port, wait_for_port=True):
+        monkeypatch.setattr("workers.daemon.monitor.METRICS_PORT", port)
+        with monitor(worker, "127.0.0.1", None):
             holder.close()
             wait_for(lambda: status(port, "/metrics") == 200, seconds=10)

@@ -39,7 +39,7 @@ COMMANDS = {
         "evaluate": "Score a config on a labelled table.",
     },
     "Operate": {
-        "worker": "Run the fusion daemon.",
+        "worker": "Run a worker, which fuses the reports.",
         "record": "Move the journal from Redis into Parquet files.",
         "serve": "Run the HTTP API and the live page.",
         "mqtt": "Bridge MQTT topics to reports.",
@@ -49,9 +49,9 @@ COMMANDS = {
         "status": "Show each shard's worker, backlog and size.",
         "mute": "Leave a source out of results, for a time or until unmute.",
         "unmute": "Let a muted source count again.",
-        "rejected": "List refused reports, or send them again.",
+        "rejected": "List rejected reports, or send them again.",
         "forget": "Remove one entity, or a dropped frame.",
-        "resume": "Take up an entity that was set aside.",
+        "resume": "Fuse an entity again that was set aside.",
         "reshard": "Move everything stored to a new shard count.",
         "backup": "Copy all that Redis holds to one file, while workers run.",
         "restore": "Load a backup into an empty namespace.",
@@ -116,4 +116,8 @@ def _explain(error: Exception, ctx: click.Context) -> Exception:
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="dsfusion", prog_name="dsfusion")
 def main() -> None:
-    """Streaming Dempster-Shafer sensor fusion on Redis."""
+    """Streaming Dempster-Shafer sensor fusion on Redis.
+
+    `dsfusion COMMAND --help` describes a command. The exit code is 0 on success, 1 if nothing was
+    found or some input was rejected, and 2 for a wrong call, a wrong config or no Redis.
+    """

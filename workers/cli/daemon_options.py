@@ -1,4 +1,4 @@
-"""The options that the commands which run for long share."""
+"""The options for logs and metrics that the daemons share."""
 
 from collections.abc import Callable
 
@@ -12,7 +12,7 @@ log_format_option = click.option(
     "--log-format",
     type=click.Choice(logs.FORMATS),
     default=logs.default_format,
-    help="[default: text on a terminal, else json]",
+    help="How to write the log.  [default: text on a terminal, else json]",
 )
 
 
@@ -22,12 +22,12 @@ def metrics_options(default_port: int) -> Callable[[Command], Command]:
         default=HOST,
         show_default=True,
         metavar="HOST",
-        help="Where to serve /metrics, /healthz and /readyz.",
+        help="The address for /metrics, /healthz and /readyz.",
     )
     port_option = click.option(
         "--metrics-port",
         type=click.IntRange(0, 65535),
         metavar="PORT",
-        help=f"Their port, or 0 for none.  [default: {default_port}, once it is free]",
+        help=f"The port for those, or 0 to serve none.  [default: {default_port}, once it is free]",
     )
     return lambda command: host_option(port_option(command))

@@ -25,7 +25,7 @@ def render(act: Act, share: float, player: Player) -> RenderableType:
         act.story,
         "",
         sensors,
-        *map(output.sentence, player.unhealthy),
+        *map(output.health_line, player.unhealthy),
         "",
         output.table(HEADINGS, rows),
         ProgressBar(total=1, completed=share, width=WIDTH) if share < 1 else Group(),

@@ -4,12 +4,12 @@ import click
 
 from fusion.errors import show
 from workers.cli import output
-from workers.cli.options import Command, config_option, frame_option, redis_option
+from workers.cli.deployment import deployment_options
+from workers.cli.options import Command, entity_filter_option, frame_option
 
 
 def mute_options(command: Command) -> Command:
-    entity = click.option("--entity", metavar="NAME", help="Only for this one.  [default: all]")
-    return click.argument("source")(entity(frame_option(config_option(redis_option(command)))))
+    return click.argument("source")(entity_filter_option(frame_option(deployment_options(command))))
 
 
 def confirm(verb: str, source: str, entity: str | None, is_applied: bool) -> None:

@@ -63,12 +63,16 @@ def warn(message: object) -> None:
     click.echo(plain(message), err=True)
 
 
-def not_found(entity: str) -> NoReturn:
-    warn(
+def not_found(message: str) -> NoReturn:
+    warn(message)
+    raise click.exceptions.Exit(Exit.NOT_FOUND)
+
+
+def no_entity(entity: str) -> NoReturn:
+    not_found(
         f"nothing is stored for {show(entity)}: it has had no report, all have expired, "
         "or they still wait for a worker, which `dsfusion status` shows"
     )
-    raise click.exceptions.Exit(Exit.NOT_FOUND)
 
 
 def table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> Table:
@@ -120,7 +124,7 @@ def entity_of(event: HealthEvent) -> str:
     return "(all)" if event.entity is None else plain(event.entity)
 
 
-def sentence(event: HealthEvent) -> Text:
+def health_line(event: HealthEvent) -> Text:
     """A health event as its state, and then its source's name and its detail."""
     return Text.assemble(health(event.state), f": {plain(event.source)} {plain(event.detail)}")
 

@@ -1,10 +1,12 @@
-"""The ports of `up` and `demo`."""
+"""The ports of `up` and `demo`. They open each one themselves, so nobody can take it meanwhile."""
+
+import socket
 
 import click
 
+from workers.config import HOST
 from workers.errors import ConfigError
-from workers.local.processes import METRICS_PORT, PAGE_PORT
-from workers.local.server import free_port, is_free
+from workers.listening import PAGE_PORT
 
 page_port_option = click.option(
     "--port",
@@ -12,18 +14,22 @@ page_port_option = click.option(
     metavar="PORT",
     help=f"For the live page and the HTTP API.  [default: {PAGE_PORT}, or any that is free]",
 )
-metrics_port_option = click.option(
-    "--metrics-port",
-    type=click.IntRange(0, 65535),
-    metavar="PORT",
-    help=f"For /metrics and /readyz.  [default: {METRICS_PORT}, or any that is free]",
-)
 
 
-def choose_port(asked: int | None, default: int) -> int:
-    """The port asked for, which must be free. Otherwise the default, or any free port."""
-    if asked is None:
-        return free_port(default)
-    if asked and not is_free(asked):
-        raise ConfigError(f"port {asked} is in use or not allowed; give another")
-    return asked
+def open_port(asked: int | None, default: int) -> socket.socket:
+    """Listen on the port asked for, or else on the default, until the command ends."""
+    try:
+        listener = socket.create_server((HOST, asked or default))
+    except OSError:
+        if asked:
+            raise ConfigError(f"port {asked} is in use or not allowed; give another") from None
+        listener = socket.create_server((HOST, 0))
+    return click.get_current_context().with_resource(listener)
+
+
+def port_of(listener: socket.socket) -> int:
+    return int(listener.getsockname()[1])
+
+
+def url_of(listener: socket.socket) -> str:
+    return f"http://{HOST}:{port_of(listener)}"

@@ -23,21 +23,28 @@ _OPTIONS = {
         "--value", metavar="COLUMN", help="The column of readings, if each row is one report."
     ),
     "ignore": click.option(
-        "--ignore", metavar="NAME", multiple=True, help="A column or source to skip; repeatable."
+        "--ignore", metavar="NAME", multiple=True, help="A column or source to skip. Repeatable."
     ),
     "header": click.option(
         "--header/--no-header",
         default=None,
-        help="Whether a row names the columns. [default: detect]",
+        help="Whether a row names the columns.  [default: found from the file]",
     ),
     "timezone": click.option(
-        "--timezone", metavar="ZONE", help="For times that have no offset.  [default: UTC]"
+        "--timezone",
+        metavar="ZONE",
+        help="For times that have no offset, such as Europe/Paris.  [default: UTC]",
     ),
     "day_first": click.option(
         "--day-first/--month-first", default=None, help="How to read a date such as 01/02/2027."
     ),
     "sheet": click.option("--sheet", metavar="NAME", help="A workbook's sheet, if it has several."),
-    "encoding": click.option("--encoding", default="utf-8-sig", help="[default: UTF-8]"),
+    "encoding": click.option(
+        "--encoding",
+        default="utf-8-sig",
+        metavar="NAME",
+        help="Of a text file, such as cp1252.  [default: UTF-8]",
+    ),
 }
 
 

@@ -17,6 +17,7 @@ from workers.daemon.health import WorkerHealth
 from workers.daemon.metrics import Collector
 from workers.daemon.service import Service
 from workers.errors import ConfigError
+from workers.listening import METRICS_PORT, inherited_listener
 
 MAX_CONNECTIONS = 64
 """Each takes a thread and a descriptor from the worker."""
@@ -24,30 +25,35 @@ MAX_CONNECTIONS = 64
 log = logging.getLogger(__name__)
 
 
-def monitor(
-    service: Service, host: str, port: int, *, wait_for_port: bool = False
-) -> AbstractContextManager[None]:
+def monitor(service: Service, host: str, port: int | None) -> AbstractContextManager[None]:
     """`serve_metrics` for a worker."""
-    collector = Collector(service)
-    return serve_metrics(collector, service.health, host, port, wait_for_port=wait_for_port)
+    return serve_metrics(Collector(service), service.health, host, port, METRICS_PORT)
 
 
 @contextmanager
 def serve_metrics(
-    collector: Any, health: Callable[[], WorkerHealth], host: str, port: int, *, wait_for_port: bool
+    collector: Any,
+    health: Callable[[], WorkerHealth],
+    host: str,
+    port: int | None,
+    default_port: int,
 ) -> Iterator[None]:
-    """Serve in the background.
+    """Serve in the background, unless `port` is 0.
 
-    With `wait_for_port`, a port that is in use is not an error, and is taken once it is free. So
-    a standby on the same machine takes over the metrics address of the worker that it replaces.
+    With no `port`, the default is taken once it is free. So a standby on the same machine takes
+    over the metrics address of the worker that it replaces.
     """
-    with _Server(collector, health, host, port) as server:
+    if port == 0:
+        yield
+        return
+    with _Server(collector, health, host, port or default_port) as server:
         try:
             server.listen()
         except OSError as error:
-            if not (wait_for_port and error.errno == errno.EADDRINUSE):
+            if port or error.errno != errno.EADDRINUSE:
+                cause = str(error.strerror).partition(" (")[0]
                 raise ConfigError(
-                    f"cannot serve metrics on {server.address}: {error.strerror}; "
+                    f"cannot serve metrics on {server.address}: {cause}; "
                     "give another --metrics-host or --metrics-port, or port 0 for none"
                 ) from None
             log.warning(
@@ -66,7 +72,7 @@ def serve_metrics(
 class _Server(socketserver.ThreadingTCPServer):
     """Answers requests until `closing` is set. If it has no port yet, it retries each second."""
 
-    allow_reuse_address = daemon_threads = True
+    daemon_threads = True
     timeout = 0.25
     request_queue_size = 1024
 
@@ -75,6 +81,7 @@ class _Server(socketserver.ThreadingTCPServer):
     ) -> None:
         self.address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
         self.address = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+        self._host_and_port = host, port
         self.health = health
         self.closing = threading.Event()
         self.listening = False
@@ -86,7 +93,14 @@ class _Server(socketserver.ThreadingTCPServer):
         super().__init__((host, port), _Handler.factory(registry), bind_and_activate=False)
 
     def listen(self) -> None:
-        self.server_bind()
+        """Each try has a new socket: one that could bind but not listen cannot bind again."""
+        listener = inherited_listener() or socket.create_server(
+            self._host_and_port,
+            family=self.address_family,
+            dualstack_ipv6=self.address_family == socket.AF_INET6,
+        )
+        self.socket.close()
+        self.socket = listener
         self.server_activate()
         self.listening = True
         log.info("serving metrics", extra={"url": f"http://{self.address}/metrics"})

@@ -21,6 +21,7 @@ from workers.http.backend import Backend
 from workers.http.connections import HttpConnection
 from workers.http.guard import is_loopback
 from workers.http.quick_posts import QuickPostConnection
+from workers.listening import inherited_listener
 
 MAX_BACKLOG = 1_000_000
 MIN_TOKEN_LENGTH = 16
@@ -129,7 +130,7 @@ def _check_token(token: str | None, host: str, keyring: Keyring) -> None:
 def _listen(host: str, port: int) -> socket.socket:
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
-        listener = socket.create_server((host, port), family=family)
+        listener = inherited_listener() or socket.create_server((host, port), family=family)
     except OSError as error:
         message = str(error.strerror).partition(" (")[0]
         raise ConfigError(

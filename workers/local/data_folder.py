@@ -12,7 +12,14 @@ from typing import IO
 from workers.config import HOST
 from workers.errors import ConfigError
 from workers.local.dumps import AOF_FOLDER, MANIFEST, loading_dump, refuse_to_ignore_backup
-from workers.local.server import Release, find_server, is_free, release_of, run_server
+from workers.local.server import (
+    EmbeddedServer,
+    Release,
+    find_server,
+    is_free,
+    release_of,
+    run_server,
+)
 from workers.storage.address import parse_url
 
 DATA_FOLDER = ".dsfusion"
@@ -24,28 +31,34 @@ _OWNER_LOCK = "owner.lock"
 """Held by the command that starts the server."""
 _SERVER_LOCK = "lock"
 """Held by the server too, for as long as it runs. Two servers would ruin the append-only file."""
-_RECORD = "server.version"
+_VERSION_FILE = "server.version"
+_OWN_DUMP = "server.dump"
+"""Where SAVE writes. It must not be taken for a dump that the user wants loaded."""
 
 log = logging.getLogger(__name__)
 
 
-def ensure_server(url: str, folder: Path, running: ExitStack, is_restoring: bool = False) -> bool:
-    """Start a server on `folder` if the URL is local and has none. Returns whether it did."""
+def ensure_server(
+    url: str, folder: Path, running: ExitStack, is_restoring: bool = False
+) -> EmbeddedServer | None:
+    """Start a server on `folder` and return it, if the URL is local and has none."""
     port = _local_port(url)
     # A server whose owner was killed still listens, but is about to stop.
     if not port or not (_is_abandoned(folder) or is_free(port)):
-        return False
+        return None
     lock = _lock(folder, running)
     if not is_restoring:
         refuse_to_ignore_backup(folder)
     with loading_dump(folder):
         program = find_server(_written_by(folder))
-        server = running.enter_context(run_server(folder, port=port, program=program, lock=lock))
+        server = running.enter_context(
+            run_server(folder, "--dbfilename", _OWN_DUMP, port=port, program=program, lock=lock)
+        )
     (folder / _SERVER_LOCK).write_text(f"process {server.process.pid}, port {port}")
-    draft = folder / f"{_RECORD}.new"
+    draft = folder / f"{_VERSION_FILE}.new"
     draft.write_text(f"{release_of(program)}\n")
-    draft.replace(folder / _RECORD)
-    return True
+    draft.replace(folder / _VERSION_FILE)
+    return server
 
 
 def _local_port(url: str) -> int | None:
@@ -104,7 +117,7 @@ def _written_by(folder: Path) -> Release | None:
     The files name only the server of their last rewrite. But they are right about the kind even
     with no record, or after a backup was copied in.
     """
-    record = folder / _RECORD
+    record = folder / _VERSION_FILE
     recorded = Release.parse(record.read_text(errors="replace")) if record.exists() else None
     in_files = _snapshot_writer(folder / AOF_FOLDER)
     if recorded and in_files and recorded.kind == in_files.kind:

@@ -33,14 +33,14 @@ def loading_dump(folder: Path) -> Iterator[None]:
     """Make a Redis dump the data of a folder that has none. Start the server inside this."""
     dumps = sorted(folder.glob("*.rdb"))
     files = folder / AOF_FOLDER
-    if dumps and files.exists():
-        log.warning(
-            f"{dumps[0]} is not loaded, because its folder has data; "
-            f"to load it in place of that data, stop this and move {files} away"
-        )
-    if not dumps or files.exists():
+    if not dumps:
         yield
         return
+    if files.exists():
+        raise ConfigError(
+            f"{dumps[0]} cannot be loaded, because its folder already has data; move the dump "
+            f"away to go on with that data, or move {files} away to load the dump in its place"
+        )
     if len(dumps) > 1:
         names = ", ".join(dump.name for dump in dumps)
         raise ConfigError(f"{folder} has several dumps ({names}); leave only the one to load")

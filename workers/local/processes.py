@@ -3,6 +3,7 @@
 import http.client
 import os
 import signal
+import socket
 import subprocess
 import sys
 import time
@@ -12,12 +13,11 @@ from pathlib import Path
 
 from workers.config import HOST
 from workers.errors import UnavailableError
+from workers.listening import LISTENER_VARIABLE
 from workers.local.cleanup import child_process
+from workers.local.server import EmbeddedServer
 from workers.signals import signal_blocked
 
-METRICS_PORT = 9464
-NOTIFY_METRICS_PORT = 9465
-PAGE_PORT = 8080
 GRACE_SECONDS = 20
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -53,21 +53,35 @@ def interruptible(reload: Callable[[], object] | None = None) -> Iterator[None]:
 
 
 class ChildProcesses:
-    """A worker, the recorder and the HTTP server. Their output goes to `log`, or else to ours."""
+    """Commands that share a config and a Redis. Their output goes to `log`, or else to ours."""
 
-    def __init__(self, config_path: Path, url: str, log: Path | None = None) -> None:
-        self._settings = {"DSFUSION_CONFIG": str(config_path), "DSFUSION_REDIS_URL": url}
+    def __init__(
+        self,
+        config_path: Path,
+        url: str,
+        log: Path | None = None,
+        server: EmbeddedServer | None = None,
+    ) -> None:
+        self._environment = os.environ | {
+            "DSFUSION_CONFIG": str(config_path),
+            "DSFUSION_REDIS_URL": url,  # it may hold a password, so it stays off the command line
+            "PYTHONPATH": os.pathsep.join(sys.path),
+        }
         self._log = log
+        self._server = server
         self._children: dict[str, subprocess.Popen[bytes]] = {}
         self._running = ExitStack()
 
-    def start(self, command: str, *arguments: object) -> None:
+    def start(
+        self, command: str, *arguments: object, listener: socket.socket | None = None
+    ) -> None:
+        """A child that is given a `listener` serves on that, and opens no port itself."""
         output = self._running.enter_context(self._log.open("ab")) if self._log else None
         child = child_process(
             [sys.executable, "-P", "-m", "workers", command, *map(str, arguments)],
             GRACE_SECONDS,
-            # The URL may hold a password, so it stays off the command line.
-            env=os.environ | self._settings | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            [listener.fileno()] if listener else [],
+            env=self._environment | {LISTENER_VARIABLE: str(listener.fileno()) if listener else ""},
             stdout=output,
             stderr=output,
         )
@@ -82,7 +96,9 @@ class ChildProcesses:
         self._children["worker"].send_signal(signal.SIGHUP)
 
     def check(self) -> None:
-        """Raise `UnavailableError` if a child has ended."""
+        """Raise `UnavailableError` if a child or the embedded server has ended."""
+        if self._server:
+            self._server.check()
         for command, child in self._children.items():
             if child.poll() is not None:
                 last_line = self.output().strip().rpartition("\n")[2] or "see its message above"
@@ -92,7 +108,7 @@ class ChildProcesses:
         return self._log.read_text(errors="replace") if self._log else ""
 
     def waiting_for(self, port: int, path: str) -> Iterator[None]:
-        """Yields a few times a second until a child answers there with 200."""
+        """Yields now and then, until a child answers there with 200."""
         while not _answers(port, path):
             self.check()
             yield

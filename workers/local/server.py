@@ -82,24 +82,48 @@ def is_free(port: int) -> bool:
     return False
 
 
-def free_port(preferred: int = 0) -> int:
-    """`preferred` if it is free, else any port that is."""
-    if preferred and is_free(preferred):
-        return preferred
-    with socket.create_server((HOST, 0)) as probe:
-        return int(probe.getsockname()[1])
+def free_port() -> int:
+    """A port for a program that cannot take an open socket, or choose a port and say which.
+
+    A closed connection is left on it. For about a minute the system then gives that port to nobody
+    else, but a server that asks for it with SO_REUSEADDR, as they all do, can listen there.
+    """
+    with (
+        socket.create_server((HOST, 0)) as listener,
+        socket.create_connection(listener.getsockname()),
+    ):
+        listener.accept()[0].close()  # the side that closes first stays in TIME_WAIT
+        return int(listener.getsockname()[1])
 
 
 @dataclass(frozen=True)
 class EmbeddedServer:
-    """A running server process, and its port."""
+    """A server process that we started."""
 
     process: subprocess.Popen[bytes]
     port: int
+    log_file: Path
 
     @property
     def url(self) -> str:
         return f"redis://{HOST}:{self.port}"
+
+    def check(self) -> None:
+        """Raise `UnavailableError` if it has ended."""
+        if (code := self.process.poll()) is None:
+            return
+        last_lines = " ".join(self._log().strip().splitlines()[-2:])
+        cause = f"killed by signal {-code}" if code < 0 else last_lines
+        raise UnavailableError(f"the embedded server stopped ({cause}); see {self.log_file}")
+
+    def wait_until_ready(self) -> None:
+        """Watch its log. A PING could be answered by another server that has the port."""
+        while "Ready to accept connections" not in self._log():
+            self.check()
+            time.sleep(0.01)
+
+    def _log(self) -> str:
+        return self.log_file.read_text(errors="replace")
 
 
 @contextmanager
@@ -132,14 +156,6 @@ def run_server(
             process = running.enter_context(
                 child_process(command, GRACE_SECONDS, inherited, stdout=output, stderr=output)
             )
-        _wait_until_ready(process, log_file)
-        yield EmbeddedServer(process, port)
-
-
-def _wait_until_ready(process: subprocess.Popen[bytes], log_file: Path) -> None:
-    """Watch its log. A PING could be answered by another server that has the port."""
-    while "Ready to accept connections" not in (text := log_file.read_text(errors="replace")):
-        if process.poll() is not None:
-            last_lines = " ".join(text.strip().splitlines()[-2:])
-            raise UnavailableError(f"the embedded server stopped ({last_lines}); see {log_file}")
-        time.sleep(0.01)
+        server = EmbeddedServer(process, port, log_file)
+        server.wait_until_ready()
+        yield server

@@ -1,40 +1,29 @@
 """`dsfusion backup`."""
 
-from contextlib import ExitStack
 from pathlib import Path
 
 import click
 
-from workers.cli.options import Exit, config_option, data_option, redis_option
+from workers.backup.saving import back_up
+from workers.cli import output
+from workers.cli.deployment import Deployment, deployment_options
+from workers.cli.stored_data import describe, existing_data_option, start_stopped_server
 
 
 @click.command()
 @click.argument("file", type=click.Path(dir_okay=False, path_type=Path))
-@data_option
-@config_option
-@redis_option
-def command(file: Path, data: Path | None, config_path: Path | None, redis_url: str | None) -> None:
+@existing_data_option
+@deployment_options
+def command(file: Path, data: Path | None, deployment: Deployment) -> None:
     """Copy all that Redis holds of the namespace, as of one moment, to FILE.
 
-    Workers and producers can go on. An older backup of that name is replaced once this is whole.
+    Workers and producers can go on. An older backup of that name is replaced only once the new one
+    is complete. The history folder is not included: copy it as files.
     """
-    from workers.backup.saving import back_up
-    from workers.cli.backups import data_folder, describe, find_settings
-    from workers.local.data_folder import ensure_server
-    from workers.local.dumps import AOF_FOLDER
-    from workers.storage.connection import connect
-
-    settings = find_settings(config_path, redis_url)
-    folder = data_folder(data, config_path)
-    with ExitStack() as running:
-        if (folder / AOF_FOLDER).is_dir():
-            ensure_server(settings.url, folder, running)
-        summary = back_up(running.enter_context(connect(settings.url)), settings, file)
-    if not summary:
-        click.echo(
-            f'the namespace "{settings.namespace}" is empty, so no file was written; '
-            "check the config and the URL",
-            err=True,
+    start_stopped_server(deployment, data)
+    if not (summary := back_up(deployment.redis, deployment.settings, file)):
+        output.not_found(
+            f'the namespace "{deployment.settings.namespace}" is empty, so no file was written; '
+            "check the config and the URL"
         )
-        raise click.exceptions.Exit(Exit.NOT_FOUND)
     click.echo(f"wrote {file}: {describe(summary)}")

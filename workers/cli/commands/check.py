@@ -1,7 +1,6 @@
 """`dsfusion check`."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 import click
 from rich.console import RenderableType
@@ -10,24 +9,18 @@ from rich.text import Text
 from fusion.errors import show
 from fusion.settings import FrameSettings
 from workers.cli import output
-from workers.cli.options import (
-    DEFAULT_CONFIG,
-    config_option,
-    json_option,
-    need_config,
-    redis_option,
-)
+from workers.cli.deployment import Deployment, deployment_options
+from workers.cli.options import json_option
 from workers.config import Config
 from workers.storage.address import parse_url, redact
 
 
 @click.command()
 @json_option
-@config_option
-@redis_option
-def command(as_json: bool, config_path: Path | None, redis_url: str | None) -> None:
-    """Load the config as a worker would, and show what it means. Redis is not contacted."""
-    config = need_config(config_path, redis_url)
+@deployment_options
+def command(as_json: bool, deployment: Deployment) -> None:
+    """Check the config as a worker would, and show what it means. Redis is not contacted."""
+    config = deployment.config
     parse_url(config.redis.url)  # raises if the URL is malformed
     url = redact(config.redis.url)
     warnings = list(_warnings(config))
@@ -37,7 +30,7 @@ def command(as_json: bool, config_path: Path | None, redis_url: str | None) -> N
         output.print_json({"config": settings, "digest": config.digest(), "warnings": warnings})
         return
     output.display(
-        Text(output.plain(f"{config_path or DEFAULT_CONFIG} is valid"), "green"),
+        Text(output.plain(f"{deployment.file.path} is valid"), "green"),
         output.plain(
             f"Redis at {url}, namespace {config.redis.namespace}, "
             f"{output.counted(config.redis.shards, 'shard')}; config digest {config.digest()}"

@@ -7,8 +7,9 @@ import click
 from rich.console import RenderableType
 
 from workers.cli import output
-from workers.cli.options import config_option, json_option, redis_option
-from workers.cli.past_options import open_history, period_options
+from workers.cli.deployment import Deployment, deployment_options
+from workers.cli.history_options import open_history, period_options
+from workers.cli.options import frame_filter_option, json_option
 from workers.config import load_config
 from workers.wire import frame_of
 
@@ -19,26 +20,24 @@ if TYPE_CHECKING:
 @click.command()
 @click.argument("other", type=click.Path(dir_okay=False, path_type=Path))
 @period_options()
-@click.option("--frame", metavar="NAME", help="Only this frame.")
+@frame_filter_option
 @json_option
-@config_option
-@redis_option
+@deployment_options
 def command(
     other: Path,
     since: str | None,
     until: str | None,
     frame: str | None,
     as_json: bool,
-    config_path: Path | None,
-    redis_url: str | None,
+    deployment: Deployment,
 ) -> None:
     """Show what the config OTHER would have decided, beside what was published.
 
     It runs the recorded reports through OTHER's frames, and changes nothing. Where truths were
-    recorded, it scores both.
+    recorded, it gives the accuracy of both. Without --since, it uses all of history.
     """
     others = load_config(other).frames
-    history = open_history(config_path, redis_url, since, until)
+    history = open_history(deployment, since, until)
     past, frames = history.past, history.frames
     if frame:
         others = {frame_of(frame, frames): others[frame_of(frame, others)]}

@@ -1,6 +1,7 @@
 """`dsfusion demo`."""
 
 import secrets
+import socket
 import time
 from contextlib import ExitStack, closing, suppress
 from itertools import cycle, islice
@@ -12,16 +13,17 @@ from rich.live import Live
 from rich.text import Text
 
 from workers.cli import demo_view, output
-from workers.cli.options import URL_IN_USE, config_option, need_config, redis_option
-from workers.cli.ports import choose_port, metrics_port_option, page_port_option
+from workers.cli.deployment import Deployment, deployment_options
+from workers.cli.options import URL_IN_USE
+from workers.cli.ports import open_port, page_port_option, port_of, url_of
 from workers.client import Client
-from workers.config import HOST
 from workers.keys import Keys
+from workers.listening import METRICS_PORT, PAGE_PORT
 from workers.local.cleanup import temporary_folder
 from workers.local.demo import scene
 from workers.local.demo.play import STORY_SECONDS, Pace, Player
-from workers.local.processes import METRICS_PORT, PAGE_PORT, ChildProcesses, interruptible
-from workers.local.server import find_server, free_port, run_server
+from workers.local.processes import ChildProcesses, interruptible
+from workers.local.server import EmbeddedServer, run_server
 from workers.storage.address import redact
 from workers.storage.connection import FAILURES, AnyRedis, connect
 
@@ -35,26 +37,26 @@ from workers.storage.connection import FAILURES, AnyRedis, connect
     help=f"How long the scene runs, once all has started.  [default: {STORY_SECONDS:g}]",
 )
 @page_port_option
-@metrics_port_option
-@config_option
-@redis_option
+@click.option(
+    "--metrics-port",
+    type=click.IntRange(0, 65535),
+    metavar="PORT",
+    help=f"For the metrics, or 0 for any.  [default: {METRICS_PORT}, or any that is free]",
+)
+@deployment_options
 def command(
-    seconds: float,
-    port: int | None,
-    metrics_port: int | None,
-    config_path: Path | None,
-    redis_url: str | None,
+    seconds: float, port: int | None, metrics_port: int | None, deployment: Deployment
 ) -> None:
     """Watch four sensors being fused, while one goes bad and is named, and another is muted.
 
-    It starts a server of its own, unless --redis-url or --config names one. There it keeps to a
-    namespace of its own. Either way it leaves nothing behind.
+    It starts its own Redis server, unless --redis-url or --config names one. On that server it uses
+    a new namespace. Either way it leaves nothing behind.
     """
-    if config_path:
-        settings = need_config(config_path, redis_url).redis
-        redis_url = settings.url if "url" in settings.model_fields_set else None
-    port = choose_port(port, PAGE_PORT)
-    metrics_port = choose_port(metrics_port, METRICS_PORT)
+    url = deployment.redis_url
+    if deployment.config_path and "url" in deployment.config.redis.model_fields_set:
+        url = deployment.config.redis.url
+    page = open_port(port, PAGE_PORT)
+    metrics = open_port(metrics_port, 0 if metrics_port == 0 else METRICS_PORT)
     screen = output.console()
     pace = Pace(seconds)
     namespace = f"demo-{secrets.token_hex(4)}"
@@ -62,7 +64,10 @@ def command(
 
     with interruptible(), ExitStack() as running:
         folder = running.enter_context(temporary_folder())
-        url = redis_url or _start_server(screen, folder, running)
+        server = None
+        if not url:
+            server = _start_server(screen, folder, running)
+            url = server.url
         click.get_current_context().meta[URL_IN_USE] = url
         redis = running.enter_context(connect(url))
         redis.ping()
@@ -71,8 +76,9 @@ def command(
 
         config = folder / "junction.toml"
         config.write_text(scene.config_text(namespace))
-        children = running.enter_context(closing(ChildProcesses(config, url, folder / "demo.log")))
-        _start_service(screen, children, port, metrics_port)
+        children = ChildProcesses(config, url, folder / "demo.log", server)
+        running.enter_context(closing(children))
+        _start_service(screen, children, page, metrics)
 
         player = Player(running.enter_context(Client(url, config=config)), pace)
         for act in islice(cycle(scene.ACTS), pace.acts):
@@ -90,27 +96,28 @@ def _announce(screen: Console, name: str, address: str) -> None:
     screen.print(Text.assemble(f"  {name:10} ", (output.plain(address), "cyan")))
 
 
-def _start_server(screen: Console, folder: Path, running: ExitStack) -> str:
+def _start_server(screen: Console, folder: Path, running: ExitStack) -> EmbeddedServer:
     with screen.status("Finding a server (the first run downloads Valkey from conda-forge)"):
-        return running.enter_context(run_server(folder, program=find_server())).url
+        return running.enter_context(run_server(folder))
 
 
-def _start_service(screen: Console, children: ChildProcesses, port: int, metrics_port: int) -> None:
-    ready_port = metrics_port or free_port()
-    children.start("worker", "--metrics-port", ready_port)
+def _start_service(
+    screen: Console, children: ChildProcesses, page: socket.socket, metrics: socket.socket
+) -> None:
+    children.start("worker", listener=metrics)
     started = time.monotonic()
     is_compiling = False
     with screen.status("Starting a worker") as status:
-        for _ in children.waiting_for(ready_port, "/readyz"):
+        for _ in children.waiting_for(port_of(metrics), "/readyz"):
             if not is_compiling and "compiling" in children.output():
                 is_compiling = True
                 screen.print("  Compiling the fusion kernels. Only the first run does this.")
             if is_compiling:
                 status.update(f"Compiling ({time.monotonic() - started:.0f} s)")
-        children.start("serve", "--port", port)  # after the worker, whose kernels it can reuse
-        list(children.waiting_for(port, "/"))
-    _announce(screen, "Metrics", f"http://{HOST}:{ready_port}/metrics")
-    _announce(screen, "Live page", f"http://{HOST}:{port}")
+        children.start("serve", listener=page)  # after the worker, whose kernels it can reuse
+        list(children.waiting_for(port_of(page), "/"))
+    _announce(screen, "Metrics", f"{url_of(metrics)}/metrics")
+    _announce(screen, "Live page", url_of(page))
 
 
 def _remove_keys(redis: AnyRedis, namespace: str) -> None:

@@ -8,6 +8,7 @@ import click
 
 from fusion.errors import show
 from workers.cli import output
+from workers.cli.deployment import Deployment, deployment_options
 from workers.cli.evaluation_view import describe
 from workers.cli.fit_options import (
     accurate_option,
@@ -17,15 +18,8 @@ from workers.cli.fit_options import (
     miss_cost_option,
     target_option,
 )
-from workers.cli.options import (
-    Exit,
-    config_option,
-    find_config,
-    frame_option,
-    json_option,
-    redis_option,
-)
-from workers.cli.past_options import open_history, period_options
+from workers.cli.history_options import open_history, period_options
+from workers.cli.options import Exit, frame_option, json_option
 from workers.cli.table_options import table_options
 from workers.inputs.tables.options import TableOptions
 from workers.wire import frame_of
@@ -45,8 +39,7 @@ _SPLITS = {
 @files_argument
 @target_option
 @period_options("In place of files: score on the recorded truths from this time on.")
-@config_option
-@redis_option
+@deployment_options
 @frame_option
 @click.option(
     "--folds",
@@ -71,8 +64,7 @@ def command(
     target: str | None,
     since: str | None,
     until: str | None,
-    redis_url: str | None,
-    config_path: Path | None,
+    deployment: Deployment,
     frame: str | None,
     fold_count: int | None,
     method: "Method | None",
@@ -91,13 +83,13 @@ def command(
     """
     check_input(files, target, since, until)
     refits = fold_count or method or accurate or miss_cost
-    if refits and config_path and files:
+    if refits and deployment.config_path and files:
         raise click.UsageError(
             "--folds, --method, --accurate and --miss-cost fit afresh; leave out --config"
         )
     if picture and picture.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise click.BadParameter("name a .png, .svg or .pdf file", param_hint="--plot")
-    config = None if refits or not (files or config_path) else find_config(config_path)
+    config = None if refits or not (files or deployment.config_path) else deployment.optional_config
     settings = config.frames[frame_of(frame, config.frames)] if config else None
 
     from fusion.fitting.evaluation import Split, evaluate, fitted_splits
@@ -111,7 +103,7 @@ def command(
     if target is not None:
         _, samples = read_labelled(files, target, table, output.warn, settings)
     else:
-        history = open_history(config_path, redis_url, since, until)
+        history = open_history(deployment, since, until)
         name = frame_of(frame, history.frames)
         settings = None if refits else settings or history.frames[name]
         samples = history.samples(name, table, settings)

@@ -1,18 +1,13 @@
 """`dsfusion explain`."""
 
-from pathlib import Path
-
 import click
 from rich.text import Text
 
 from fusion.errors import show
 from fusion.result import Part, Result
 from workers.cli import output
-from workers.cli.options import (
-    Exit,
-    entity_lookup_options,
-    open_client,
-)
+from workers.cli.deployment import Deployment, deployment_options
+from workers.cli.options import frame_option, json_option
 from workers.history.answers import PastExplanation
 
 LEFT_OUT = {
@@ -27,19 +22,18 @@ LEFT_OUT = {
 
 
 @click.command()
-@entity_lookup_options
+@click.argument("entity")
+@frame_option
+@json_option
+@deployment_options
 @click.option(
     "--at",
     metavar="TIME",
-    help="As it was then: RFC 3339, Unix seconds, how long ago (such as 2h), or a result's cause.",
+    help="Explain an earlier time. Give RFC 3339, Unix seconds, how long ago, such as 2h, "
+    "or the cause of a result.",
 )
 def command(
-    entity: str,
-    at: str | None,
-    frame: str | None,
-    as_json: bool,
-    config_path: Path | None,
-    redis_url: str | None,
+    entity: str, at: str | None, frame: str | None, as_json: bool, deployment: Deployment
 ) -> None:
     """Show each source's report on ENTITY, and what it does to the result.
 
@@ -47,12 +41,13 @@ def command(
     first. Its effect is how far it moves the probability of the leading hypothesis.
     """
     with output.loading():
-        explanation = open_client(config_path, redis_url).explain(entity, frame, at)
+        explanation = deployment.client.explain(entity, frame, at)
     if explanation is None and at is not None:
-        output.warn(f"{show(entity)} had no evidence at {show(at)}, and none had expired before")
-        raise click.exceptions.Exit(Exit.NOT_FOUND)
+        output.not_found(
+            f"{show(entity)} had no evidence at {show(at)}, and none had expired before"
+        )
     if explanation is None:
-        output.not_found(entity)
+        output.no_entity(entity)
     if isinstance(explanation, PastExplanation):
         for note in explanation.notes:
             output.warn(f"not exact: {note}")
@@ -75,7 +70,7 @@ def command(
         output.display(Text(f"As of {output.local_time(result.time)}", "dim"))
     output.display(*output.describe(result), "", parts)
     if explanation.health:
-        output.display("", *map(output.sentence, explanation.health))
+        output.display("", *map(output.health_line, explanation.health))
 
 
 def _reading(value: object) -> object:

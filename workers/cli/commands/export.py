@@ -9,8 +9,9 @@ import click
 from fusion.errors import InputError, show
 from fusion.report import check_name
 from workers.cli import output
-from workers.cli.options import config_option, redis_option
-from workers.cli.past_options import open_history, period_options
+from workers.cli.deployment import Deployment, deployment_options
+from workers.cli.history_options import open_history, period_options
+from workers.cli.options import entity_filter_option, frame_filter_option
 from workers.wire import frame_of
 
 _SUFFIXES = (".parquet", ".csv", ".jsonl")
@@ -19,8 +20,8 @@ _SUFFIXES = (".parquet", ".csv", ".jsonl")
 @click.command()
 @click.argument("what", type=click.Choice(["reports", "changes", "health", "labelled"]))
 @period_options()
-@click.option("--entity", metavar="NAME", help="Only this entity's.")
-@click.option("--frame", metavar="NAME", help="Only this frame's.")
+@entity_filter_option
+@frame_filter_option
 @click.option(
     "--output",
     "-o",
@@ -29,8 +30,7 @@ _SUFFIXES = (".parquet", ".csv", ".jsonl")
     type=click.Path(dir_okay=False, allow_dash=True),
     help="A .parquet, .csv or .jsonl file.  [default: JSON Lines on standard output]",
 )
-@config_option
-@redis_option
+@deployment_options
 def command(
     what: str,
     since: str | None,
@@ -38,20 +38,23 @@ def command(
     entity: str | None,
     frame: str | None,
     destination: str,
-    config_path: Path | None,
-    redis_url: str | None,
+    deployment: Deployment,
 ) -> None:
     """Write part of history to a file.
 
-    `replay` takes the reports. The labelled readings are those of times that have a truth, and
-    `fit --target truth` takes them as CSV or Parquet.
+    \b
+    reports   What the workers consumed. `dsfusion replay` can read it.
+    changes   The results whose decision or status changed.
+    health    The start and the end of each source's trouble.
+    labelled  The readings of times that have a truth. As CSV or Parquet,
+              `dsfusion fit --target truth` can read it.
     """
     path = Path(destination)
     if destination != "-" and path.suffix.lower() not in _SUFFIXES:
         fault = f"{show(destination, 200)} has no known ending; use .parquet, .csv or .jsonl"
         raise click.BadParameter(fault, param_hint="--output")
     entity = None if entity is None else check_name("entity", entity)
-    history = open_history(config_path, redis_url, since, until, entity)
+    history = open_history(deployment, since, until, entity)
     past = history.past
     frame = frame and frame_of(frame, history.frames)
 

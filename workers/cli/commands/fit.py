@@ -9,6 +9,7 @@ import click
 
 from fusion.errors import InputError, show
 from workers.cli import output
+from workers.cli.deployment import Deployment, deployment_options
 from workers.cli.fit_options import (
     accurate_option,
     check_input,
@@ -17,8 +18,8 @@ from workers.cli.fit_options import (
     miss_cost_option,
     target_option,
 )
-from workers.cli.options import DEFAULT_CONFIG, config_option, redis_option
-from workers.cli.past_options import open_history, period_options
+from workers.cli.history_options import open_history, period_options
+from workers.cli.options import DEFAULT_CONFIG
 from workers.cli.table_options import table_options
 from workers.config import parse_config
 from workers.inputs.tables.options import TableOptions
@@ -41,8 +42,7 @@ if TYPE_CHECKING:
 )
 @click.option("--frame", metavar="NAME", help="The frame's name.  [default: the target's]")
 @period_options("In place of files: fit the recorded truths from this time on.")
-@config_option
-@redis_option
+@deployment_options
 @method_option
 @accurate_option
 @miss_cost_option
@@ -52,8 +52,7 @@ def command(
     target: str | None,
     since: str | None,
     until: str | None,
-    config_path: Path | None,
-    redis_url: str | None,
+    deployment: Deployment,
     destination: str,
     frame: str | None,
     method: "Method | None",
@@ -84,7 +83,7 @@ def command(
         column, samples = read_labelled(files, target, table, output.warn)
         name = frame or _frame_name(column)
     else:
-        history = open_history(config_path, redis_url, since, until)
+        history = open_history(deployment, since, until)
         name = frame_of(frame, history.frames)
         samples = history.samples(name, table)
     notes: list[str] = []
@@ -97,7 +96,7 @@ def command(
     others = None
     if target is None:
         settings = in_place_of(history.frames[name], settings, miss_cost is not None, output.warn)
-        others = history.archive.tables_in_force(_file_tables(config_path))
+        others = history.archive.tables_in_force(_file_tables(deployment.config_path))
     parse_config({"frames": {name: settings}}, "--frame")  # checks the name
     flags = f"--method {method or 'scores'}{' --accurate' if accurate else ''}"
     if samples.weights is None:

@@ -1,26 +1,23 @@
 """`dsfusion get`."""
 
-from pathlib import Path
-
 import click
 
 from workers.cli import output
-from workers.cli.options import (
-    entity_lookup_options,
-    open_client,
-)
+from workers.cli.deployment import Deployment, deployment_options
+from workers.cli.options import frame_option, json_option
 
 
 @click.command()
-@entity_lookup_options
-def command(
-    entity: str, frame: str | None, as_json: bool, config_path: Path | None, redis_url: str | None
-) -> None:
+@click.argument("entity")
+@frame_option
+@json_option
+@deployment_options
+def command(entity: str, frame: str | None, as_json: bool, deployment: Deployment) -> None:
     """Show ENTITY's result as of now, with decay and expiry applied."""
     with output.loading():
-        result = open_client(config_path, redis_url).get(entity, frame)
+        result = deployment.client.get(entity, frame)
     if result is None:
-        output.not_found(entity)
+        output.no_entity(entity)
     if as_json:
         output.print_json(result)
     else:

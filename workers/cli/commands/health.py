@@ -1,27 +1,24 @@
 """`dsfusion health`."""
 
 import time
-from pathlib import Path
 
 import click
 
 from workers.cli import output
-from workers.cli.options import config_option, json_option, open_client, redis_option
+from workers.cli.deployment import Deployment, deployment_options
+from workers.cli.options import frame_filter_option, json_option
 
 
 @click.command()
-@click.option("--frame", metavar="NAME", help="Only this frame's sources.")
+@frame_filter_option
 @json_option
-@config_option
-@redis_option
-def command(
-    frame: str | None, as_json: bool, config_path: Path | None, redis_url: str | None
-) -> None:
+@deployment_options
+def command(frame: str | None, as_json: bool, deployment: Deployment) -> None:
     """Show each source that is unhealthy or muted now, since when, and why.
 
     `dsfusion watch --health` follows the events as they come.
     """
-    client = open_client(config_path, redis_url)
+    client = deployment.client
     wrong = client.health(frame)
     if as_json:
         output.print_json(wrong)

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -12,14 +13,8 @@ from pydantic import SecretStr
 from fusion.errors import InputError, show
 from workers import logs, wire
 from workers.cli import output
-from workers.cli.options import (
-    DEFAULT_CONFIG,
-    Exit,
-    config_option,
-    find_config,
-    open_client,
-    redis_option,
-)
+from workers.cli.deployment import Deployment, deployment_options
+from workers.cli.options import Exit
 from workers.cli.secrets import read_secret
 from workers.config import Config
 from workers.devices.settings import MqttSettings, parse_topic_option, patterns_of
@@ -43,8 +38,8 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
     "topics",
     multiple=True,
     metavar="PATTERN",
-    help="In place of the config's inputs and outputs: where reports come from, such as "
-    "'home/{entity}/{source}'. May be repeated.",
+    help="Read reports from these topics, such as 'home/{entity}/{source}', and ignore the "
+    "config's inputs and outputs. Repeatable.",
 )
 @click.option(
     "--try",
@@ -54,9 +49,11 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
     help="Only print the reports that this message would become. - reads the payload from "
     "standard input.",
 )
-@click.option("--frame", metavar="NAME", help="For messages that name no frame.")
+@click.option("--frame", metavar="NAME", help="The frame of messages that name none.")
 @click.option(
-    "--changes", metavar="PATTERN", help="Where changes go, such as 'fused/{frame}/{entity}'."
+    "--changes",
+    metavar="PATTERN",
+    help="Publish changes to this topic, such as 'fused/{frame}/{entity}'.",
 )
 @click.option("--retain", is_flag=True, help="Have the broker keep each topic's last change.")
 @click.option(
@@ -67,31 +64,33 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 @click.option(
     "--password-file",
     type=_FILE,
-    help="Holds the password. DSFUSION_MQTT_PASSWORD can hold it instead.",
+    help="A file with the broker's password. Or set DSFUSION_MQTT_PASSWORD to the password.",
 )
-@click.option("--ca-file", type=_FILE, help="The authority that signed the broker's certificate.")
-@click.option("--cert-file", type=_FILE, help="Our own certificate, if the broker asks for one.")
-@click.option("--key-file", type=_FILE, help="Its key, unless that is in the same file.")
+@click.option(
+    "--ca-file", type=_FILE, help="The certificate of the authority that signed the broker's."
+)
+@click.option(
+    "--cert-file", type=_FILE, help="The bridge's certificate, if the broker asks for one."
+)
+@click.option("--key-file", type=_FILE, help="That certificate's key, if it is in another file.")
 # `up` makes this file, and waits until it is gone.
 @click.option("--starting-file", type=click.Path(path_type=Path), hidden=True)
-@config_option
-@redis_option
+@deployment_options
 def command(
     topics: tuple[str, ...],
     message: tuple[str, str] | None,
     frame: str | None,
     starting_file: Path | None,
-    config_path: Path | None,
-    redis_url: str | None,
+    deployment: Deployment,
     **flags: Any,
 ) -> None:
     """Turn MQTT messages into reports, and publish results back.
 
-    It runs the config's [mqtt] table, whose settings the options override. Each message is
+    It uses the config's [mqtt] table, and the options override that. Each message is
     acknowledged only once Redis has it, and one that cannot be used goes to the rejected stream.
     """
     ignore_hangup()  # it follows the file by itself
-    config = find_config(config_path, redis_url)
+    config = deployment.optional_config
     settings = _settings(config, topics, flags)
     if not settings.has_work:
         raise click.UsageError(
@@ -111,17 +110,18 @@ def command(
             starting_file.unlink(missing_ok=True)
 
     def load() -> Bridge:
-        new = _settings(find_config(config_path, redis_url), topics, flags)
+        """A copy of `deployment` reads the file again."""
+        new = _settings(replace(deployment).optional_config, topics, flags)
         password = read_secret(new.password_file, "DSFUSION_MQTT_PASSWORD")
         files = new.ca_file, new.cert_file, new.key_file
         broker = Broker.at(new.broker.get_secret_value(), password, *files)
         return Bridge(broker, new, frame, bool(topics), on_ready)
 
-    service = BridgeService(load, config_path or DEFAULT_CONFIG)
-    if (frames := open_client(config_path, redis_url).frames()) and frame:
+    service = BridgeService(load, deployment.file.path)
+    if (frames := deployment.client.frames()) and frame:
         wire.frame_of(frame, frames)
     logs.configure(logs.default_format())
-    service.run(redis_url, config)
+    service.run(deployment.redis_url, config)
 
 
 def _settings(

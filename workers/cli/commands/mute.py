@@ -1,32 +1,27 @@
 """`dsfusion mute`."""
 
-from pathlib import Path
-
 import click
 
 from fusion.errors import show, suggest
 from workers.cli import output
+from workers.cli.deployment import Deployment
 from workers.cli.muting import confirm, mute_options
-from workers.cli.options import open_client
 
 
 @click.command()
-@click.option("--for", "duration", metavar="DURATION", help="Such as 1h.  [default: until unmute]")
+@click.option(
+    "--for", "duration", metavar="DURATION", help="How long, such as 1h.  [default: until unmute]"
+)
 @mute_options
 def command(
-    source: str,
-    entity: str | None,
-    duration: str | None,
-    frame: str | None,
-    config_path: Path | None,
-    redis_url: str | None,
+    source: str, entity: str | None, duration: str | None, frame: str | None, deployment: Deployment
 ) -> None:
-    """Leave SOURCE out of results, as while it is being repaired.
+    """Leave SOURCE out of results, for example while it is being repaired.
 
     Its entities are judged again at once. SOURCE is the exact name in its reports, not a glob.
     Muting it again sets a new end.
     """
-    client = open_client(config_path, redis_url)
+    client = deployment.client
     confirm("muted", source, entity, client.mute(source, entity, frame, duration))
     known = [one.source for one in client.sources(frame)]
     if known and source not in known:

@@ -2,34 +2,30 @@
 
 import asyncio
 import logging
-import signal
 from collections import Counter
-from contextlib import ExitStack
-from pathlib import Path
 
 import click
 
 from workers import logs
 from workers.cli import output
 from workers.cli.daemon_options import log_format_option, metrics_options
-from workers.cli.options import DEFAULT_CONFIG, Exit, config_option, need_config, redis_option
-from workers.config import ConfigFile
-from workers.local.processes import NOTIFY_METRICS_PORT
-from workers.signals import ignore_hangup
-from workers.storage.connection import connect
+from workers.cli.deployment import Deployment, deployment_options
+from workers.cli.options import Exit
+from workers.listening import NOTIFY_METRICS_PORT
+from workers.signals import ignore_hangup, on_stop
 
 log = logging.getLogger(__name__)
 
 
 @click.command()
-@config_option
-@redis_option
+@deployment_options
 @metrics_options(NOTIFY_METRICS_PORT)
-@click.option("--resend", is_flag=True, help="Try once more the events that were set aside; exit.")
+@click.option(
+    "--resend", is_flag=True, help="Only send the events again that a receiver would not accept."
+)
 @log_format_option
 def command(
-    config_path: Path | None,
-    redis_url: str | None,
+    deployment: Deployment,
     metrics_host: str,
     metrics_port: int | None,
     resend: bool,
@@ -40,29 +36,22 @@ def command(
     Each event is sent at least once, and in order for its entity. It follows edits of the file.
     If several notifiers have a webhook, one sends and the others stand by.
     """
-    config = need_config(config_path, redis_url)
+    config = deployment.config
 
     from workers.daemon.monitor import serve_metrics
     from workers.notify.notifier import Notifier
 
-    notifier = Notifier(config, ConfigFile(config_path or DEFAULT_CONFIG, redis_url))
+    notifier = Notifier(config, deployment.file)
     if resend:
         _show_resent(asyncio.run(notifier.resend()))
         return
     ignore_hangup()  # it follows the file by itself
     logs.configure(log_format)
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: notifier.stop())
-    with connect(config.redis.url) as redis:
-        redis.time()  # fail now on a wrong URL
+    on_stop(notifier.stop)
+    deployment.redis.time()  # fail now on a wrong URL
     if not config.webhooks:
         log.info("the config file has no [[webhooks]]; waiting for one")
-    with ExitStack() as stack:
-        if metrics_port != 0:
-            address = metrics_host, metrics_port or NOTIFY_METRICS_PORT
-            stack.enter_context(
-                serve_metrics(notifier, notifier.health, *address, wait_for_port=not metrics_port)
-            )
+    with serve_metrics(notifier, notifier.health, metrics_host, metrics_port, NOTIFY_METRICS_PORT):
         asyncio.run(notifier.run())
 
 

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 import click
@@ -10,15 +9,8 @@ import msgspec
 
 from fusion.errors import InputError, show
 from workers.cli import output
-from workers.cli.options import (
-    Exit,
-    as_value,
-    config_option,
-    frame_option,
-    json_option,
-    open_client,
-    redis_option,
-)
+from workers.cli.deployment import Deployment, deployment_options
+from workers.cli.options import Exit, as_value, frame_option, json_option
 from workers.cli.sending import Line, as_of_now, send_lines
 from workers.cli.table_options import table_options
 from workers.inputs.files import read_reports
@@ -34,7 +26,8 @@ _FLAGS = "--entity, --source and either --mass or --value; or --entity and --val
     "masses",
     metavar="MASSES",
     multiple=True,
-    help="One report's masses: 'car=0.5,truck|bus=0.3', or JSON. '{}' withdraws.",
+    help="One report's masses: 'car=0.5,truck|bus=0.3', or JSON. '{}' withdraws the "
+    "source's last report.",
 )
 @click.option(
     "--values",
@@ -43,13 +36,19 @@ _FLAGS = "--entity, --source and either --mass or --value; or --entity and --val
     multiple=True,
     help="One report's readings by source: 'pir=true,lux=3', or JSON.",
 )
-@click.option("--id", "report_id", metavar="ID", help="One report's id, to recognise a resend.")
-@click.option("--now", is_flag=True, help="Send an old file's reports in time order, as of now.")
+@click.option(
+    "--id",
+    "report_id",
+    metavar="ID",
+    help="One report's id, so that it counts once if it is sent again.",
+)
+@click.option(
+    "--now", is_flag=True, help="Send an old file's reports in order of time, but timed now."
+)
 @frame_option
 @table_options()
 @json_option
-@config_option
-@redis_option
+@deployment_options
 def command(
     file: str | None,
     masses: tuple[str, ...],
@@ -59,8 +58,7 @@ def command(
     frame: str | None,
     table: TableOptions,
     as_json: bool,
-    config_path: Path | None,
-    redis_url: str | None,
+    deployment: Deployment,
 ) -> None:
     """Send the reports in FILE (JSON Lines or a table), those on standard input, or one from flags.
 
@@ -78,7 +76,7 @@ def command(
         raise click.UsageError("give a FILE, or one report as flags, not both")
     if file is None and not from_flags and sys.stdin.isatty():
         raise click.UsageError(f"give a FILE, or {_FLAGS}")
-    client = open_client(config_path, redis_url)
+    client = deployment.client
     frames = client.frames()
 
     lines: Iterable[Line]

@@ -1,12 +1,11 @@
 """`dsfusion rejected`."""
 
-from pathlib import Path
-
 import click
 from rich.text import Text
 
 from workers.cli import output
-from workers.cli.options import Exit, config_option, json_option, open_client, redis_option
+from workers.cli.deployment import Deployment, deployment_options
+from workers.cli.options import json_option
 from workers.client import Rejected
 from workers.storage.replies import id_order
 
@@ -20,21 +19,15 @@ SHOWN_BYTES = 300
 @click.option("--reason", metavar="CODE", help="Only the entries with this reason.")
 @click.option("--redrive", is_flag=True, help="Send them all again, once their cause is fixed.")
 @json_option
-@config_option
-@redis_option
+@deployment_options
 def command(
-    limit: int,
-    reason: str | None,
-    redrive: bool,
-    as_json: bool,
-    config_path: Path | None,
-    redis_url: str | None,
+    limit: int, reason: str | None, redrive: bool, as_json: bool, deployment: Deployment
 ) -> None:
     """List the reports that workers refused, newest first. With --json, one a line."""
     source = click.get_current_context().get_parameter_source("limit")
     if redrive and source is click.core.ParameterSource.COMMANDLINE:
         raise click.UsageError("--redrive sends all entries; narrow it with --reason, not --limit")
-    client = open_client(config_path, redis_url)
+    client = deployment.client
     if redrive:
         found = client.redrive(reason)
         if as_json:
@@ -47,8 +40,7 @@ def command(
         for entry in entries:
             (_print_json if as_json else _display)(entry)
     if not found:
-        output.warn("there are no rejected reports" + (" with that reason" if reason else ""))
-        raise click.exceptions.Exit(Exit.NOT_FOUND)
+        output.not_found("there are no rejected reports" + (" with that reason" if reason else ""))
 
 
 def _print_json(entry: Rejected) -> None:

@@ -10,6 +10,7 @@ import click
 
 from fusion.report import parse_time
 from workers.cli import output
+from workers.cli.deployment import Deployment
 from workers.cli.options import (
     Exit,
     as_value,
@@ -18,7 +19,6 @@ from workers.cli.options import (
     config_option,
     frame_option,
     health_option,
-    need_config,
 )
 from workers.cli.refusals import Refusals
 from workers.cli.table_options import table_options
@@ -55,7 +55,7 @@ def command(
     A frame with results = "off" gives only its changes.
     """
     stream = chosen_stream(changes, health)
-    config = need_config(config_path)
+    config = Deployment(config_path).config
     until_seconds = None if until is None else parse_time(as_value(until)) / 1e6
     lines = read_reports(file, config.frames, frame=frame, table=table, note=output.warn)
     refusals = Refusals()

@@ -1,29 +1,26 @@
 """`dsfusion sources`."""
 
 import time
-from pathlib import Path
 
 import click
 from rich.text import Text
 
 from fusion.result import SourceHealth
 from workers.cli import output
-from workers.cli.options import Exit, config_option, json_option, open_client, redis_option
+from workers.cli.deployment import Deployment, deployment_options
+from workers.cli.options import frame_filter_option, json_option
 
 
 @click.command()
-@click.option("--frame", metavar="NAME", help="Only this frame's sources.")
+@frame_filter_option
 @json_option
-@config_option
-@redis_option
-def command(
-    frame: str | None, as_json: bool, config_path: Path | None, redis_url: str | None
-) -> None:
+@deployment_options
+def command(frame: str | None, as_json: bool, deployment: Deployment) -> None:
     """Show each source's state, trust, last report and dissent, with the most dissenting first.
 
     Dissent is a source's recent mean conflict with the fusion of the others, from 0 to 1.
     """
-    sources = open_client(config_path, redis_url).sources(frame)
+    sources = deployment.client.sources(frame)
     if as_json:
         output.print_json(sources)
     elif sources:
@@ -42,8 +39,7 @@ def command(
         headings = ["frame", "source", ">reports", ">last report", ">dissent", ">trust", "state"]
         output.display(output.table(headings, rows))
     if not sources:
-        output.warn("no source has reported yet")
-        raise click.exceptions.Exit(Exit.NOT_FOUND)
+        output.not_found("no source has reported yet")
 
 
 def _state(source: SourceHealth) -> Text:

@@ -1,12 +1,11 @@
 """`dsfusion status`."""
 
-from pathlib import Path
-
 import click
 from rich.text import Text
 
 from workers.cli import output
-from workers.cli.options import config_option, json_option, open_client, redis_option
+from workers.cli.deployment import Deployment, deployment_options
+from workers.cli.options import json_option
 from workers.client import ShardStatus
 
 HEADINGS = [
@@ -17,11 +16,13 @@ HEADINGS = [
 
 @click.command()
 @json_option
-@config_option
-@redis_option
-def command(as_json: bool, config_path: Path | None, redis_url: str | None) -> None:
-    """Show each shard's worker, backlog, lag, entities and stream lengths."""
-    shards = open_client(config_path, redis_url).status()
+@deployment_options
+def command(as_json: bool, deployment: Deployment) -> None:
+    """Show each shard's worker, backlog, lag, entities and stream lengths.
+
+    The backlog is how many reports wait for the worker, and the lag how long the oldest has waited.
+    """
+    shards = deployment.client.status()
     if as_json:
         output.print_json(shards)
         return

@@ -8,7 +8,8 @@ import click
 import tomli_w
 from pydantic import ValidationError
 
-from workers.cli.options import config_option, find_config
+from workers.cli.deployment import Deployment
+from workers.cli.options import config_option
 from workers.token_settings import TokenScope, TokenSettings, digest_of
 from workers.webhook_settings import check_names
 
@@ -21,7 +22,8 @@ from workers.webhook_settings import check_names
     type=click.Choice(get_args(TokenScope)),
     multiple=True,
     default=["publish"],
-    help="What it may do. Repeatable.  [default: publish]",
+    help="What it may do: send reports, read results, or mute, record truths and redrive. "
+    "Repeatable.  [default: publish]",
 )
 @click.option(
     "--source", "sources", multiple=True, metavar="GLOB", help="Only these sources. Repeatable."
@@ -37,11 +39,11 @@ def command(
     sources: tuple[str, ...],
     frames: tuple[str, ...],
 ) -> None:
-    """Print a new token for the HTTP API, and the table that lets it in.
+    """Print a new token called NAME for the HTTP API, and the config table that accepts it.
 
     Give the token to its user, and add only the table to the config. Nothing is stored.
     """
-    if frames and (config := find_config(config_path)):
+    if frames and (config := Deployment(config_path).optional_config):
         check_names("--frame", frames, list(config.frames))
     token = f"dsf_{secrets.token_hex(24)}"
     given = {"scopes": scopes, "sources": sources, "frames": frames}

@@ -1,19 +1,21 @@
 """`dsfusion truth`."""
 
-from pathlib import Path
-
 import click
 
 from fusion.errors import show
 from workers.cli import output
-from workers.cli.options import entity_lookup_options, open_client
-from workers.cli.past_options import period_options
+from workers.cli.deployment import Deployment, deployment_options
+from workers.cli.history_options import period_options
+from workers.cli.options import frame_option, json_option
 
 
 @click.command()
-@entity_lookup_options
+@click.argument("entity")
 @click.argument("hypothesis")
 @period_options("From this time on, or else from now.")
+@frame_option
+@json_option
+@deployment_options
 def command(
     entity: str,
     hypothesis: str,
@@ -21,15 +23,15 @@ def command(
     until: str | None,
     frame: str | None,
     as_json: bool,
-    config_path: Path | None,
-    redis_url: str | None,
+    deployment: Deployment,
 ) -> None:
     """Record that HYPOTHESIS was really so for ENTITY. It changes no result.
 
-    Without --until, it holds until the entity's next such truth. To correct one, record another
-    over it. `compare`, `evaluate --since` and `fit --since` use the truths.
+    Without --until, it holds until the entity's next truth that has no --until. To correct a
+    truth, record another for the same time. `compare`, `evaluate --since` and `fit --since` use
+    the truths.
     """
-    client = open_client(config_path, redis_url)
+    client = deployment.client
     truth = client.truth(entity, hypothesis, frame, since, until)
     page = client.history(entity, frame, limit=1)
     if not (page.results or page.next or client.get(entity, frame)):

@@ -1,6 +1,7 @@
 """`dsfusion up`."""
 
 import logging
+import socket
 import time
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
@@ -10,51 +11,41 @@ from tempfile import TemporaryDirectory
 import click
 
 from workers import logs
-from workers.cli.options import (
-    DEFAULT_CONFIG,
-    config_option,
-    need_config,
-    processes_option,
-    redis_option,
-)
-from workers.cli.ports import choose_port, metrics_port_option, page_port_option
-from workers.config import HOST, ConfigFile
+from workers.cli.deployment import Deployment, deployment_options
+from workers.cli.options import processes_option
+from workers.cli.ports import open_port, page_port_option, port_of, url_of
+from workers.cli.stored_data import data_folder, data_option
 from workers.daemon.startup import check_redis
 from workers.errors import ConfigError
-from workers.local.data_folder import DATA_FOLDER, ensure_server
-from workers.local.processes import (
-    METRICS_PORT,
-    NOTIFY_METRICS_PORT,
-    PAGE_PORT,
-    ChildProcesses,
-    interruptible,
-)
+from workers.listening import METRICS_PORT, NOTIFY_METRICS_PORT, PAGE_PORT
+from workers.local.data_folder import ensure_server
+from workers.local.processes import ChildProcesses, interruptible
 from workers.storage.address import redact
 
 log = logging.getLogger(__name__)
 
 
 @click.command()
-@config_option
-@redis_option
-@click.option(
-    "--data",
-    type=click.Path(file_okay=False, path_type=Path),
-    help="Where a server that is started here keeps its data.  [default: .dsfusion by the config]",
-)
+@deployment_options
+@data_option
 @processes_option
 @page_port_option
-@metrics_port_option
+@click.option(
+    "--metrics-port",
+    type=click.IntRange(0, 65535),
+    metavar="PORT",
+    help="For the workers' metrics, or 0 for none.  "
+    f"[default: {METRICS_PORT}, or any that is free]",
+)
 @click.option(
     "--notify-metrics-port",
     type=click.IntRange(0, 65535),
     metavar="PORT",
-    help="For the webhooks' /metrics, or 0 for none.  "
+    help="For the webhooks' metrics, or 0 for none.  "
     f"[default: {NOTIFY_METRICS_PORT}, or any that is free]",
 )
 def command(
-    config_path: Path | None,
-    redis_url: str | None,
+    deployment: Deployment,
     data: Path | None,
     processes: int,
     port: int | None,
@@ -65,12 +56,15 @@ def command(
 
     With an [mqtt] table in the config, the bridge runs too.
 
-    If the URL names this machine and nothing listens there, a server is started there too. Its
-    data is kept from one run to the next. SIGHUP puts the config file in force again.
+    If the URL names this machine and nothing listens there, a Redis server is started too. Its
+    data is kept from one run to the next. SIGHUP reloads the config file. If any part stops, all
+    the others are stopped, and the exit code is 2.
     """
-    config = need_config(config_path, redis_url)
-    path = config_path or DEFAULT_CONFIG
+    config = deployment.config
     url = config.redis.url
+    folder = data_folder(deployment, data)
+    if notify_metrics_port is None and (metrics_port == 0 or not config.webhooks):
+        notify_metrics_port = 0
     logs.configure(logs.default_format())
     hangups = SimpleQueue[None]()
     with (
@@ -78,46 +72,51 @@ def command(
         interruptible(reload=lambda: hangups.put(None)),
         ExitStack() as running,
     ):
-        addresses = {"Redis": redact(url)}
-        folder = data or path.parent / DATA_FOLDER
-        if ensure_server(url, folder, running):
-            addresses["Redis"] += f" (started here, with its data in {folder})"
+        server = ensure_server(url, folder, running)
         check_redis(config)
+        page = open_port(port, PAGE_PORT)
+        metrics = _open_unless_zero(metrics_port, METRICS_PORT)
+        webhooks = _open_unless_zero(notify_metrics_port, NOTIFY_METRICS_PORT)
 
-        children = running.enter_context(closing(ChildProcesses(path, url)))
-        port = choose_port(port, PAGE_PORT)
-        metrics_port = choose_port(metrics_port, METRICS_PORT)
-        if notify_metrics_port is None and not (config.webhooks and metrics_port):
-            notify_metrics_port = 0
-        addresses |= _start_notifier(
-            children, choose_port(notify_metrics_port, NOTIFY_METRICS_PORT)
-        )
-        children.start("record")  # first, so that it stops after the worker
-        children.start("worker", "--processes", processes, "--metrics-port", metrics_port)
-        if metrics_port:
-            addresses["Metrics"] = f"http://{HOST}:{metrics_port}/metrics"
-            list(children.waiting_for(metrics_port, "/readyz"))
-        children.start("serve", "--port", port)
-        list(children.waiting_for(port, "/readyz"))
-        addresses["Live page"] = f"http://{HOST}:{port}"
+        children = ChildProcesses(deployment.file.path, url, server=server)
+        running.enter_context(closing(children))
+        # These two start before the worker and stop after it, so that they miss no change.
+        _start_with_metrics(children, webhooks, "notify")
+        children.start("record")
+        _start_with_metrics(children, metrics, "worker", "--processes", processes)
+        children.start("serve", listener=page)
+        list(children.waiting_for(port_of(page), "/readyz"))
         if config.mqtt.has_work:
             _start_bridge(children)
 
-        lines = "".join(f"  {name:10} {address}\n" for name, address in reversed(addresses.items()))
+        note = f" (started here, with its data in {folder})" if server else ""
+        addresses = {
+            "Live page": url_of(page),
+            "Metrics": metrics and f"{url_of(metrics)}/metrics",
+            "Webhooks": webhooks and f"{url_of(webhooks)}/metrics",
+            "Redis": redact(url) + note,
+        }
+        lines = "".join(f"  {name:10} {where}\n" for name, where in addresses.items() if where)
         click.echo(f"\ndsfusion is up. Ctrl-C stops it.\n{lines}")
         while True:
             children.check()
-            try:
+            with suppress(Empty):
                 hangups.get(timeout=0.5)
-                # The worker cannot see a new URL.
-                edited = ConfigFile(path, redis_url).load_again(config)
-                children.reload()
-                if edited.mqtt.has_work and "mqtt" not in children:
-                    children.start("mqtt")
-            except Empty:
-                pass
-            except ConfigError as error:
-                log.error("the config was not reloaded", extra={"cause": str(error)})
+                _reload(deployment, children)
+
+
+def _open_unless_zero(asked: int | None, default: int) -> socket.socket | None:
+    return None if asked == 0 else open_port(asked, default)
+
+
+def _start_with_metrics(
+    children: ChildProcesses, listener: socket.socket | None, command: str, *arguments: object
+) -> None:
+    """Returns once it is ready, if it has a port on which to say so."""
+    port = port_of(listener) if listener else 0
+    children.start(command, *arguments, "--metrics-port", port, listener=listener)
+    if listener:
+        list(children.waiting_for(port, "/readyz"))
 
 
 def _start_bridge(children: ChildProcesses) -> None:
@@ -131,10 +130,13 @@ def _start_bridge(children: ChildProcesses) -> None:
             time.sleep(0.05)
 
 
-def _start_notifier(children: ChildProcesses, port: int) -> dict[str, str]:
-    """It starts before the worker, so that a new webhook gets the very first change."""
-    children.start("notify", "--metrics-port", port)
-    if not port:
-        return {}
-    list(children.waiting_for(port, "/readyz"))
-    return {"Webhooks": f"http://{HOST}:{port}/metrics"}
+def _reload(deployment: Deployment, children: ChildProcesses) -> None:
+    """The file is checked here too: the worker is given its URL, and cannot see a new one."""
+    try:
+        edited = deployment.file.load_again(deployment.config)
+    except ConfigError as error:
+        log.error("the config was not reloaded", extra={"cause": str(error)})
+        return
+    children.reload()
+    if edited.mqtt.has_work and "mqtt" not in children:
+        children.start("mqtt")

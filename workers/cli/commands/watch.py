@@ -1,21 +1,20 @@
 """`dsfusion watch`."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 import click
 
 from fusion.result import HealthEvent, Result
 from workers.cli import output
+from workers.cli.deployment import Deployment, deployment_options
 from workers.cli.options import (
     Exit,
     changes_option,
     chosen_stream,
-    config_option,
+    entity_filter_option,
+    frame_filter_option,
     health_option,
     json_option,
-    open_client,
-    redis_option,
 )
 from workers.client import Client, GapError, Update
 from workers.client.subscribing import Stream
@@ -27,17 +26,17 @@ COLORS = {"ok": "green", "contested": "yellow", "conflict": "red", "unknown": "b
 @click.command()
 @changes_option
 @health_option
-@click.option("--entity", metavar="NAME", help="Only this entity.")
-@click.option("--frame", metavar="NAME", help="Only this frame.")
+@entity_filter_option
+@frame_filter_option
 @click.option(
     "--after",
     metavar="POSITION",
-    help='Where an earlier watch ended, or "start" for all that is kept.  [default: now]',
+    help='Start where an earlier watch ended, or with "start" at the oldest that is kept.  '
+    "[default: now]",
 )
-@click.option("--count", type=click.IntRange(1), metavar="N", help="End after this many.")
+@click.option("--count", type=click.IntRange(1), metavar="N", help="End after this many lines.")
 @json_option
-@config_option
-@redis_option
+@deployment_options
 def command(
     changes: bool,
     health: bool,
@@ -46,12 +45,14 @@ def command(
     after: str | None,
     count: int | None,
     as_json: bool,
-    config_path: Path | None,
-    redis_url: str | None,
+    deployment: Deployment,
 ) -> None:
-    """Follow results as they come, one a line. At the end, say how to go on from there."""
+    """Follow results as they come, one a line.
+
+    When it ends, it prints the position that --after takes to go on from there.
+    """
     stream = chosen_stream(changes, health)
-    client = open_client(config_path, redis_url)
+    client = deployment.client
     if frame and (frames := client.frames()):
         frame_of(frame, frames)  # a misspelt one would look like silence
     position = after or client.position(stream)

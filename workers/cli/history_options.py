@@ -1,14 +1,16 @@
 """What the commands that read history share."""
 
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 import click
 
+from fusion.limits import LAST_TIME_US
 from workers.cli import output
-from workers.cli.options import Command, find_config, open_client
+from workers.cli.deployment import Deployment
+from workers.cli.options import Command
 from workers.errors import ConfigError
+from workers.history.moments import parse_period
 
 if TYPE_CHECKING:
     from fusion.fitting.samples import Samples
@@ -25,8 +27,10 @@ def period_options(since_help: str = "From this time on.") -> Callable[[Command]
 
     def decorate(command: Command) -> Command:
         forms = "RFC 3339, Unix seconds, or how long ago, such as 24h."
-        command = click.option("--until", metavar="TIME", help="Up to this time.")(command)
-        return click.option("--since", metavar="TIME", help=f"{since_help} {forms}")(command)
+        command = click.option(
+            "--until", metavar="TIME", help="Up to this time, in the same forms."
+        )(command)
+        return click.option("--since", metavar="TIME", help=f"{since_help} Give {forms}")(command)
 
     return decorate
 
@@ -60,25 +64,18 @@ class OpenHistory(NamedTuple):
 
 
 def open_history(
-    config_path: Path | None,
-    redis_url: str | None,
-    since: str | None,
-    until: str | None,
-    entity: str | None = None,
+    deployment: Deployment, since: str | None, until: str | None, entity: str | None = None
 ) -> OpenHistory:
     """It closes with the command."""
-    from fusion.limits import LAST_TIME_US
     from workers.history.archive import Archive
-    from workers.history.moments import parse_period
-    from workers.storage.connection import connect
 
-    context = click.get_current_context()
-    client = open_client(config_path, redis_url)
-    if not (frames := client.frames()):
+    if not (frames := deployment.client.frames()):
         raise ConfigError("no worker has run here yet, so there is no history; check --redis-url")
-    config = find_config(config_path, redis_url)
-    redis = context.with_resource(connect(client.url))
-    archive = Archive(redis, client.namespace, config.history.path if config else None)
+    config = deployment.optional_config
+    path = config.history.path if config else None
+    archive = Archive(deployment.redis, deployment.settings.namespace, path)
     since_us, until_us = parse_period(since, until, archive.now_us())
-    past = context.with_resource(archive.open(entity))
-    return OpenHistory(archive, past, frames, since_us, until_us or LAST_TIME_US)
+    past = click.get_current_context().with_resource(archive.open(entity))
+    return OpenHistory(
+        archive, past, frames, since_us, LAST_TIME_US if until_us is None else until_us
+    )
