@@ -2,7 +2,7 @@
 
 import threading
 import time
-from itertools import islice
+from itertools import chain, islice, takewhile
 
 import pytest
 
@@ -96,3 +96,37 @@ def test_shards_that_appear_later_are_read_from_their_start(
 def test_a_foreign_position_is_refused(open_client, config_file, after):
     with pytest.raises(InputError, match="is not a position in the results stream"):
         next(open_client(config=config_file()).subscribe(after=after))
+
+
+def test_a_backlog_that_spans_reshards_keeps_its_order(open_client, redis_url, redis, keys):
+    redis.hset(keys.meta, mapping={"shards": 2, "widest": 40})
+    pipeline = redis.pipeline(transaction=False)
+    for number in range(2400):  # each shard has several pages, and one of them is retired
+        stream = Keys(keys.namespace, [1, 39, 0, 1][number // 600]).results
+        pipeline.xadd(stream, {"data": number}, f"{number + 1}-0")
+    pipeline.execute()
+    batches = open_client(redis_url, namespace=keys.namespace).batches(after="start")
+    updates = list(islice(chain.from_iterable(takewhile(bool, batches)), 2400))
+    assert take(updates, 2400) == list(range(2400))
+
+
+def test_a_shard_that_returns_repeats_nothing(open_client, redis_url, redis, keys, add):
+    redis.xadd(Keys(keys.namespace, 1).results, {"data": 1}, "1-0")
+    redis.xadd(keys.results, {"data": 2}, "2-0")
+    redis.hset(keys.meta, mapping={"shards": 1, "widest": 2})
+    client = open_client(redis_url, namespace=keys.namespace)
+    position = client.position()
+    add(3)
+    assert take(client.subscribe(after="results:2-0.1"), 1) == [3]  # as 0.1.0 saved it
+    redis.hset(keys.meta, "shards", 2)
+    client = open_client(redis_url, namespace=keys.namespace)
+    assert take(client.subscribe(after=position), 1) == [3]
+
+
+def test_a_new_shard_that_was_trimmed_unread_is_a_gap(open_client, redis_url, redis, keys, add):
+    position = open_client(redis_url, namespace=keys.namespace).position()
+    redis.hset(keys.meta, "shards", 2)
+    add(1, 2, 3, shard=1)
+    redis.xtrim(Keys(keys.namespace, 1).results, 1, approximate=False)
+    with pytest.raises(GapError, match="in shard 1, 2 entries were trimmed unread"):
+        next(open_client(redis_url, namespace=keys.namespace).subscribe(after=position))

@@ -8,7 +8,7 @@ import pytest
 from tests.http.helpers import report
 from tests.support import read_stream
 from workers.client import AsyncClient, GapError, PublishError, Receipt
-from workers.client.ordered import OrderedSubscriber
+from workers.client.short_positions import ShortSubscriber
 from workers.http.feeds import SharedFeed
 from workers.http.grouping import GroupWriter
 from workers.keys import Keys, shard_of
@@ -69,15 +69,15 @@ def test_streams_share_one_reader_and_a_slow_one_misses_nothing_in_silence(
     config_file, redis, namespace, monkeypatch, shards
 ):
     monkeypatch.setattr("workers.http.feeds.HELD_BYTES", 5000)
-    monkeypatch.setattr("workers.client.ordered.SETTLE_SECONDS", 0.002)
+    monkeypatch.setattr("workers.client.short_positions.SETTLE_SECONDS", 0.002)
     readers = set()
-    next_batch = OrderedSubscriber.next_batch
-    monkeypatch.setattr(OrderedSubscriber, "next_batch", lambda s: readers.add(s) or next_batch(s))
+    next_batch = ShortSubscriber.next_batch
+    monkeypatch.setattr(ShortSubscriber, "next_batch", lambda s: readers.add(s) or next_batch(s))
     streams = [Keys(namespace, shard).results for shard in range(shards)]
 
     async def scenario(client):
         feed = SharedFeed(client, "results")
-        start = await OrderedSubscriber(client, "results", None).start_now()
+        start = await ShortSubscriber(client, "results", None).start_now()
         async with AsyncExitStack() as held:
             slow, slower, *fast = [
                 await held.enter_async_context(aclosing(feed.batches(start))) for _ in range(8)

@@ -2,7 +2,7 @@ import pytest
 
 from tests.notify.receiver import Receiver
 from workers import config_watch
-from workers.notify import delivery, notifier, reading, sender
+from workers.notify import delivery, notifier, sender
 
 
 @pytest.fixture
@@ -18,5 +18,4 @@ def short_pauses(monkeypatch):
     monkeypatch.setattr(sender, "SAVE_SECONDS", 0.005)
     monkeypatch.setattr(sender, "RENEW_SECONDS", 0.02)
     monkeypatch.setattr(notifier, "_POLL_SECONDS", 0.005)
-    monkeypatch.setattr(reading, "POLL_SECONDS", 0.005)
     monkeypatch.setattr(config_watch, "POLL_SECONDS", 0.01)

@@ -12,7 +12,7 @@ from workers.client.muting import send_mute
 from workers.client.operations import T
 from workers.client.preparing import ReportLike, report_or_fields
 from workers.client.publishing import Receipt, publish_many, publish_one
-from workers.client.refusing import Refused, count_refusals
+from workers.client.refusals import Refused, count_refusals
 from workers.client.rejects import Rejected, read_rejected, redrive
 from workers.client.sockets import AsyncSockets
 from workers.client.status import ShardStatus, read_backlog, read_status
@@ -153,7 +153,7 @@ class AsyncClient(BaseClient[AsyncSockets]):
 
     async def aclose(self) -> None:
         """Close the connections to Redis. Leaving an `async with` block does the same."""
-        await self._sockets.close()
+        await self._sockets.aclose()
         self._core.close()
 
     async def __aenter__(self) -> Self:

@@ -12,7 +12,7 @@ from workers.client.muting import send_mute
 from workers.client.operations import T
 from workers.client.preparing import ReportLike, report_or_fields
 from workers.client.publishing import Receipt, publish_many, publish_one
-from workers.client.refusing import Refused, count_refusals
+from workers.client.refusals import Refused, count_refusals
 from workers.client.rejects import Rejected, read_rejected, redrive
 from workers.client.sockets import Sockets
 from workers.client.status import ShardStatus, read_backlog, read_status

@@ -4,16 +4,17 @@ import math
 import os
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from redis import exceptions
 
 from fusion.errors import InputError
 from workers.client import forking
-from workers.client.operations import Call, Operation, Pause, Receive, Run, Send, T
+from workers.client.operations import Call, Command, Operation, Pause, Receive, Run, Send, T
 from workers.client.preparing import Preparer
 from workers.config import (
     Config,
@@ -91,6 +92,8 @@ class ClientCore:
         except InputError as error:
             raise ConfigError(f"wait_replicas: {error}") from None
         self.shards = settings.shards
+        self.widest = settings.shards
+        """The most shards that there have been. Retired ones keep their output streams."""
         self.counts_refusals = True
         self.preparer = Preparer(self.config.frames if self.config else None)
 
@@ -112,13 +115,6 @@ class ClientCore:
         """A key by which to find a shard's server. Outside a Cluster, it is the same for all."""
         return self.keys(shard if self._is_cluster else 0).meta
 
-    def shards_by_route(self, shards: int) -> dict[str, list[int]]:
-        """The shards, grouped so that one call can serve each group."""
-        by_route: dict[str, list[int]] = {}
-        for shard in range(shards):
-            by_route.setdefault(self.route(shard), []).append(shard)
-        return by_route
-
     def refresh(self) -> Operation[None]:
         """Read the shard count and the frames that the workers stored, if it is time to.
 
@@ -126,11 +122,11 @@ class ClientCore:
         """
         if time.monotonic() < self._refresh_at:
             return
-        call = Call.of(self.route(0), ("HMGET", self.keys(0).meta, "shards", *FRAME_FIELDS))
-        yield from self.exchange([call])
-        shards, in_force, followed = call.replies[0]
+        read = "HMGET", self.keys(0).meta, "shards", "widest", *FRAME_FIELDS
+        [(shards, widest, in_force, followed)] = yield from self.ask(0, read)
         frames = in_force or followed
         self.shards = routing_count(shards, self.shards)
+        self.widest = max(self.shards, int(widest or 0))
         if frames and frames != self._stored_frames:
             self._stored_frames = frames
             try:
@@ -138,6 +134,25 @@ class ClientCore:
             except ConfigError:  # the workers are newer than we are, so leave the checks to them
                 self.preparer = Preparer(None)
         self._refresh_at = time.monotonic() + REFRESH_SECONDS
+
+    def ask(self, shard: int, *commands: Command, confirm_ms: int = 0) -> Operation[list[Any]]:
+        """The replies of one shard's server. With `confirm_ms`, replicas confirm the writes."""
+        call = Call.of(self.route(shard), *commands)
+        call.confirm_ms = confirm_ms
+        yield from self.exchange([call])
+        return call.replies
+
+    def ask_each(self, commands: Sequence[tuple[int, Command]]) -> Operation[list[Any]]:
+        """Each command's reply, from the server of the shard that is given with it."""
+        if commands and not self._is_cluster:
+            return (yield from self.ask(0, *(command for _, command in commands)))
+        by_shard = defaultdict(list)
+        for shard, command in commands:
+            by_shard[shard].append(command)
+        calls = {shard: Call.of(self.route(shard), *own) for shard, own in by_shard.items()}
+        yield from self.exchange(list(calls.values()))
+        replies = {shard: iter(call.replies) for shard, call in calls.items()}
+        return [next(replies[shard]) for shard, _ in commands]
 
     def exchange(
         self, calls: Sequence[Call], meanwhile: Callable[[], object] | None = None
@@ -163,11 +178,11 @@ class ClientCore:
 
     def _pause_or_raise(self, errors: list[Exception], retries: Retries) -> Pause:
         for error in errors:
-            if retries.are_over or not self._may_pass(error):
+            if retries.are_over or not self._is_worth_retrying(error):
                 raise explain_failure(error, self.url) from error
         return retries.pause()
 
-    def _may_pass(self, error: Exception) -> bool:
+    def _is_worth_retrying(self, error: Exception) -> bool:
         """Silence from a Redis that has never answered is not retried: it means a wrong URL."""
         if isinstance(error, exceptions.AskError):  # MOVED too
             return self._is_cluster

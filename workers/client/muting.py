@@ -4,7 +4,7 @@ import time
 
 from fusion.mute import Mute
 from workers.client.core import ClientCore
-from workers.client.operations import Call, Operation, Pause
+from workers.client.operations import Operation, Pause
 from workers.client.publishing import WAIT_MS
 from workers.keys import shard_of
 from workers.storage.replies import id_order
@@ -22,22 +22,18 @@ def send_mute(core: ClientCore, mute: Mute) -> Operation[bool]:
     if core.preparer.frames:
         frame_of(mute.frame, core.preparer.frames)
     # A mute is not forwarded, so it needs the count as it is now.
-    meta = Call.of(core.route(0), ("HMGET", core.keys(0).meta, "shards"))
-    yield from core.exchange([meta])
-    count = settled_count(meta.replies[0][0], core.shards)
+    [[stored]] = yield from core.ask(0, ("HMGET", core.keys(0).meta, "shards"))
+    count = settled_count(stored, core.shards)
     shards = range(count) if mute.entity is None else [shard_of(mute.entity, count)]
     # Shard 0 is last, so it never announces a mute that a failure kept from another shard.
-    ids = {}
+    ids: dict[int, bytes] = {}
     is_served = True
     for shard in reversed(shards):
         keys = core.keys(shard)
-        lease = Call.of(core.route(shard), ("GET", keys.lease))
-        yield from core.exchange([lease])
-        is_served &= lease.replies[0] is not None
-        call = Call.of(core.route(shard), ("XADD", keys.evidence, "*", "mute", encode(mute)))
-        call.confirm_ms = WAIT_MS
-        yield from core.exchange([call])
-        ids[shard] = call.replies[0]
+        [lease] = yield from core.ask(shard, ("GET", keys.lease))
+        is_served &= lease is not None
+        add = "XADD", keys.evidence, "*", "mute", encode(mute)
+        [ids[shard]] = yield from core.ask(shard, add, confirm_ms=WAIT_MS)
     return is_served and (yield from _wait_for(core, ids))
 
 
@@ -46,9 +42,8 @@ def _wait_for(core: ClientCore, ids: dict[int, bytes]) -> Operation[bool]:
     deadline = time.monotonic() + WAIT_SECONDS
     for shard, entry_id in ids.items():
         while True:
-            call = Call.of(core.route(shard), ("HMGET", core.keys(shard).meta, "cursor"))
-            yield from core.exchange([call])
-            if id_order(call.replies[0][0] or b"0-0") >= id_order(entry_id):
+            [[cursor]] = yield from core.ask(shard, ("HMGET", core.keys(shard).meta, "cursor"))
+            if id_order(cursor or b"0-0") >= id_order(entry_id):
                 break
             if time.monotonic() > deadline:
                 return False

@@ -10,7 +10,7 @@ from fusion.report import Report
 from workers.client.core import ClientCore
 from workers.client.operations import Call, Operation, pack
 from workers.client.preparing import Refusal, ReportLike, as_sent
-from workers.client.refusing import Refused, count_refusals
+from workers.client.refusals import Refused, count_refusals
 from workers.errors import UnavailableError
 from workers.keys import shard_of
 

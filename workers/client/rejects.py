@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from workers.client.core import ClientCore
-from workers.client.operations import Call, Operation
+from workers.client.operations import Operation
 from workers.client.publishing import WAIT_MS
 from workers.storage.link import Script
 from workers.storage.paging import split_by_bytes
@@ -61,9 +61,8 @@ def redrive(core: ClientCore, reason: str | None) -> Operation[int]:
     moved = 0
     for last in newest:
         keys = core.keys(last.shard)
-        clock = Call.of(core.route(last.shard), ("TIME",))
-        yield from core.exchange([clock])
-        now_ms = time_us(clock.replies[0]) // 1000
+        [now] = yield from core.ask(last.shard, ("TIME",))
+        now_ms = time_us(now) // 1000
         after = "-"
         while page := (yield from _page(core, last.shard, "XRANGE", after, last.entry)):
             reports = [item for item in _with_reason(page, reason) if item.id]
@@ -72,10 +71,8 @@ def redrive(core: ClientCore, reason: str | None) -> Operation[int]:
                 for item in part:
                     entries += item.entry, _with_arrival_time(item, now_ms)
                 command = ("EVAL", script, 2, keys.rejected, keys.evidence, *entries)
-                call = Call.of(core.route(last.shard), command)
-                call.confirm_ms = WAIT_MS
-                yield from core.exchange([call])
-                moved += call.replies[0]
+                [count] = yield from core.ask(last.shard, command, confirm_ms=WAIT_MS)
+                moved += count
             after = f"({page[-1].entry}"
     return moved
 
@@ -100,9 +97,8 @@ def _page(
     core: ClientCore, shard: int, verb: str, start: str, end: str
 ) -> Operation[list[Rejected]]:
     command = (verb, core.keys(shard).rejected, start, end, "COUNT", PAGE)
-    call = Call.of(core.route(shard), command)
-    yield from core.exchange([call])
-    return [_parse(shard, entry, as_dict(fields)) for entry, fields in call.replies[0]]
+    [page] = yield from core.ask(shard, command)
+    return [_parse(shard, entry, as_dict(fields)) for entry, fields in page]
 
 
 def _parse(shard: int, entry: bytes, fields: dict[bytes, bytes]) -> Rejected:

@@ -165,7 +165,7 @@ class AsyncSockets(SocketPool[redis.asyncio.Connection]):
                             await self._do(step, busy)
                         except FAILURES as error:
                             step.call.error = error
-                            await self.close()
+                            await self.aclose()
         except StopIteration as end:
             return end.value  # type: ignore[no-any-return]
         finally:
@@ -211,6 +211,6 @@ class AsyncSockets(SocketPool[redis.asyncio.Connection]):
         async with time_limit(socket, self._timeout_seconds):
             return await _expect_replies(socket, count).read_response()
 
-    async def close(self) -> None:
+    async def aclose(self) -> None:
         for socket in self._take_all():
             await socket.disconnect(nowait=True)

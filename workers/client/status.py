@@ -4,7 +4,7 @@ import msgspec
 
 from fusion.engine.troubles import ACROSS, shown_in
 from workers.client.core import ClientCore
-from workers.client.operations import Call, Command, Operation
+from workers.client.operations import Command, Operation
 from workers.storage.replies import id_order, time_us
 
 
@@ -35,12 +35,10 @@ class ShardStatus(msgspec.Struct, frozen=True, kw_only=True):
 
 def read_backlog(core: ClientCore) -> Operation[int]:
     yield from core.refresh()
-    calls = [
-        Call.of(route, *(("XLEN", core.keys(shard).evidence) for shard in shards))
-        for route, shards in core.shards_by_route(core.shards).items()
-    ]
-    yield from core.exchange(calls)
-    return sum(length for call in calls for length in call.replies)
+    lengths = yield from core.ask_each(
+        [(shard, ("XLEN", core.keys(shard).evidence)) for shard in range(core.shards)]
+    )
+    return sum(lengths)
 
 
 def read_status(core: ClientCore) -> Operation[list[ShardStatus]]:
@@ -59,11 +57,13 @@ def _read_shard(core: ClientCore, shard: int, frames: list[str]) -> Operation[Sh
         ("XRANGE", keys.evidence, "-", "+", "COUNT", 1),  # what is processed is trimmed at once
         ("TIME",),
         *(("XLEN", key) for key in (keys.evidence, keys.results, keys.changes, keys.rejected)),
-        *(("HLEN", keys.states(frame)) for frame in frames),
     ]
-    call = Call.of(core.route(shard), *commands)
-    yield from core.exchange([call])
-    worker, meta, oldest, now, backlog, results, changes, rejected, *entities = call.replies
+    for frame in frames:
+        troubles = keys.troubles(frame)
+        commands += ("HLEN", keys.states(frame)), ("HLEN", troubles), ("HMGET", troubles, ACROSS)
+    replies = yield from core.ask(shard, *commands)
+    worker, meta, oldest, now, backlog, results, changes, rejected, *by_frame = replies
+    entities, troubled, across = (by_frame[first::3] for first in range(3))
     consumed, lost, cursor, clock, full = meta
     now_ms = time_us(now) // 1000
     oldest_ms = id_order(oldest[0][0])[0] if oldest else now_ms
@@ -80,21 +80,11 @@ def _read_shard(core: ClientCore, shard: int, frames: list[str]) -> Operation[Sh
         results=results,
         changes=changes,
         rejected=rejected,
-        unhealthy=(yield from _count_unhealthy(core, shard, frames)),
+        unhealthy=_count_unhealthy(shard, sum(troubled), [row for (row,) in across if row]),
         full=full == b"1",
     )
 
 
-def _count_unhealthy(core: ClientCore, shard: int, frames: list[str]) -> Operation[int]:
-    if not frames:
-        return 0
-    keys = list(map(core.keys(shard).troubles, frames))
-    call = Call.of(
-        core.route(shard),
-        *(("HLEN", key) for key in keys),
-        *(("HMGET", key, ACROSS) for key in keys),
-    )
-    yield from core.exchange([call])
-    across = [row for (row,) in call.replies[len(keys) :] if row]
-    entities = sum(call.replies[: len(keys)]) - len(across)
-    return int(entities + (0 if shard else len(list(shown_in(across)))))
+def _count_unhealthy(shard: int, rows: int, across: list[bytes]) -> int:
+    """Every shard has the rows about all entities, so only shard 0 counts what is in them."""
+    return rows - len(across) + (0 if shard else len(list(shown_in(across))))

@@ -4,7 +4,7 @@ from fusion.errors import InputError, show, suggest
 from fusion.report import check_name
 from fusion.settings import FrameSettings
 from workers.client.core import ClientCore
-from workers.client.operations import Call, Operation
+from workers.client.operations import Operation
 from workers.client.publishing import WAIT_MS
 from workers.errors import UnavailableError
 from workers.history.answers import Truth
@@ -29,9 +29,8 @@ def send_truth(
         raise InputError("frame: none is known yet; start a worker, or give a config", "no_frames")
     frame = frame_of(frame, frames)
     key = core.keys(0).truths
-    facts = Call.of(core.route(0), ("TIME",), ("XLEN", key))
-    yield from core.exchange([facts])
-    since_us, until_us = _period(since, until, time_us(facts.replies[0]))
+    now, waiting = yield from core.ask(0, ("TIME",), ("XLEN", key))
+    since_us, until_us = _period(since, until, time_us(now))
     truth = Truth(
         frame=frame,
         entity=check_name("entity", entity),
@@ -39,14 +38,12 @@ def send_truth(
         since=since_us / 1e6,
         until=None if until_us is None else until_us / 1e6,
     )
-    if facts.replies[1] >= MAX_WAITING_TRUTHS:
+    if waiting >= MAX_WAITING_TRUTHS:
         raise UnavailableError(
             f"Redis holds {MAX_WAITING_TRUTHS:,} truths, which is the limit; run "
             "`dsfusion record`, which frees each ten minutes after it was sent, and try again"
         )
-    call = Call.of(core.route(0), ("XADD", key, "*", "data", encode(truth)))
-    call.confirm_ms = WAIT_MS
-    yield from core.exchange([call])
+    yield from core.ask(0, ("XADD", key, "*", "data", encode(truth)), confirm_ms=WAIT_MS)
     return truth
 
 

@@ -11,7 +11,7 @@ from starlette.responses import Response, StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from workers.client import GapError, Update
-from workers.client.ordered import OrderedSubscriber
+from workers.client.short_positions import ShortSubscriber
 from workers.client.subscribing import Stream
 from workers.errors import UnavailableError
 from workers.http.access import Grant, grant_of
@@ -112,7 +112,7 @@ async def _open(backend: Backend, stream: Stream, request: Request, query: Strea
         if not after and query.frame is not None:
             await find_frame(backend, query.frame)
         after = after or query.after
-        subscriber = OrderedSubscriber(backend.client, stream, after)
+        subscriber = ShortSubscriber(backend.client, stream, after)
         if request.method == "HEAD":
             return StreamingResponse((), 200, _HEADERS, _MEDIA_TYPE)
         after = after or await subscriber.start_now()

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from functools import cached_property
 
 from workers.client import AsyncClient, GapError, Update
-from workers.client.ordered import OrderedSubscriber
+from workers.client.short_positions import ShortSubscriber
 from workers.client.subscribing import Stream
 from workers.wire import read_subject
 
@@ -73,7 +73,7 @@ class SharedFeed:
                     own = None
                     batch = await self._take(after)
                 else:
-                    own = own or OrderedSubscriber(self._client, self._stream, after)
+                    own = own or ShortSubscriber(self._client, self._stream, after)
                     try:
                         batch = UpdateBatch(await own.next_batch(), own.position)
                     except GapError as gap:
@@ -107,7 +107,7 @@ class SharedFeed:
     async def _read(self) -> None:
         """After a gap or a failure it starts afresh, and each client finds out for itself."""
         while True:
-            subscriber = OrderedSubscriber(self._client, self._stream, None)
+            subscriber = ShortSubscriber(self._client, self._stream, None)
             try:
                 self._end = await subscriber.start_now()
                 while True:

@@ -71,7 +71,7 @@ class Delivery:
         self._cause = ""
 
     def add(self, event: WebhookEvent) -> None:
-        self.unsent[event.place] = None
+        self.unsent[event.location] = None
         entity = event.fields.frame, event.fields.entity
         if entity not in self._queues:
             self._queues[entity] = deque()
@@ -83,7 +83,7 @@ class Delivery:
         while queue:
             event = queue.popleft()
             await self._send(event)
-            del self.unsent[event.place]
+            del self.unsent[event.location]
         del self._queues[entity]
 
     async def _send(self, event: WebhookEvent) -> None:
@@ -96,7 +96,7 @@ class Delivery:
                     return
                 first_failed_at = min(first_failed_at, time.monotonic())
                 next_at = time.monotonic() + _pause_seconds(tries)
-                # Keeping the connection's place spares a dead receiver a try for every entity.
+                # Pause with the connection held, or a dead receiver gets a try for every entity.
                 await asyncio.sleep(_pause_seconds(self._failures_in_a_row // CONNECTIONS))
             refusals += failure.status in REFUSALS
             errors += failure.status not in OVERLOADS and self._accepted_at > first_failed_at

@@ -50,7 +50,7 @@ class WebhookEvent(NamedTuple):
     fields: EventFields
 
     @property
-    def place(self) -> tuple[str, int, str]:
+    def location(self) -> tuple[str, int, str]:
         return self.stream, self.shard, self.entry_id
 
     @property

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import asdict
 
 from prometheus_client.core import Metric
@@ -47,6 +48,10 @@ class Notifier:
 
     async def run(self) -> None:
         """Send until `stop`."""
+        with closing(self._core):
+            await self._run_senders()
+
+    async def _run_senders(self) -> None:
         running: dict[str, asyncio.Task[None]] = {}
         async with asyncio.TaskGroup() as tasks:
             edits = self._file and tasks.create_task(follow_edits(self._file, self._apply))
@@ -62,16 +67,13 @@ class Notifier:
                 await asyncio.sleep(_POLL_SECONDS)
             if edits:
                 edits.cancel()
-        self._core.close()
 
     async def resend(self) -> dict[str, tuple[int, list[str]]]:
         """`WebhookSender.resend` for each webhook."""
-        try:
+        with closing(self._core):
             return {
                 label: await self._new_sender(one).resend() for label, one in self._wanted.items()
             }
-        finally:
-            self._core.close()
 
     def _new_sender(self, webhook: Webhook) -> WebhookSender:
         return WebhookSender(self._core, webhook, self._counts[webhook.label])
