@@ -1,25 +1,25 @@
-"""Write docs/api.md from the docstrings. Run it with `make docs`."""
+"""Write docs/reference/api.md from the docstrings. Run it with `make docs`."""
 
 import importlib
-import textwrap
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
 import griffe
 
-PAGE = Path(__file__).with_name("api.md")
-ROOT = PAGE.parents[1]
+ROOT = Path(__file__).parents[1]
+PAGE = ROOT / "docs/reference/api.md"
 MODULES = ["fusion", "fusion.classify", "workers"]
 RELATED = "Related types"
 HEADER = """\
-# API reference
+# Python API
 
-`make docs` writes this page from the docstrings, so edit those instead. For examples, see
-[the library](library.md), [the client](client.md) and [the classifiers](fitting.md#classifiers).
-The fields of settings are explained in [config](config.md), and those of reports and results in
-[reports and results](reports.md).
+`make docs` writes this page from the first paragraph of each docstring. Python's `help()` has the
+rest, with the types. See also [examples](../python.md), the fields of [settings](config.md), and
+those of [reports and results](reports.md).
 """
-RELATED_NOTE = "The names above take or return these types."
+SETTINGS = ("fusion.settings.", "workers.config.", "Settings")
+"""Parts of the paths of the classes whose fields the config's pages explain."""
 SPECIAL_METHODS = {"__and__", "__or__", "__getitem__", "__contains__", "__iter__", "__len__"}
 
 
@@ -64,13 +64,15 @@ def undocumented() -> list[str]:
 
 def render() -> str:
     blocks = [HEADER.rstrip()]
+    shown: dict[str, str] = {}
     for title, section in sections().items():
-        blocks.append(f"## {title}\n\n{RELATED_NOTE}" if title == RELATED else f"## `{title}`")
-        for path, item in section.items():
-            blocks += [f"### `{path}`", f"```text\n{_signature(item)}\n```", _docstring(item)]
-            blocks.append(_error_bases(item))
-            blocks.append("\n".join(map(_list_entry, members(item))))
-    return "\n\n".join(filter(None, blocks)) + "\n"
+        entries = [
+            _entry(item, shown)
+            for item in section.values()
+            if title != RELATED or not _is_settings(item)
+        ]
+        blocks += [f"## {title}" if title == RELATED else f"## `{title}`", "\n".join(entries)]
+    return "\n\n".join(blocks) + "\n"
 
 
 def _target(item: griffe.Object | griffe.Alias) -> griffe.Object:
@@ -104,33 +106,48 @@ def _types_used(item: griffe.Object) -> Iterator[str]:
                 yield from (n.canonical_path for n in names if isinstance(n, griffe.ExprName))
 
 
-def _signature(item: griffe.Object) -> str:
-    if item.is_function:
-        kinds = sorted(item.labels & {"async", "classmethod", "staticmethod"})
-        return " ".join([*kinds, item.signature()])
-    if item.is_class:
-        return f"class {item.signature() or item.name}"
-    text = f"{item.name}: {_type_of(item)}" if item.annotation else item.name
-    if _is_property(item):
-        return f"property {text}"
-    return f"{text} = {item.value}" if "class-attribute" in item.labels and item.value else text
+def _is_settings(item: griffe.Object) -> bool:
+    return any(part in item.path for part in SETTINGS)
 
 
-def _error_bases(item: griffe.Object) -> str:
-    if not item.name.endswith("Error"):
-        return ""
-    return f"Derives from {' and '.join(f'`{base}`' for base in item.bases)}."
+def _entry(item: griffe.Object, shown: dict[str, str]) -> str:
+    """A name, with its attributes and methods. `shown` has the owner of each that came before."""
+    if item.path in shown:
+        return f"- `{item.name}`: as above."
+    shown[item.path] = item.name
+    lines = [f"- {_summary(item)}"]
+    parts = [] if _is_settings(item) else members(item)
+    if attributes := [f"`{part.name}`" for part in parts if not part.is_function]:
+        lines.append(f"  Attributes: {', '.join(attributes)}.")
+    # A method whose docstring only points to another class's is listed there.
+    methods = [m for m in parts if m.is_function and not _first_paragraph(m).startswith("See ")]
+    if owners := sorted({shown[method.path] for method in methods if method.path in shown}):
+        lines.append(f"  It has the methods of `{owners[0]}`.")
+    for method in methods:
+        if shown.setdefault(method.path, item.name) == item.name:
+            lines.append(f"  - {_summary(method)}")
+    return "\n".join(lines)
 
 
-def _list_entry(member: griffe.Object) -> str:
-    entry = f"- `{_signature(member)}`"
-    if member.docstring:
-        entry += "\\\n" + textwrap.indent(_docstring(member), "  ")  # a backslash breaks the line
-    return entry
+def _summary(item: griffe.Object) -> str:
+    """Its name, its parameters and the start of its docstring."""
+    parameters = [p for p in getattr(item, "parameters", ()) if p.name not in ("self", "cls")]
+    texts = list(map(_parameter, parameters))
+    kinds = [parameter.kind for parameter in parameters]
+    if griffe.ParameterKind.keyword_only in kinds:
+        texts.insert(kinds.index(griffe.ParameterKind.keyword_only), "*")
+    call = f"({', '.join(texts)})" if texts or item.is_function else ""
+    return f"`{item.name}{call}`: {_first_paragraph(item)}"
 
 
-def _docstring(item: griffe.Object) -> str:
-    return item.docstring.value if item.docstring else ""
+def _parameter(parameter: griffe.Parameter) -> str:
+    if parameter.kind is griffe.ParameterKind.var_keyword:
+        return f"**{parameter.name}"
+    return f"{parameter.name}={parameter.default}" if parameter.default else parameter.name
+
+
+def _first_paragraph(item: griffe.Object) -> str:
+    return re.sub(r"\s+", " ", item.docstring.value.partition("\n\n")[0]) if item.docstring else ""
 
 
 if __name__ == "__main__":

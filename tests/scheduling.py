@@ -5,7 +5,7 @@ import gc
 FIRST = [
     "tests/faults/test_upgrade.py",
     "tests/engine/test_oracle.py",
-    "tests/test_docs.py",
+    "tests/docs/test_examples.py",
     "tests/client/test_embedded.py",
     "tests/engine/test_random_traffic.py",
     "tests/faults/test_limits.py",

@@ -117,7 +117,7 @@ def test_the_library_has_few_loose_modules():
 
 
 def test_a_module_that_the_docs_import_from_defines_the_name_itself():
-    text = "".join(page.read_text(encoding="utf-8") for page in (ROOT / "docs").glob("*.md"))
+    text = "".join(page.read_text(encoding="utf-8") for page in (ROOT / "docs").rglob("*.md"))
     shown = set(re.findall(r"^from (fusion\.\w+) import (\w+)", text, re.MULTILINE))
     assert {module for module, _ in shown} >= {"fusion.settings", "fusion.report", "fusion.tracker"}
     for module, name in shown:

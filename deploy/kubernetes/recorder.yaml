@@ -1,4 +1,4 @@
-# For the API to read it too, see "History" in docs/deploy.md.
+# For the API to read it too, see "Share the history folder" in docs/deploy.md.
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:

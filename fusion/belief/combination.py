@@ -1,4 +1,4 @@
-"""Combining mass functions. docs/rules.md says how to choose a rule."""
+"""Combining mass functions. docs/reference/rules.md says how to choose a rule."""
 
 from collections.abc import Iterable
 

@@ -7,26 +7,20 @@ import pytest
 import redis
 
 from fusion.errors import InputError
+from tests.docs.pages import documented_rights
 from tests.faults.servers import BUILDS, Node
-from tests.support import ROOT, drain, write_config
+from tests.support import drain, write_config
 from tests.worker.helpers import report
 from workers.keys import Keys
 
 KEYS = Keys("fusion", 0)
 
 
-def documented(user):
-    if user in ("http", "mqtt"):
-        return re.search(r"(?s)```text\n(%R.*?)```", (ROOT / f"docs/{user}.md").read_text())[1]
-    row = re.search(rf"^\| {user} \| `(.*)` \|$", (ROOT / "docs/client.md").read_text(), re.M)
-    return row[1].replace("\\|", "|")
-
-
 @pytest.fixture(scope="module", params=["redis-server 7.2.*", *BUILDS])
 def node(request, tmp_path_factory):
     with Node(tmp_path_factory.mktemp("rights"), build=request.param) as server:
-        for user in ("publish", "subscribe", "http", "mqtt"):
-            server.ask("ACL", "SETUSER", user, "reset", "on", ">x", *documented(user).split())
+        for user in ("publish", "subscribe", "serve", "mqtt"):
+            server.ask("ACL", "SETUSER", user, "reset", "on", ">x", *documented_rights(user))
         yield server
 
 
@@ -46,7 +40,7 @@ def test_the_rights_are_enough(node, open_client, tmp_path):
     for stream in ("results", "changes"):
         updates = open_client(url_of(node, "subscribe")).subscribe(stream, "start")
         assert {next(updates).result.entity for _ in "abcd"} == set("abcd")
-    assert open_client(url_of(node, "http")).get("a").entity == "a"
+    assert open_client(url_of(node, "serve")).get("a").entity == "a"
     assert node.redis.acl_log() == []
 
 
@@ -65,7 +59,7 @@ def test_refusals_are_counted_with_the_rights_of_0_1_0_and_need_none(
     assert node.redis.xlen(KEYS.refused) == counted
 
 
-@pytest.mark.parametrize("user", ["publish", "subscribe", "http", "mqtt"])
+@pytest.mark.parametrize("user", ["publish", "subscribe", "serve", "mqtt"])
 def test_nothing_but_new_evidence_can_be_written(node, user):
     keys = [KEYS.evidence, KEYS.results, KEYS.changes, KEYS.rejected, KEYS.outbox, KEYS.meta]
     keys += [KEYS.lease, KEYS.states("vehicle"), KEYS.timers("vehicle"), KEYS.sources("vehicle")]

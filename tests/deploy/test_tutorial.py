@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tests.deploy.tools import tool
+from tests.docs.pages import is_shown
 from tests.support import ROOT
 from workers.local.server import free_port
 
@@ -58,5 +59,4 @@ def test_tutorial_leads_from_a_csv_to_a_firing_alert_and_a_better_config(tmp_pat
     assert float(scores[1]) < 80 and float(scores[2]) > 90, printed[-2]
     assert (tmp_path / "tutorial/prometheus-data/wal").is_dir()
     for (commands, shown), actual in zip(STEPS, printed, strict=True):
-        pattern = ".*".join(re.escape(" ".join(part.split())) for part in shown.split("…"))
-        assert re.search(pattern, " ".join(actual.split())), f"{commands}\nprinted:\n{actual}"
+        assert is_shown(shown, actual), f"{commands}\nprinted:\n{actual}"

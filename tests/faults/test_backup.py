@@ -1,7 +1,6 @@
 """A backup is the namespace at one moment, whatever happens while it is read."""
 
 import json
-import re
 import threading
 from contextlib import ExitStack
 from itertools import count
@@ -10,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 
 from fusion.errors import FusionError
+from tests.docs.pages import documented_rights
 from tests.faults.script import (
     TIMELESS,
     Script,
@@ -20,7 +20,7 @@ from tests.faults.script import (
 from tests.faults.servers import Cluster, Node, Sentinel
 from tests.oracle.stream import fold
 from tests.oracle.traffic import FRAMES, traffic
-from tests.support import ROOT, cli, drain, send, wait_for, worker_thread, write_config
+from tests.support import cli, drain, send, wait_for, worker_thread, write_config
 from tests.worker.helpers import report
 from workers.admin.reshard import reshard
 from workers.backup import restoring, saving
@@ -330,7 +330,15 @@ def test_a_restore_that_is_cut_short_is_redone(redis, configure, path, monkeypat
 def test_it_works_on_the_data_folder_of_up_and_holds_no_password(tmp_path, path):
     config = write_config(tmp_path / "dsfusion.toml", url=f"redis://127.0.0.1:{free_port()}")
     with Node(tmp_path / "server") as node:
-        node.ask("ACL", "SETUSER", "saver", "on", ">swordfish", "~fusion:*", *rights())
+        node.ask(
+            "ACL",
+            "SETUSER",
+            "saver",
+            "on",
+            ">swordfish",
+            "~fusion:*",
+            *documented_rights("worker", "`backup`"),
+        )
         url = node.url.replace("//", "//saver:swordfish@")
         send(node.redis, "fusion", report())
         drain(elsewhere(load_config(config), url=url))
@@ -341,13 +349,3 @@ def test_it_works_on_the_data_folder_of_up_and_holds_no_password(tmp_path, path)
         assert "swordfish" not in repr(list(BackupReader(file).changes()))
     assert "for `dsfusion up`" in cli("restore", path, "-c", config).stdout
     assert "entities: 1;" in cli("backup", path, "-c", config).stdout
-
-
-def rights():
-    """Those that the manual lists for a worker, and for these commands."""
-    rows = re.findall(
-        r"^\| (?:worker|`backup`.*?) \| `(\+.*)`",
-        (ROOT / "docs/scaling.md").read_text(),
-        re.MULTILINE,
-    )
-    return " ".join(rows).replace("\\", "").split()

@@ -150,7 +150,7 @@ def test_endless_names_fill_neither_the_metrics_nor_the_source_statistics(config
 
 
 def test_the_docs_state_each_limit():
-    page = (ROOT / "docs/limits.md").read_text()
+    page = (ROOT / "docs/reference/limits.md").read_text()
     for what, limit in {
         "Size of `data`": MAX_ENTRY_BYTES,
         "Nesting": MAX_DEPTH,

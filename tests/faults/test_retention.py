@@ -1,13 +1,13 @@
 """The output streams are bounded in bytes, and leave Redis room for reports."""
 
-import re
 from contextlib import suppress
 
 import pytest
 from redis import OutOfMemoryError
 
+from tests.docs.pages import documented_rights
 from tests.faults.servers import Node
-from tests.support import ROOT, cli, drain, send, wait_for, worker_thread
+from tests.support import cli, drain, send, wait_for, worker_thread
 from tests.worker.helpers import every_shard, report
 from workers.client import Client
 from workers.daemon.reloading import reload
@@ -20,7 +20,6 @@ from workers.storage.link import Link
 MB = 1 << 20
 WIDE = {"f": {"hypotheses": ["car", *(f"hypothesis-{at}" for at in range(63))], "ttl": "1h"}}
 """Its results have 5 KB."""
-RIGHTS = re.search(r"\| worker \| `(.*)`", (ROOT / "docs/scaling.md").read_text())[1]
 
 
 @pytest.fixture(params=["+info", "-info"])
@@ -28,7 +27,7 @@ def small(request, tmp_path, monkeypatch):
     """A server of 20 MB, whose `url` is for a user with the least rights."""
     monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0.02)
     monkeypatch.setattr(loop, "WAIT_MS", 20)
-    user = ("worker", "on", ">secret", "~*", *RIGHTS.replace("\\", "").split(), request.param)
+    user = ("worker", "on", ">secret", "~*", *documented_rights("worker"), request.param)
     with Node(tmp_path, "--maxmemory", "20mb", "--user", *user, build="redis7") as node:
         node.worker_url = node.url.replace("//", "//worker:secret@")
         yield node

@@ -1,14 +1,14 @@
 """Replicas, Sentinel, Cluster, TLS and the least rights."""
 
-import re
 import subprocess
 
 import pytest
 
+from tests.docs.pages import documented_rights
 from tests.faults.proxy import Proxy
 from tests.faults.script import TIMELESS, Script
 from tests.faults.servers import REPLICATED, Cluster, Node, Sentinel
-from tests.support import ROOT, drain, send, wait_for, worker_thread
+from tests.support import drain, send, wait_for, worker_thread
 from tests.worker.helpers import VEHICLE, report
 from workers.admin.forget import forget_entity, forget_frame
 from workers.admin.reload import reload
@@ -20,12 +20,6 @@ from workers.keys import Keys
 from workers.local.packages import install
 from workers.local.server import VALKEY, free_port
 from workers.storage.connection import connect
-
-
-def documented_rights(*roles):
-    page = (ROOT / "docs/scaling.md").read_text()
-    rows = [re.search(rf"^\| {role}[^|]*\| `(.*)` \|$", page, re.M)[1] for role in roles]
-    return " ".join(rows).replace("\\|", "|").split()
 
 
 def as_user(nodes, url, *roles):

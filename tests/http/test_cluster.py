@@ -5,11 +5,12 @@ import re
 import subprocess
 
 from tests.client.test_topologies import cluster  # noqa: F401 (a fixture)
+from tests.docs.pages import documented_rights
 from tests.http.helpers import events, report
 from tests.mqtt.mosquitto import Mosquitto, device
 from tests.notify.helpers import add_changes, notifying, numbers, with_hooks
 from tests.notify.receiver import Receiver
-from tests.support import ROOT, cli_process, drain, wait_for, write_config
+from tests.support import cli_process, drain, wait_for, write_config
 from workers.keys import Keys
 from workers.storage.connection import connect
 
@@ -38,8 +39,7 @@ def test_both_doors_work_with_their_least_rights(request, serve, tmp_path):
     for user in ("http", "mqtt", "worker"):
         rights = ["~*", "+@all"]
         if user != "worker":
-            manual = (ROOT / f"docs/{user}.md").read_text(encoding="utf-8")
-            rights = re.search(r"(?s)```text\n(%R.*?)```", manual)[1].split()
+            rights = documented_rights("serve" if user == "http" else user)
         rights += ["+cluster|slots", "+cluster|nodes", "+command", "+asking"]
         for node in nodes:
             with connect(f"redis://{node}") as redis:

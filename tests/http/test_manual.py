@@ -10,7 +10,7 @@ import pytest
 from tests.support import ROOT, VEHICLE, drain
 from workers.http.openapi import describe
 
-MANUAL = (ROOT / "docs/http.md").read_text(encoding="utf-8")
+MANUAL = (ROOT / "docs/reference/http.md").read_text(encoding="utf-8")
 
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="needs curl on PATH")
@@ -22,7 +22,7 @@ def test_the_curl_examples_give_the_answers_shown(serve, config_file):
         answers.append(json.loads(subprocess.check_output(call, shell=True)))
         drain(config)
     posted, result, listing, receipt = answers
-    shown_receipt, shown_listing = map(json.loads, re.findall("(?s)```json\n(.*?)```", MANUAL))
+    shown_listing, shown_receipt = map(json.loads, re.findall("(?s)```json\n(.*?)```", MANUAL))
     for field in ("time", "last_report"):
         shown_listing["entities"][0][field] = listing["entities"][0][field]
     assert (posted["accepted"], result["decision"]) == (1, "car")

@@ -125,7 +125,7 @@ def test_inputs_that_never_clash_leave_nothing_on_the_empty_set():
 
 
 def test_the_manuals_table_of_rules_is_true():
-    page = (Path(__file__).parents[2] / "docs" / "rules.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/reference/rules.md").read_text()
     rows = re.findall(r"^\| `(\w+)` \|((?: [\d.]* ?\|){6})$", page, re.MULTILINE)
     frame = Frame(["car", "truck", "bus"])
     masses = [{"car": 0.8}, {"car": 0.6, "truck|bus": 0.2}, {"truck": 0.9}]

@@ -12,7 +12,7 @@ import pytest
 from paho.mqtt.client import Client as Paho
 
 from tests import releases
-from tests.client.test_rights import documented
+from tests.docs.pages import documented_rights
 from tests.faults.servers import Node
 from tests.mqtt.links import HOME, ROOM, WEAK, FailingLink, lose_the_last
 from tests.mqtt.mosquitto import device
@@ -265,7 +265,7 @@ def test_the_first_release_s_session_and_position_carry_over(
 def test_the_position_is_saved_on_a_full_redis(bridge, broker, tmp_path):
     keys = Keys("fusion", 0)
     with Node(tmp_path / "redis") as node:
-        node.ask("ACL", "SETUSER", "mqtt", "on", ">x", *documented("mqtt").split())
+        node.ask("ACL", "SETUSER", "mqtt", "on", ">x", *documented_rights("mqtt"))
         config = write_config(tmp_path / "all.toml", ROOM, url=node.url)
         send(node.redis, "fusion", {"entity": "hall", "source": "camera", "value": "empty"})
         drain(config)

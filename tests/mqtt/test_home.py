@@ -6,7 +6,7 @@ import time
 from datetime import datetime
 from zoneinfo import ZoneInfo
 
-from tests.client.test_rights import documented
+from tests.docs.pages import documented_rights
 from tests.mqtt.links import ROOM
 from tests.mqtt.mosquitto import Mosquitto, device
 from tests.notify.helpers import notifying
@@ -168,10 +168,8 @@ def test_with_nothing_retained_and_the_least_rights_home_assistant_is_told_when_
 ):
     send(redis, namespace, {"entity": "hall", "source": "camera", "value": "empty"})
     drain(config_file(ROOM))
-    rights = (
-        f"{documented('mqtt')} {(ROOT / 'docs/home-assistant.md').read_text().split('```')[-2]}"
-    )
-    rights = rights.replace("fusion:", f"{namespace}:").replace("text", "")
+    rights = " ".join(documented_rights("mqtt", "Home Assistant"))
+    rights = rights.replace("fusion:", f"{namespace}:")
     redis.execute_command("ACL", "SETUSER", namespace, "on", ">x", *rights.split())
     request.addfinalizer(lambda: redis.acl_deluser(namespace))
     config = config_file(ROOM, url=redis_url.replace("//", f"//{namespace}:x@"))

@@ -92,7 +92,7 @@ def test_a_null_field_withdraws_unless_the_expression_provides_for_it(expression
 
 
 def test_the_documented_expressions_give_the_readings_shown():
-    manual = (ROOT / "docs/mqtt.md").read_text(encoding="utf-8").split("### ")[1]
+    manual = (ROOT / "docs/reference/mqtt.md").read_text(encoding="utf-8").split("### ")[1]
     rows = re.findall(r"^\| `(.*)` \| `(.*)` \| `(.*)` \|$", manual, re.MULTILINE)
     assert rows
     for expression, payload, reading in rows:

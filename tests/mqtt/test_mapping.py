@@ -140,7 +140,7 @@ def test_an_entity_stays_one_level(entity):
 
 
 def test_the_documented_payloads_give_the_reports_shown():
-    manual = (ROOT / "docs/mqtt.md").read_text(encoding="utf-8")
+    manual = (ROOT / "docs/reference/mqtt.md").read_text(encoding="utf-8")
     rows = re.findall(r"^\| `(.*)` \| `(\{.*\})` \|$", manual, re.MULTILINE)
     assert rows
     for payload, report in rows:

@@ -1,7 +1,6 @@
 """Each event arrives, in order for its entity, whatever fails."""
 
 import random
-import re
 import subprocess
 import threading
 import time
@@ -9,9 +8,10 @@ from contextlib import ExitStack
 
 import pytest
 
+from tests.docs.pages import documented_rights
 from tests.faults.servers import Node
 from tests.notify.helpers import add_changes, by_entity, metric, notifying, numbers, with_hooks
-from tests.support import ROOT, cli, cli_process, read_stream, wait_for, write_config
+from tests.support import cli, cli_process, read_stream, wait_for, write_config
 from workers.keys import Keys
 from workers.notify import delivery, sender
 
@@ -192,9 +192,9 @@ def test_nothing_is_lost_through_kills_of_the_notifier_and_redis(tmp_path, recei
     keys = Keys("fusion", 0)
     with Node(tmp_path / "redis", "--appendonly", "yes", "--appendfsync", "always") as node:
         hooks = with_hooks({"name": "a", "url": receiver.url + "/hook"})
-        rights = re.search(r"(?s)```text\n(%R.*?)```", (ROOT / "docs/webhooks.md").read_text())[1]
+        rights = documented_rights("notify")
         with (node.folder / "server.conf").open("a") as config:
-            config.write(f"user notify on >x {' '.join(rights.split())}\n")
+            config.write(f"user notify on >x {' '.join(rights)}\n")
         node.restart()
         path = write_config(tmp_path / "c.toml", hooks, url=node.url.replace("//", "//notify:x@"))
         with cli_process(

@@ -1,4 +1,4 @@
-"""What one shard learns of a frame's sources: docs/sensors.md, "Learning which sources to trust".
+"""What one shard learns of a frame's sources: docs/fitting.md, "Without labels".
 
 Each reading that is applied, a withdrawal too, goes to `Reputation.add_report`. Then `learn` runs
 once, before the entity is evaluated. The masses that it gives are used until the entity's next

@@ -1,4 +1,4 @@
-"""Masses as a report or a config writes them: docs/reports.md, "A report"."""
+"""Masses as a report or a config writes them: docs/reference/reports.md, "A report"."""
 
 from collections import Counter
 from decimal import Decimal

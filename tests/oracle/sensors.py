@@ -1,4 +1,4 @@
-"""From a raw `value` to a mass function, as docs/sensors.md describes it.
+"""From a raw `value` to a mass function, as docs/reference/sensors.md describes it.
 
 Each kind of model is a function of (value, the model's table, the hypotheses). It returns the
 *reading*, which is the value without its spelling and is what `stuck_after` compares, and the

@@ -1,4 +1,4 @@
-"""Random raw values for each kind of sensor model, in all the spellings of docs/sensors.md."""
+"""Random raw values for each kind of sensor model, in all the documented spellings."""
 
 from itertools import pairwise
 

@@ -108,7 +108,7 @@ def pignistic(mass, name):
 
 
 def contour(mass, names):
-    """Each hypothesis's plausibility over the largest: c(i, h) in docs/theory.md."""
+    """Each hypothesis's plausibility over the largest: c(i, h) in docs/reference/theory.md."""
     largest = max(plausibility(mass, name) for name in names)
     return {name: plausibility(mass, name) / largest for name in names}
 

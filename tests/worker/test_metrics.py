@@ -129,8 +129,8 @@ def test_promtool_finds_no_fault(awkward_scrape):
 
 
 def test_the_docs_list_each_metric_with_its_type(awkward_scrape):
-    page = (ROOT / "docs/metrics.md").read_text()
-    documented = re.findall(r"^\| `(dsfusion_\w+)` \| (\w+)", page, re.M)
+    page = (ROOT / "docs/reference/metrics.md").read_text().partition("## The notifier")[0]
+    documented = re.findall(r"^\| `(dsfusion_\w+)\S*` \| (\w+)", page, re.M)
     assert set(documented) == set(re.findall(r"^# TYPE (\w+) (\w+)", awkward_scrape[1].text, re.M))
 
 
