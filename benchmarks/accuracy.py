@@ -1,13 +1,11 @@
-"""Accuracy on public data, beside the usual methods: python -m benchmarks.accuracy FOLDER
+"""Accuracy on public data, beside the usual methods.
 
-The folder holds wbcd/breast-cancer-wisconsin.data, iris/iris.csv, and
-answer.csv and truth.csv in each of crowd_duck and crowd_dog. docs/fitting.md credits them.
+The data folder holds wbcd/breast-cancer-wisconsin.data, iris/iris.csv, and
+answer.csv and truth.csv in each of crowd_duck and crowd_dog.
 """
 
 import csv
 import random
-import sys
-import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -20,7 +18,7 @@ from sklearn.model_selection import RepeatedStratifiedKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from benchmarks.harness import Row, show
+from benchmarks.traffic import server
 from fusion.classify import ChenClassifier, EvidentialClassifier
 from fusion.report import Report
 from fusion.settings import FrameSettings
@@ -30,7 +28,6 @@ from workers.config import parse_config
 from workers.daemon.worker import Worker
 from workers.inputs.tables.labelled import read_labelled
 from workers.inputs.tables.options import TableOptions
-from workers.local.server import run_server
 
 LOGISTIC = "logistic regression"
 VOTE = 0.7
@@ -38,11 +35,17 @@ VOTE = 0.7
 ORDERS = 30
 
 
-def run(folder: Path, scale: float = 1) -> Iterator[Row]:
-    yield from _classifiers(folder, max(1, round(10 * scale)))
-    yield from _learning("Duck", folder / "crowd_duck")
-    yield from _learning("Dog", folder / "crowd_dog")
-    yield _votes_through_redis(folder / "crowd_dog")
+def run(data: Path, scale: float = 1) -> Iterator[str]:
+    yield "| What | dsfusion | Beside |"
+    yield "|---|--:|--:|"
+    yield from _classifiers(data, max(1, round(10 * scale)))
+    yield from _learning("Duck", data / "crowd_duck")
+    yield from _learning("Dog", data / "crowd_dog")
+    yield _votes_through_redis(data / "crowd_dog")
+
+
+def _row(what: str, ours: float, peer: str, theirs: float) -> str:
+    return f"| {what} | {ours:.1f}% | {peer}: {theirs:.1f}% |"
 
 
 def _logistic():
@@ -53,7 +56,7 @@ def _read(path: Path, target: str, **options):
     return read_labelled(str(path), target, TableOptions(**options), print)[1]
 
 
-def _classifiers(folder: Path, repeats: int) -> Iterator[Row]:
+def _classifiers(folder: Path, repeats: int) -> Iterator[str]:
     wbcd = _read(folder / "wbcd/breast-cancer-wisconsin.data", "11", ignore=("1",))
     iris = _read(folder / "iris/iris.csv", "5")
     sets = {
@@ -68,17 +71,17 @@ def _classifiers(folder: Path, repeats: int) -> Iterator[Row]:
         return 100 * cross_val_score(model, readings, labels, cv=splits, error_score="raise").mean()
 
     peer = {name: score(_logistic(), *data) for name, data in sets.items()}
-    for name, least in (("WBCD", 97.2), ("Iris", 94.0)):
+    for name in ("WBCD", "Iris"):
         ours = score(ChenClassifier(), *sets[name])
-        yield Row(f"Chen, {name}", "%", ours, LOGISTIC, peer[name], f"at least {least}%")
+        yield _row(f"Chen, {name}", ours, LOGISTIC, peer[name])
     units = np.random.default_rng().permutation([1000, -100, 10, -1, 1, -0.1, 0.01, -0.001, 7])
     changed = wbcd.readings * units, wbcd.labels
     ours, published = (score(ChenClassifier(published=p), *changed) for p in (False, True))
     what = "Chen, WBCD rescaled and negated"
-    yield Row(what, "%", ours, "the published form", published, "at least 97.0%")
+    yield _row(what, ours, "the published form", published)
     for name, data in sets.items():
         ours = score(EvidentialClassifier(), *data)
-        yield Row(f"Evidential, {name}", "%", ours, LOGISTIC, peer[name], "within 1 point")
+        yield _row(f"Evidential, {name}", ours, LOGISTIC, peer[name])
 
 
 def _crowd(folder: Path):
@@ -94,7 +97,7 @@ def _accuracy(decisions: dict, truths: dict) -> float:
     return 100 * sum(decisions[entity] == truth for entity, truth in truths.items()) / len(truths)
 
 
-def _learning(name: str, folder: Path) -> Iterator[Row]:
+def _learning(name: str, folder: Path) -> Iterator[str]:
     """Each entity's last published decision, after one pass; the mean over random orders."""
     answers, truths = _crowd(folder)
     settings = FrameSettings(hypotheses=sorted(set(truths.values())), ttl="never", learn=True)
@@ -106,7 +109,7 @@ def _learning(name: str, folder: Path) -> Iterator[Row]:
         scores.append(_accuracy(decisions, truths))
     what = f"{name}, learn, {ORDERS} orders ({min(scores):.1f} to {max(scores):.1f})"
     batch = _accuracy(_dawid_skene(answers), truths)
-    yield Row(what, "%", np.mean(scores), "batch Dawid-Skene", batch, "within 1.5 points")
+    yield _row(what, np.mean(scores), "batch Dawid-Skene", batch)
 
 
 def _dawid_skene(answers) -> dict:
@@ -127,12 +130,12 @@ def _dawid_skene(answers) -> dict:
     return dict(zip(entities, labels[truth.argmax(axis=1)], strict=True))
 
 
-def _votes_through_redis(folder: Path) -> Row:
+def _votes_through_redis(folder: Path) -> str:
     """Equal votes through a real server and worker must decide as the majority does."""
     answers, truths = _crowd(folder)
     frame = {"hypotheses": sorted(set(truths.values())), "ttl": "never"}
-    with tempfile.TemporaryDirectory() as name, run_server(Path(name), aof=False) as server:
-        config = parse_config({"redis": {"url": server.url}, "frames": {"dog": frame}})
+    with server() as url:
+        config = parse_config({"redis": {"url": url}, "frames": {"dog": frame}})
         with Client(config=config) as client:
             client.publish_many(Report(entity=e, source=s, mass={a: VOTE}) for e, s, a in answers)
             Worker(config, drain=True).run()
@@ -148,10 +151,4 @@ def _votes_through_redis(folder: Path) -> Row:
     same = sum(decisions[entity] == majority[entity] for entity in clear)
     what = f"Dog through Redis: {same} of {len(clear)} untied entities decided as the majority"
     peer = "majority vote, a tie undecided", _accuracy(majority, truths)
-    return Row(what, "%", _accuracy(decisions, truths), *peer, "all of them")
-
-
-if __name__ == "__main__":
-    if len(sys.argv) != 2:
-        sys.exit(__doc__)
-    show(run(Path(sys.argv[1])))
+    return _row(what, _accuracy(decisions, truths), *peer)

@@ -14,24 +14,20 @@ from pybelief import MassFunction
 
 from benchmarks.traffic import HALF_LIFE_SECONDS, KEYS, Shape
 
-STATES, TIMERS = KEYS.states("bench"), KEYS.timers("bench")
-State = dict[str, list[tuple[float, dict[int, float]]]]
-"""Source -> its newest reports, each a time and masses by bitmask."""
+STATES = KEYS.states("bench")
+State = dict[str, tuple[float, dict[int, float]]]
+"""Source -> its newest report: a time and masses by bitmask."""
 
 
-class Label(msgspec.Struct, gc=False):
-    label: str
-    confidence: float
+class PlainReport(msgspec.Struct, gc=False):
+    """An entry of the evidence stream."""
 
-
-class Report(msgspec.Struct, gc=False):
     entity: str
     source: str
-    mass: dict[str, float] | None = None
-    value: Label | None = None
+    mass: dict[str, float]
 
 
-decode_report = msgspec.json.Decoder(Report).decode
+decode_report = msgspec.json.Decoder(PlainReport).decode
 decode_state = msgspec.msgpack.Decoder(State).decode
 encode_state = msgspec.msgpack.Encoder().encode
 encode_result = msgspec.json.Encoder().encode
@@ -50,40 +46,24 @@ class Fuser:
     def _bits(self, key: str) -> int:
         return self.whole if key == "*" else sum(self.singletons[name] for name in key.split("|"))
 
-    def read(self, data: bytes) -> tuple[Report, dict[int, float]]:
+    def read(self, data: bytes) -> tuple[PlainReport, dict[int, float]]:
         report = decode_report(data)
-        if value := report.value:
-            return report, {
-                self.bits(value.label): value.confidence,
-                self.whole: 1 - value.confidence,
-            }
         masses = {self.bits(key): mass for key, mass in report.mass.items()}
         if not 0.98 <= sum(masses.values()) <= 1.02:
             raise ValueError("the masses must sum to 1")
         return report, masses
 
-    def store(self, state: State, source: str, masses: dict[int, float], time: float) -> None:
-        kept = state.get(source, [])
-        if self.shape.keep != "all":
-            state[source] = [*kept, (time, masses)][-self.shape.keep :]
-            return
-        if kept:
-            total = MassFunction(self.names, kept[0][1]) & MassFunction(self.names, masses)
-            masses = total.focal_elements()
-        state[source] = [(time, masses)]
-
-    def result(self, entity: str, state: State, time: float, cause: str | None) -> bytes:
+    def result(self, entity: str, state: State, time: float, cause: str) -> bytes:
         fused, whole = None, self.whole
-        for reports in state.values():
-            for report_time, masses in reports:
-                if time - report_time >= self.shape.ttl:
-                    continue
-                if self.shape.keep != "all" and time > report_time:
-                    factor = 2 ** ((report_time - time) / HALF_LIFE_SECONDS)
-                    masses = {bits: mass * factor for bits, mass in masses.items()}
-                    masses[whole] = masses.get(whole, 0.0) + 1 - factor
-                mass = MassFunction(self.names, masses)
-                fused = fused | mass if fused else mass
+        for report_time, masses in state.values():
+            if time - report_time >= self.shape.ttl:
+                continue
+            if time > report_time:
+                factor = 2 ** ((report_time - time) / HALF_LIFE_SECONDS)
+                masses = {bits: mass * factor for bits, mass in masses.items()}
+                masses[whole] = masses.get(whole, 0.0) + 1 - factor
+            mass = MassFunction(self.names, masses)
+            fused = fused | mass if fused else mass
         focal = (fused or self.vacuous).focal_elements()
         focal.pop(0, None)
         agreement = math.fsum(focal.values()) or 1.0
@@ -125,25 +105,13 @@ def drain(url: str, shape: Shape) -> None:
             states = _load(client, list({report.entity for _, report, _ in reports}))
             for entry, report, masses in reports:
                 time, state = arrival(entry), states[report.entity]
-                fuser.store(state, report.source, masses, time)
+                state[report.source] = time, masses
                 result = fuser.result(report.entity, state, time, entry.decode())
                 pipe.execute_command("XADD", KEYS.results, "*", "data", result)
             if states:
                 pipe.hset(STATES, mapping={name: encode_state(s) for name, s in states.items()})
             pipe.xtrim(KEYS.results, 1_000_000).xtrim(KEYS.evidence, minid=cursor)
             pipe.hset(KEYS.meta, "cursor", cursor).execute()
-
-
-def expire_all(url: str, shape: Shape, now: float) -> None:
-    """Give each entity in a sorted set of timers its last result, and delete it."""
-    fuser = Fuser(shape)
-    with redis.Redis.from_url(url, protocol=2) as client:
-        while due := [name.decode() for name in client.zrangebyscore(TIMERS, 0, now, 0, 1000)]:
-            pipe = client.pipeline()
-            for entity, state in _load(client, due).items():
-                result = fuser.result(entity, state, now, None)
-                pipe.execute_command("XADD", KEYS.results, "*", "data", result)
-            pipe.hdel(STATES, *due).zrem(TIMERS, *due).xtrim(KEYS.results, 1_000_000).execute()
 
 
 def _load(client: redis.Redis, entities: list[str]) -> dict[str, State]:

@@ -2,8 +2,6 @@
 
 import asyncio
 import random
-import subprocess
-import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -12,22 +10,14 @@ import msgspec
 import redis
 import redis.asyncio
 
-from benchmarks.harness import Row, best_seconds, show
+from benchmarks.harness import Row, best_seconds, dsfusion, python
+from benchmarks.traffic import KEYS, server, write_config
 from workers import AsyncClient, Client
 from workers.client.preparing import Preparer
 from workers.config import load_config
-from workers.keys import Keys
-from workers.local.server import run_server
+from workers.daemon.worker import Worker
 
-CONFIG = """
-[redis]
-url = "{url}"
-
-[frames.vehicle]
-hypotheses = ["car", "truck", "bus", "van", "bike"]
-ttl = "1h"
-"""
-KEYS = Keys("fusion", 0)
+FRAMES = {"vehicle": {"hypotheses": ["car", "truck", "bus", "van", "bike"], "ttl": "1h"}}
 PIPELINE = 1000
 PLAIN_SCRIPT = f"""
 import sys, redis
@@ -53,17 +43,18 @@ def make_reports(count: int) -> list[dict]:
 
 
 def run(scale: float = 1) -> Iterator[Row]:
-    with tempfile.TemporaryDirectory() as name, run_server(Path(name), aof=False) as server:
-        path = Path(name) / "dsfusion.toml"
-        path.write_text(CONFIG.format(url=server.url))
-        with redis.Redis.from_url(server.url) as plain, Client(server.url, config=path) as client:
+    with tempfile.TemporaryDirectory() as name, server() as url:
+        path = write_config(Path(name), url, FRAMES)
+        with redis.Redis.from_url(url) as plain, Client(url, config=path) as client:
             yield from _publish_many(client, plain, path, int(50_000 * scale))
             yield _publish_one(client, plain, int(3000 * scale))
-            yield _publish_command(server.url, plain, path, int(200_000 * scale))
+            yield _publish_command(url, plain, path, int(200_000 * scale))
             yield _get(client, plain, path, int(3000 * scale))
 
 
-def _rates(plain: redis.Redis, count: int, *jobs: Callable[[], object], rounds=5) -> list[float]:
+def stored_rates(
+    plain: redis.Redis, count: int, *jobs: Callable[[], object], rounds: int = 5
+) -> list[float]:
     """Reports a second. Each job must store exactly `count` entries."""
 
     def checked(job):
@@ -100,50 +91,43 @@ def _publish_many(client: Client, plain: redis.Redis, path: Path, count: int) ->
         async with AsyncClient(client.url, config=path) as publisher:
             await publisher.publish_many(reports)
 
-    ours, theirs = _rates(plain, count, lambda: client.publish_many(reports), pipelined)
-    yield Row(
-        "`Client.publish_many`", "reports/s", ours, "redis-py pipeline", theirs, "at least 2x"
-    )
-    ours, theirs = _rates(
+    ours, theirs = stored_rates(plain, count, lambda: client.publish_many(reports), pipelined)
+    yield Row("`publish_many`", "reports/s", ours, "pipeline", theirs, "≥2x")
+    ours, theirs = stored_rates(
         plain, count, lambda: asyncio.run(ours_async()), lambda: asyncio.run(pipelined_async())
     )
-    peer = "redis-py asyncio pipeline"
-    yield Row("`AsyncClient.publish_many`", "reports/s", ours, peer, theirs, "at least 2x")
+    peer = "pipeline"
+    yield Row("`publish_many`, asyncio", "reports/s", ours, peer, theirs, "≥2x")
 
 
 def _publish_one(client: Client, plain: redis.Redis, count: int) -> Row:
     reports = make_reports(count)
     _, entries, _ = Preparer(None).prepare(reports)
-    ours, theirs = _rates(
+    ours, theirs = stored_rates(
         plain,
         count,
         lambda: [client.publish(report) for report in reports],
         lambda: [plain.xadd(KEYS.evidence, {"data": entry}) for entry in entries],
     )
-    return Row("`Client.publish`, one at a time", "reports/s", ours, "redis-py `xadd`", theirs)
+    return Row("`publish`", "reports/s", ours, "`XADD`", theirs)
 
 
 def _publish_command(url: str, plain: redis.Redis, path: Path, count: int) -> Row:
     file = path.with_name("reports.jsonl")
     file.write_bytes(msgspec.json.Encoder().encode_lines(make_reports(count)))
 
-    def python(*arguments):
-        return lambda: subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
-
-    ours, theirs = _rates(
+    ours, theirs = stored_rates(
         plain,
         count,
-        python("-m", "workers", "publish", file, "--config", path, "--redis-url", url),
-        python("-c", PLAIN_SCRIPT, url, file),
+        lambda: dsfusion("publish", file, "--config", path),
+        lambda: python("-c", PLAIN_SCRIPT, url, file),
         rounds=2,
     )
-    what = "`dsfusion publish FILE`, start-up included"
-    return Row(what, "reports/s", ours, "a script with a redis-py pipeline", theirs)
+    what = "`dsfusion publish FILE`"
+    return Row(what, "reports/s", ours, "pipeline script", theirs)
 
 
 def _get(client: Client, plain: redis.Redis, path: Path, count: int) -> Row:
-    from workers.daemon.worker import Worker
-
     client.publish_many(make_reports(5 * count))
     Worker(load_config(path), drain=True).run()
     entities = [f"track-{number}" for number in random.sample(range(count), count)]
@@ -152,8 +136,4 @@ def _get(client: Client, plain: redis.Redis, path: Path, count: int) -> Row:
         lambda: [client.get(entity) for entity in entities],
         lambda: [plain.hget(KEYS.states("vehicle"), entity) for entity in entities],
     )
-    return Row("`Client.get`", "µs", ours / count * 1e6, "a bare `HGET`", theirs / count * 1e6)
-
-
-if __name__ == "__main__":
-    show(run())
+    return Row("`get`", "µs", ours / count * 1e6, "`HGET`", theirs / count * 1e6)

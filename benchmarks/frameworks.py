@@ -4,7 +4,6 @@ Both keep their state in memory only, so neither would survive a restart.
 """
 
 import asyncio
-import logging
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -18,21 +17,23 @@ from faststream.redis import RedisBroker, StreamSub
 from faststream.redis.annotations import RedisBatchStreamMessage
 
 from benchmarks.baseline import Fuser, arrival
-from benchmarks.harness import Row, show
+from benchmarks.harness import Row
 from benchmarks.traffic import KEYS, Shape, server
-from benchmarks.worker import UNIT, best_rate, rate
+from benchmarks.worker import UNIT, best_rates, drain
 
 
 def fuse(fuser: Fuser, state: dict, entry: bytes, report: object, masses: dict) -> bytes:
-    fuser.store(state, report.source, masses, arrival(entry))
+    state[report.source] = arrival(entry), masses
     return fuser.result(report.entity, state, arrival(entry), entry.decode())
 
 
-class Evidence(DynamicSource, StatelessSourcePartition):
+class EvidenceSource(DynamicSource, StatelessSourcePartition):
+    """Reads the evidence stream for Bytewax."""
+
     def __init__(self, client: redis.Redis, fuser: Fuser) -> None:
         self.client, self.fuser, self.cursor = client, fuser, b"0"
 
-    def build(self, *_: object) -> "Evidence":
+    def build(self, *_: object) -> "EvidenceSource":
         return self
 
     def next_batch(self) -> list:
@@ -43,11 +44,13 @@ class Evidence(DynamicSource, StatelessSourcePartition):
         return [(item[1].entity, item) for item in read]
 
 
-class Results(DynamicSink, StatelessSinkPartition):
+class ResultSink(DynamicSink, StatelessSinkPartition):
+    """Writes Bytewax's results."""
+
     def __init__(self, client: redis.Redis) -> None:
         self.client = client
 
-    def build(self, *_: object) -> "Results":
+    def build(self, *_: object) -> "ResultSink":
         return self
 
     def write_batch(self, items: list) -> None:
@@ -65,8 +68,8 @@ def with_bytewax(url: str, shape: Shape) -> None:
         return state, fuse(fuser, state, *item)
 
     with redis.Redis.from_url(url, protocol=2) as client:
-        reports = op.input("reports", flow, Evidence(client, fuser))
-        op.output("results", op.stateful_map("fuse", reports, step), Results(client))
+        reports = op.input("reports", flow, EvidenceSource(client, fuser))
+        op.output("results", op.stateful_map("fuse", reports, step), ResultSink(client))
         run_main(flow)
 
 
@@ -101,15 +104,7 @@ async def _with_faststream(url: str, shape: Shape) -> None:
 
 
 def run(scale: float = 1) -> Iterator[Row]:
-    logging.disable(logging.WARNING)
-    shape = Shape(int(150_000 * scale))
-    entries = shape.entries()
     with server() as url:
-        ours = best_rate(url, shape, entries)
-        for name, work in (("Bytewax", with_bytewax), ("FastStream", with_faststream)):
-            theirs = max(rate(url, shape, entries, work) for _ in range(2))
-            yield Row("Worker, default shape", UNIT, ours, name, theirs)
-
-
-if __name__ == "__main__":
-    show(run())
+        ours, *others = best_rates(url, Shape().scaled(scale), drain, with_bytewax, with_faststream)
+    for name, theirs in zip(("Bytewax", "FastStream"), others, strict=True):
+        yield Row("Default shape", UNIT, ours, name, theirs)

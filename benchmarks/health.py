@@ -1,13 +1,11 @@
-"""How often the broken source is named: python -m benchmarks.health FOLDER [sensors|building|cost]
+"""How often the broken source is named.
 
-The folder holds sensors/NAME/train.csv and test.csv, and building.py, which simulates a week in a
-building. docs/health.md describes the method.
+The data folder holds sensors/NAME/train.csv and test.csv, and building.py, which simulates a week
+in a building.
 """
 
 import importlib.util
-import json
 import sys
-import time
 import tomllib
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -16,8 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness import show
-from benchmarks.traffic import Shape, load, server
+from benchmarks.harness import progress
 from fusion import FrameSettings, HealthEvent, Report, Tracker
 from fusion.engine.core import Engine
 from fusion.engine.memory_store import MemoryStore
@@ -26,10 +23,8 @@ from fusion.fitting.methods import fit
 from fusion.fitting.row_events import RowEncoder
 from fusion.fitting.samples import Samples
 from fusion.report import parse_time
-from workers.daemon.worker import Worker
 from workers.inputs.tables.labelled import read_labelled
 from workers.inputs.tables.options import TableOptions
-from workers.shard.loop import warm
 
 TIMED_SETS = ("occupancy", "skab", "arem", "robot")
 SENTINEL = -9999.0
@@ -37,12 +32,14 @@ SEEDS = range(1000, 1020)
 WEEK_MINUTES = 7 * 1440
 
 
-def run(folder: Path, scale: float = 1) -> Iterator[str]:
+def run(data: Path, scale: float = 1) -> Iterator[str]:
     yield "| What | Figure | Target |"
     yield "|---|--:|---|"
-    yield from sensors(folder)
-    yield from building(folder, SEEDS[: max(1, round(len(SEEDS) * scale))])
-    yield from cost(folder)
+    yield from sensors(data)
+    yield from building(data, SEEDS[: max(1, round(len(SEEDS) * scale))])
+    settings, _, test = read_set(data, "occupancy")
+    size = starts(settings, test)[1]
+    yield _row("Sensors: an entity's state, fitted on occupancy", f"{size} bytes", "under 600")
 
 
 def _row(what: str, figure: str, target: str = "") -> str:
@@ -93,8 +90,8 @@ def sensors(folder: Path) -> Iterator[str]:
             blamed += len(right) < len(events)
     runs = named.pop("all")
     yield _row(f"Sensors: named, of {len(runs)} faults", f"{np.mean(runs):.1%}", "at least 85%")
-    for key in sorted(named, key=lambda key: key in TIMED_SETS):
-        yield _row(f"... {key}", f"{np.mean(named[key]):.0%}")
+    for key, own in named.items():
+        progress(f"{key}: {np.mean(own):.0%} named")
     yield _row("Sensors: runs that blame a healthy one", f"{blamed / len(runs):.1%}", "at most 2%")
     rate = f"{1000 * false_events / healthy_reports:.3f}"
     yield _row("Sensors: false events for 1,000 healthy reports", rate, "at most 0.025")
@@ -120,11 +117,11 @@ def _week(simulation, health: str) -> tuple[list[HealthEvent], dict[str, float]]
     return [event for event in tracker.health_events() if event.state != "ok"], accuracies
 
 
-def building(folder: Path, seeds: range = SEEDS) -> Iterator[str]:
+def building(folder: Path, seeds: range) -> Iterator[str]:
     spec = importlib.util.spec_from_file_location("building", folder / "building.py")
     module = sys.modules["building"] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
-    counts, hours, accuracies = Counter(), defaultdict(list), defaultdict(list)
+    counts, hours, accuracies = Counter(), [], defaultdict(list)
     for seed in seeds:
         simulation = module.simulate(seed)
         (events, watched), (_, unwatched) = (_week(simulation, m) for m in ("exclude", "off"))
@@ -134,7 +131,7 @@ def building(folder: Path, seeds: range = SEEDS) -> Iterator[str]:
             onset = parse_time(stamp) / 1e6
             own = [event.time for event in events if event.source == source and event.time >= onset]
             counts.update(faults=1, named=bool(own), starts=len(own), false=-len(own))
-            hours[kind] += [(first - onset) / 3600 for first in own[:1]]
+            hours += [(first - onset) / 3600 for first in own[:1]]
             kinds[room] = kind
         for room in watched:
             accuracies[kinds.get(room, "healthy")].append((watched[room], unwatched[room]))
@@ -143,39 +140,9 @@ def building(folder: Path, seeds: range = SEEDS) -> Iterator[str]:
     yield _row(
         "Building: false events a week", f"{counts['false'] / len(seeds):.2f}", "at most 0.1"
     )
-    yield _row("Building: starts for each named", f"{counts['starts'] / counts['named']:.2f}", "1")
-    for kind, pairs in sorted(accuracies.items()):
-        if hours[kind]:
-            yield _row(f"... {kind}: median time to name it", f"{np.median(hours[kind]):.0f} h")
-        figures = "{:.2%} / {:.2%}".format(*np.mean(pairs, axis=0))
-        yield _row(f"... {kind}: the room's balanced accuracy, with / without health", figures)
-
-
-def cost(folder: Path, rounds: int = 9) -> Iterator[str]:
-    """The worker's CPU time in its default shape, with health on and off in turns."""
-    shapes = Shape(), Shape(frame={"health": "off"})
-    entries = shapes[0].entries()
-    seconds = np.empty((rounds, 2))
-    with server() as url:
-        for turn, index in np.ndindex(seconds.shape):
-            warm(shapes[index].config(url))
-            load(url, entries)
-            start = time.process_time()
-            Worker(shapes[index].config(url), drain=True).run()
-            seconds[turn, index] = time.process_time() - start
-    on, off = 1e6 * seconds.min(axis=0) / len(entries)
-    figure = f"{on:.2f} / {off:.2f} us: {on / off - 1:+.0%}"
-    yield _row("The worker's CPU for a report, with / without health", figure, "at most +10%")
-    tracker = Tracker(shapes[0].config("redis://").frames["bench"])
-    one = replace(shapes[0], reports=10_000, entities=1).entries()
-    for second, entry in enumerate(one):
-        tracker.push([Report(**json.loads(entry), time=1_800_000_000 + 1.013 * second)])
-    size = len(tracker._memory.states["track-0"])
-    yield _row("An entity of five sources, default shape", f"{size} bytes", "under 600")
-    settings, _, test = read_set(folder, "occupancy")
-    yield _row("... fitted on occupancy", f"{starts(settings, test)[1]} bytes", "under 600")
-
-
-if __name__ == "__main__":
-    parts = {part.__name__: part for part in (run, sensors, building, cost)}
-    show(parts[sys.argv[2] if sys.argv[2:] else "run"](Path(sys.argv[1])))
+    progress(f"{counts['starts'] / counts['named']:.2f} start events for each named device")
+    yield _row("Building: median time to name one", f"{np.median(hours):.0f} h")
+    rooms = {"healthy": "healthy rooms", "stuck_on": "rooms with a device stuck on"}
+    for kind, what in rooms.items():
+        figures = "{:.1%} / {:.1%}".format(*np.mean(accuracies[kind], axis=0))
+        yield _row(f"Building: balanced accuracy of {what}, with / without health", figures)

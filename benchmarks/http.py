@@ -3,16 +3,14 @@
 import asyncio
 import http.client
 import itertools
-import json
 import random
 import selectors
 import shutil
 import socket
-import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from importlib.util import find_spec
 from pathlib import Path
@@ -22,13 +20,14 @@ import msgspec
 import redis
 import uvloop
 
-from benchmarks.client import CONFIG, KEYS, make_reports
-from benchmarks.harness import Row, best_seconds, show
+from benchmarks.client import FRAMES, make_reports, stored_rates
+from benchmarks.harness import Row, best_seconds, timed
+from benchmarks.traffic import KEYS, server, write_config
 from workers import Client
 from workers.config import HOST
 from workers.local.cleanup import child_process
 from workers.local.processes import ChildProcesses
-from workers.local.server import free_port, is_free, run_server
+from workers.local.server import free_port, is_free
 
 BATCH = 1000
 STATES = KEYS.states("vehicle")
@@ -52,6 +51,8 @@ uvicorn.run(app, port=int(port), loop="uvloop", http="httptools", **quiet)
 
 
 class Api(http.client.HTTPConnection):
+    """One connection to the server, which is kept open."""
+
     def ask(self, path: str, body: bytes | None = None) -> dict:
         self.request("POST" if body else "GET", path, body)
         with self.getresponse() as response:
@@ -63,9 +64,8 @@ class Api(http.client.HTTPConnection):
 def run(scale: float = 1) -> Iterator[Row]:
     with ExitStack() as held:
         folder = Path(held.enter_context(tempfile.TemporaryDirectory()))
-        url = held.enter_context(run_server(folder, aof=False)).url
-        path, port = folder / "dsfusion.toml", free_port()
-        path.write_text(CONFIG.format(url=url))
+        url = held.enter_context(server())
+        path, port = write_config(folder, url, FRAMES), free_port()
         plain = held.enter_context(redis.Redis.from_url(url))
         client = held.enter_context(Client(url, config=path))
         stack = held.enter_context(closing(ChildProcesses(path, url, folder / "log")))
@@ -73,7 +73,7 @@ def run(scale: float = 1) -> Iterator[Row]:
         list(stack.waiting_for(port, "/"))
         api = held.enter_context(closing(Api(HOST, port)))
 
-        yield from _ingestion(api, client, plain, int(50_000 * scale))
+        yield _ingestion(api, client, plain, int(50_000 * scale))
         yield _many_clients(url, port, plain, int(20_000 * scale))
         stack.start("worker", "--metrics-port", 0)
         client.publish_many(make_reports(10_000))
@@ -81,36 +81,23 @@ def run(scale: float = 1) -> Iterator[Row]:
             stack.check()
             time.sleep(0.1)
         yield _get(api, client)
-        yield _event_delay(api, client)
         yield from _many_streams(port, client, plain, int(20_000 * scale))
-        yield from _listing(api, plain, int(1_000_000 * scale))
+        yield _listing(api, plain, int(1_000_000 * scale))
         if find_spec("playwright") and (chromium := shutil.which("chromium")):
-            yield _page_delay(chromium, port, client, plain.hlen(STATES))
+            yield _page_delay(chromium, port, client)
 
 
-def _ingestion(api: Api, client: Client, plain: redis.Redis, count: int) -> Iterator[Row]:
+def _ingestion(api: Api, client: Client, plain: redis.Redis, count: int) -> Row:
     """Both start from the same dicts, so the sender's encoding is on the clock too."""
     reports, encoder = make_reports(count), msgspec.json.Encoder()
 
-    def rates(total: int, *jobs: Callable[[], object]) -> list[float]:
-        def checked(job):
-            api.close()  # the server has hung up if it was idle
-            job()
-            assert plain.xlen(KEYS.evidence) == total
-            plain.unlink(KEYS.evidence)
+    def post() -> None:
+        api.close()  # the server has hung up if it was idle
+        for start in range(0, count, BATCH):
+            api.ask("/v1/reports", encoder.encode_lines(reports[start : start + BATCH]))
 
-        return [total / each for each in best_seconds(*(lambda j=j: checked(j) for j in jobs))]
-
-    def post(size: int, total: int) -> None:
-        for start in range(0, total, size):
-            api.ask("/v1/reports", encoder.encode_lines(reports[start : start + size]))
-
-    ours, theirs = rates(count, lambda: post(BATCH, count), lambda: client.publish_many(reports))
-    what = f"`POST /v1/reports`, {BATCH:,} a request"
-    yield Row(what, "reports/s", ours, "`Client.publish_many`", theirs, "at least 0.5x")
-    few = count // 50
-    ours, theirs = rates(few, lambda: post(1, few), lambda: [*map(client.publish, reports[:few])])
-    yield Row("`POST /v1/reports`, one a request", "reports/s", ours, "`Client.publish`", theirs)
+    ours, theirs = stored_rates(plain, count, post, lambda: client.publish_many(reports))
+    return Row(f"Posts of {BATCH:,}", "reports/s", ours, "`publish_many`", theirs, "≥0.5x")
 
 
 class Poster(asyncio.Protocol):
@@ -147,30 +134,27 @@ def _many_clients(url: str, port: int, plain: redis.Redis, count: int) -> Row:
             *(connect(lambda: Poster(left), HOST, to_port) for _ in range(50))
         )
         await asyncio.gather(*(poster.closed for _, poster in opened))
-        assert plain.xlen(KEYS.evidence) == len(requests)
-        plain.unlink(KEYS.evidence)
 
     bare_port = free_port()
     command = [sys.executable, "-c", BARE_SERVER, url, KEYS.evidence, str(bare_port)]
     with child_process(command, 5) as bare:
         while is_free(bare_port) and bare.poll() is None:
             time.sleep(0.1)
-        ours, theirs = best_seconds(*(lambda p=p: uvloop.run(post(p)) for p in (port, bare_port)))
-    what = "`POST /v1/reports`, one a request from 50 clients"
-    peer = "a bare Starlette endpoint with one `XADD`"
-    return Row(what, "reports/s", count / ours, peer, count / theirs, "at least 2x")
+        jobs = (lambda p=p: uvloop.run(post(p)) for p in (port, bare_port))
+        ours, theirs = stored_rates(plain, count, *jobs)
+    return Row("Posts of one, 50 clients", "reports/s", ours, "Starlette", theirs, "≥2x")
 
 
 def _many_streams(port: int, client: Client, plain: redis.Redis, count: int) -> Iterator[Row]:
-    """Each stream gets every result, or those of one entity."""
+    """Each stream gets every result."""
     reports = make_reports(count)
 
-    def follow(queries: list[str]) -> tuple[float, float]:
+    def follow(clients: int) -> tuple[float, float]:
         """The seconds until all have the last result, and the MB that Redis has sent."""
         with ExitStack() as held, selectors.DefaultSelector() as streams:
-            for query in queries:
+            for _ in range(clients):
                 stream = held.enter_context(socket.create_connection((HOST, port)))
-                stream.sendall(f"GET /v1/results{query} HTTP/1.0\r\n\r\n".encode())
+                stream.sendall(b"GET /v1/results HTTP/1.0\r\n\r\n")
                 assert b" 200 " in stream.recv(4096)
                 streams.register(stream, selectors.EVENT_READ, bytearray())
             time.sleep(1.5)
@@ -188,18 +172,9 @@ def _many_streams(port: int, client: Client, plain: redis.Redis, count: int) -> 
             seconds = time.perf_counter() - start
             return seconds, (plain.info()["total_net_output_bytes"] - sent_before) / 1e6
 
-    alone = follow([""])
-    for each, queries in {
-        "all": [""] * 256,
-        "one entity's": [f"?entity=track-{number}" for number in range(256)],
-    }.items():
-        time.sleep(1)  # until the server has seen the last ones close
-        seconds, megabytes = follow(queries)
-        what = f"256 event streams, each with {each} of {count:,} results"
-        yield Row(what, "s", seconds, "one stream", alone[0])
-        yield Row(
-            "What Redis sends meanwhile", "MB", megabytes, "one stream", alone[1], "at most 1.5x"
-        )
+    alone, together = follow(1), follow(256)
+    yield Row(f"256 event streams, {count:,} results", "s", together[0], "one", alone[0])
+    yield Row("Read from Redis meanwhile", "MB", together[1], "one", alone[1], "≤1.5x")
 
 
 def _get(api: Api, client: Client) -> Row:
@@ -213,39 +188,10 @@ def _get(api: Api, client: Client) -> Row:
             lambda: [client.get(entity) for entity in entities],
         )
     )
-    return Row("`GET /v1/entities/{entity}`", "µs", ours, "`Client.get`", theirs)
+    return Row("An entity", "µs", ours, "`get`", theirs)
 
 
-def _median_ms(job: Callable[[int], object], count: int, pause_seconds: float = 0.002) -> float:
-    times = []
-    for number in range(count):
-        time.sleep(pause_seconds)
-        start = time.perf_counter()
-        job(number)
-        times.append(time.perf_counter() - start)
-    return 1000 * statistics.median(times)
-
-
-def _event_delay(api: Api, client: Client) -> Row:
-    def report(entity: str) -> dict:
-        return {"entity": entity, "source": "s", "mass": {"car": 0.8}}
-
-    with closing(Api(HOST, api.port)) as listener:
-        listener.request("GET", "/v1/changes")
-        events = (line for line in listener.getresponse() if line.startswith(b"data:"))
-
-        def through_http(number: int) -> None:
-            api.ask("/v1/reports", json.dumps(report(f"posted-{number}")).encode())
-            assert b'"posted-%d"' % number in next(events)
-
-        ours = _median_ms(through_http, 200)
-    updates = client.subscribe("changes")
-    theirs = _median_ms(lambda n: (client.publish(report(f"sent-{n}")), next(updates)), 200)
-    what = "From a POST to its change on the event stream, median"
-    return Row(what, "ms", ours, "`Client.publish` to `subscribe`", theirs)
-
-
-def _listing(api: Api, plain: redis.Redis, count: int) -> Iterator[Row]:
+def _listing(api: Api, plain: redis.Redis, count: int) -> Row:
     """Five-source states that the worker wrote are copied under new names, to save minutes."""
     states = itertools.cycle(plain.hmget(STATES, [f"track-{number}" for number in range(2000)]))
     for start in range(plain.hlen(STATES), count, 10_000):
@@ -257,21 +203,14 @@ def _listing(api: Api, plain: redis.Redis, count: int) -> Iterator[Row]:
         while cursor != 0:
             cursor, _ = plain.hscan(STATES, cursor or 0, count=2000)
 
-    def ask(query: str) -> dict:
-        return api.ask(f"/v1/entities?order=conflict&limit=50&{query}")
-
-    peer, floor_ms = "one `HSCAN` of them all", _median_ms(lambda _: scan(), 1)
+    floor = timed(scan).seconds
     api.close()
-    first_ms = _median_ms(lambda _: ask(""), 1)
-    assert ask("")["matches"] == plain.hlen(STATES)
-    yield Row(f"The first list of {count:,} entities", "ms", first_ms, peer, floor_ms)
-    listing_ms = _median_ms(lambda _: ask(""), 15)
-    yield Row("Later lists, most conflicted first", "ms", listing_ms, peer, floor_ms)
-    search_ms = _median_ms(lambda _: ask(f"search=track-{random.randrange(count // 100)}"), 15)
-    yield Row("A search of their names", "ms", search_ms, peer, floor_ms)
+    seconds, _, page = timed(api.ask, "/v1/entities?order=conflict&limit=50")
+    assert page["matches"] == plain.hlen(STATES)
+    return Row(f"First list of {count:,} entities", "s", seconds, "`HSCAN`", floor)
 
 
-def _page_delay(chromium: str, port: int, client: Client, entities: int) -> Row:
+def _page_delay(chromium: str, port: int, client: Client) -> Row:
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
@@ -279,21 +218,17 @@ def _page_delay(chromium: str, port: int, client: Client, entities: int) -> Row:
         page.goto(f"http://{HOST}:{port}/")
         page.wait_for_selector("a.row")
 
-        def make_conflict(number: int) -> None:
+        def seconds_to_show(number: int) -> float:
+            time.sleep(random.random() / 2)
+            start = time.perf_counter()
             entity = f"clash-{number}"
             client.publish_many(
                 {"entity": entity, "source": s, "mass": {s: 1}} for s in ("car", "bus")
             )
             while not page.get_by_text(entity).count():
                 time.sleep(0.01)
+            return time.perf_counter() - start
 
-        worst_ms = max(
-            _median_ms(lambda _, number=number: make_conflict(number), 1, random.random() / 2)
-            for number in range(10)
+        return Row(
+            "Live page's longest delay", "s", max(map(seconds_to_show, range(10))), target="<1"
         )
-    what = f"From a report to its row in Chromium, among {entities:,}, worst of 10"
-    return Row(what, "ms", worst_ms, "one second", 1000, "at most 1x")
-
-
-if __name__ == "__main__":
-    show(run())

@@ -9,14 +9,14 @@ from contextlib import contextmanager
 import hiredis
 import redis
 
-from benchmarks.harness import Row, show
+from benchmarks.harness import Row, progress
 from benchmarks.traffic import KEYS, Shape, load, server
-from benchmarks.worker import best_rate
+from benchmarks.worker import best_rates, drain
 from workers.daemon.startup import load_kernels
 from workers.daemon.worker import Worker
 from workers.storage.connection import connect, open_socket
 
-SHAPE = Shape(entities=1000)
+SHAPE = Shape(5000, entities=1000)
 
 
 def echo(url: str) -> None:
@@ -38,12 +38,12 @@ def worker(url: str) -> None:
 
 @contextmanager
 def serving(url: str, service: Callable[[str], None]) -> Iterator[None]:
-    load(url, SHAPE.entries()[:5000])
+    load(url, SHAPE.entries())
     process = multiprocessing.get_context("spawn").Process(target=service, args=(url,))
     process.start()
     try:
         with connect(url) as client:
-            while client.xlen(KEYS.results) < 5000:
+            while client.xlen(KEYS.results) < SHAPE.reports:
                 assert process.is_alive()
                 time.sleep(0.05)
         yield
@@ -92,20 +92,18 @@ def _ms(entry: bytes) -> int:
 
 
 def run(scale: float = 1) -> Iterator[Row]:
-    entries, figures = Shape(300_000, entities=1000).entries(), {worker: [], echo: []}
+    shape = Shape(300_000, entities=1000).scaled(scale)
+    entries, figures = shape.entries(), {worker: [], echo: []}
     with server() as url:
-        half = best_rate(url, SHAPE, entries) / 2
+        half = best_rates(url, shape, drain)[0] / 2
         for service in (worker, echo) * 3:
             with serving(url, service):
                 idle = idle_median_us(url, entries[: int(1000 * scale)])
                 figures[service].append((idle, loaded_p99_ms(url, entries, half)))
+            progress(f"{service.__name__}: {figures[service][-1]}")
     (idle, loaded), (echo_idle, echo_loaded) = (
         map(statistics.median, zip(*rounds, strict=True)) for rounds in figures.values()
     )
-    yield Row("Latency when idle, median", "us", idle, "echo", echo_idle, "at most 2x")
-    what = f"Latency at half of peak ({half:,.0f}/s), 99th percentile"
-    yield Row(what, "ms", loaded, "echo", echo_loaded, "at most 10x")
-
-
-if __name__ == "__main__":
-    show(run())
+    yield Row("Idle, median", "µs", idle, "echo", echo_idle, "≤2x")
+    what = "Half load, 99th percentile"
+    yield Row(what, "ms", loaded, "echo", echo_loaded, "≤10x")

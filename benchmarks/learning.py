@@ -1,10 +1,6 @@
-"""`learn` on against off, on the streams of streams.py: python -m benchmarks.learning [SEED [PART]]
-
-PART is the share of the scenes to run. The constants of `learn` were chosen on seeds below 2000.
-"""
+"""`learn` on against off, on the streams of streams.py."""
 
 import functools
-import sys
 from collections.abc import Iterator
 from itertools import groupby
 from typing import NamedTuple
@@ -18,6 +14,8 @@ from fusion.settings import FrameSettings
 
 SIZES = ((2000, 2), (200, 2), (1500, 4))
 """Entities and classes."""
+SEED = 2000
+"""The constants of `learn` were chosen on lower seeds."""
 FEW_CASES = 50
 """A recall is too noisy to compare if its class has fewer."""
 
@@ -82,27 +80,17 @@ def _score(decisions: np.ndarray, truths: np.ndarray, classes: int) -> Score:
     return Score(right.mean(), recalls.mean(), recalls[1:].mean())
 
 
-def _lines(seed: int, part: float) -> Iterator[str]:
-    random = np.random.default_rng(seed)
+def run(scale: float = 1) -> Iterator[str]:
+    """`scale` is the share of the scenes to run."""
+    yield "| Streams | Accuracy, on / off | Balanced | Alarms found | Accuracy falls over 1 point |"
+    yield "|---|--:|--:|--:|---|"
+    random = np.random.default_rng(SEED)
     for entities, classes in SIZES:
-        chosen = [scene for scene in scenes(entities, classes) if random.random() < part]
+        chosen = [scene for scene in scenes(entities, classes) if random.random() < scale]
         scores = np.array([compare(scene, random.integers(1 << 32)) for scene in chosen])
-        yield f"{len(chosen)} streams of {entities} entities and {classes} classes"
-        for column, name in enumerate(Score._fields):
-            on, off = scores[:, :, column].T
-            gains = on - off
-            worst = np.nanargmin(gains)
-            yield (
-                f"  {name}: {np.nanmean(on):.1f} against {np.nanmean(off):.1f}; "
-                f"{np.sum(gains < -1 - 1e-9)} of {np.isfinite(gains).sum()} lose over 1 point; "
-                f"the worst is {gains[worst]:+.1f}, {chosen[worst]}"
-            )
-
-
-def main(seed: str = "2000", part: str = "1") -> None:
-    for line in _lines(int(seed), float(part)):
-        print(line, flush=True)
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
+        means = (f"{on:.1f} / {off:.1f}" for on, off in np.nanmean(scores, axis=0).T)
+        losses = scores[:, 1, 0] - scores[:, 0, 0]
+        losers = np.sum(losses > 1 + 1e-9)
+        worst = f"{losers}, by up to {losses.max():.1f}" if losers else "none"
+        what = f"{len(chosen)} of {entities:,} entities, {classes} classes"
+        yield f"| {what} | {' | '.join(means)} | {worst} |"

@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
+from itertools import product
 
 import evidencelib
 import numpy as np
@@ -21,11 +22,11 @@ from evtools.dsvector import DSVector
 from torchbelief import transforms
 from torchbelief.combine import conjunctive_weights, from_conjunctive_weights, pcr6
 
-from benchmarks.harness import Row, best_seconds, show
-from fusion import Frame, Mass, combine, combine_batch
+from benchmarks.harness import Row, best_seconds, progress
+from fusion import Frame, combine_batch
 
 SOURCES, FOCAL_SETS = 5, 4
-TARGETS = {3: "at least 2x", 5: "at least 5x", 10: "at least 10x"}
+SIZES = (3, 5, 10)
 OTHER_RULES = "conjunctive disjunctive yager dubois_prade pcr5 pcr6 pcr6_plus murphy cautious"
 
 Job = tuple[int, Callable[[], np.ndarray]]
@@ -164,7 +165,7 @@ PEERS = {
 }
 
 
-def batch_row(sample: Sample, rule: str, target: str) -> Row:
+def batch_row(sample: Sample, rule: str) -> Row:
     entities = max(sample.entities // (10 if rule.startswith("pcr") else 1), 1)
 
     def ours() -> np.ndarray:
@@ -180,8 +181,8 @@ def batch_row(sample: Sample, rule: str, target: str) -> Row:
     seconds, *theirs = best_seconds(ours, *(job for _, job in jobs.values()))
     rates = {name: jobs[name][0] / spent for name, spent in zip(jobs, theirs, strict=True)}
     peer = max(rates, key=rates.__getitem__)
-    what = f"combine_batch, {rule}, {sample.size} hypotheses"
-    return Row(what, "entities/s", entities / seconds, peer, rates[peer], target)
+    what = f"`combine_batch`, `{rule}`, {sample.size} hypotheses"
+    return Row(what, "entities/s", entities / seconds, peer, rates[peer])
 
 
 def pair_row(sample: Sample) -> Row:
@@ -193,34 +194,17 @@ def pair_row(sample: Sample) -> Row:
         lambda: [masses[0] & masses[1] for masses in theirs],
         rounds=15,
     )
-    what = f"a & b, {sample.size} hypotheses"
-    return Row(what, "pairs/s", count / our_seconds, "pybelief", count / their_seconds, TARGETS[3])
-
-
-def classifier_row(count: int) -> Row:
-    frame = Frame([f"class{number}" for number in range(64)])
-    vectors = np.random.default_rng().dirichlet(np.full(64, 20.0), count)
-    ours = [Mass.from_probabilities(frame, vector) for vector in vectors]
-    theirs = [pybelief.MassFunction(frame.hypotheses, mass.by_bits()) for mass in ours]
-    our_seconds, their_seconds = best_seconds(  # pybelief's floats would underflow on all of them
-        lambda: combine(ours).pignistic(),
-        lambda: reduce(pybelief.MassFunction.combine_conjunctive, theirs[:100]),
-    )
-    what = f"combine, {count:,} probability vectors of 64 classes"
-    return Row(what, "vectors/s", count / our_seconds, "pybelief", min(count, 100) / their_seconds)
+    what = "`a & b`"
+    return Row(what, "pairs/s", count / our_seconds, "pybelief", count / their_seconds)
 
 
 def run(scale: float = 1) -> Iterator[Row]:
     torch.set_num_threads(1)
-    samples = {size: Sample(size, math.ceil(scale * 50_000 / size)) for size in TARGETS}
-    for size, target in TARGETS.items():
-        yield batch_row(samples[size], "dempster", target)
-    yield from map(pair_row, samples.values())
-    yield classifier_row(math.ceil(1000 * scale))
-    for rule in OTHER_RULES.split():
-        for sample in samples.values():
-            yield batch_row(sample, rule, "at least 1x")
-
-
-if __name__ == "__main__":
-    show(run())
+    samples = {size: Sample(size, math.ceil(scale * 50_000 / size)) for size in SIZES}
+    yield pair_row(samples[5])
+    yield batch_row(samples[5], "dempster")
+    rows = []
+    for rule, sample in product(["dempster", *OTHER_RULES.split()], samples.values()):
+        rows.append(batch_row(sample, rule))
+        progress(str(rows[-1]))
+    yield min(rows, key=lambda row: row.ours / row.theirs)

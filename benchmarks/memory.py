@@ -1,60 +1,59 @@
-"""What an entity costs in Redis, and what a million cost the worker."""
+"""What an entity costs in Redis, and what a million cost the worker and a backup."""
 
-import multiprocessing
-import resource
+import tempfile
 import time
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 from benchmarks import baseline
-from benchmarks.harness import Row, show
-from benchmarks.traffic import KEYS, Shape, load, server
-from benchmarks.worker import drain
+from benchmarks.harness import Row, Usage, dsfusion, progress
+from benchmarks.traffic import KEYS, Shape, load, server, write_config
+from benchmarks.worker import DEFAULT, drain
 from workers.storage.connection import connect
 
 
 def state_bytes(url: str, entities: int) -> float:
     """Memory that Redis gives back when the states and the timers are deleted, for each entity."""
     with connect(url) as redis:
+
+        def used_without(*keys: str) -> int:
+            redis.delete(*keys)
+            time.sleep(0.3)
+            while (memory := redis.info("memory"))["lazyfree_pending_objects"]:
+                time.sleep(0.1)
+            return memory["used_memory"]
+
         assert redis.hlen(KEYS.states("bench")) == entities
-        redis.delete(KEYS.results, KEYS.changes, KEYS.evidence)
-        _wait_until_freed(redis)
-        before = redis.info("memory")["used_memory"]
-        redis.delete(KEYS.states("bench"), KEYS.timers("bench"))
-        _wait_until_freed(redis)
-        return (before - redis.info("memory")["used_memory"]) / entities
+        before = used_without(KEYS.results, KEYS.changes, KEYS.evidence)
+        return (before - used_without(KEYS.states("bench"), KEYS.timers("bench"))) / entities
 
 
-def _wait_until_freed(redis: object) -> None:
-    time.sleep(0.3)
-    while redis.info("memory")["lazyfree_pending_objects"]:
-        time.sleep(0.1)
+def in_redis(url: str, shape: Shape) -> Row:
+    # The ids are what our client adds.
+    entries = [b'{"id":"%x",%b' % (at, entry[1:]) for at, entry in enumerate(shape.entries())]
+    costs = []
+    for work in (drain, baseline.drain):
+        load(url, entries)
+        work(url, shape)
+        costs.append(state_bytes(url, shape.reports // 15))
+    return Row("Redis, five sources", "B/entity", costs[0], "baseline", costs[1], "<600")
 
 
-def peak_megabytes(url: str, shape: Shape) -> float:
-    drain(url, shape)
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+def crowd(url: str, config: Path, entities: int) -> Usage:
+    """A worker that drains one report from each source of each entity."""
+    progress(f"{entities:,} entities")
+    load(url, Shape(5 * entities, entities=entities).entries())
+    return dsfusion("worker", "-c", config, "--metrics-port", 0, "--drain")
 
 
 def run(scale: float = 1) -> Iterator[Row]:
-    shape = Shape(int(300_000 * scale))
-    entities, costs, peaks = shape.reports // 15, [], []
-    # The ids are what our client adds.
-    entries = [b'{"id":"%x",%b' % (at, entry[1:]) for at, entry in enumerate(shape.entries())]
-    # Its children are forked from a small process, whose peak they inherit.
-    pool = ProcessPoolExecutor(1, multiprocessing.get_context("forkserver"), max_tasks_per_child=1)
-    with server() as url, pool:
-        for work in (drain, baseline.drain):
-            load(url, entries)
-            work(url, shape)
-            costs.append(state_bytes(url, entities))
-        yield Row("Redis memory, five sources", "B/entity", costs[0], "baseline", costs[1], "500 B")
-        for count in (1_000_000, 100_000):
-            crowd = Shape(5 * count, entities=count)
-            load(url, crowd.entries())
-            peaks.append(pool.submit(peak_megabytes, url, crowd).result())
-        yield Row("Worker memory, 1,000,000 entities", "MB", peaks[0], "100,000", peaks[1], "flat")
-
-
-if __name__ == "__main__":
-    show(run())
+    many = int(1_000_000 * scale)
+    with server() as url, tempfile.TemporaryDirectory() as folder:
+        yield in_redis(url, DEFAULT.scaled(scale))
+        config, file = write_config(Path(folder), url, DEFAULT.frames()), Path(folder, "backup")
+        small, large = (crowd(url, config, entities).peak_mb for entities in (many // 10, many))
+        yield Row(f"Worker, {many:,} entities", "MB", large, f"{many // 10:,}", small)
+        for command in ("backup", "restore"):
+            used = dsfusion(command, file, "-c", config)
+            yield Row(f"Their `{command}`, in {used.seconds:.0f} s", "MB", used.peak_mb)
+            load(url, [])

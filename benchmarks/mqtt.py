@@ -1,8 +1,6 @@
 """`dsfusion mqtt` beside the bridge that one would write with paho and redis-py."""
 
-import json
 import math
-import os
 import random
 import subprocess
 import sys
@@ -14,23 +12,16 @@ from pathlib import Path
 
 import redis
 
-from benchmarks.client import KEYS
-from benchmarks.harness import Row, show
-from tests import releases
+from benchmarks.harness import FIRST_VERSION, Row, cpu_seconds, first_release, progress
+from benchmarks.traffic import KEYS, server
 from tests.mqtt.mosquitto import Mosquitto, device
 from workers.config import HOST
-from workers.local.server import run_server
 
 CONFIG = """
 [frames.room]
 hypotheses = ["occupied", "empty"]
 ttl = "1h"
 sources."*".model = "label"
-"""
-DEVICES = """
-[[mqtt.inputs]]
-topic = "devices/room-{entity}/camera"
-readings = { near = "zones.near", far = "zones.far" }
 """
 PLAIN_BRIDGE = f"""
 import json, sys, redis
@@ -58,34 +49,29 @@ def run(scale: float = 1) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "room.toml").write_text(CONFIG)
-        (folder / "devices.toml").write_text(CONFIG + DEVICES)
-        release = releases.unpack(releases.FIRST_RELEASE, folder / "release")
-        with run_server(folder, aof=False) as server, Mosquitto(folder) as broker:
-            ours = ["-m", "workers", "mqtt", "--broker", broker.url, "--redis-url", server.url]
+        with server() as url, Mosquitto(folder) as broker:
+            ours = ["-m", "workers", "mqtt", "--broker", broker.url, "--redis-url", url]
             flags = [*ours, "-c", folder / "room.toml", "--topic"]
             bridges = {
                 "ours": ([*flags, "ours/{entity}/{source}"], None),
-                "release": ([*flags, "release/{entity}/{source}"], release),
-                "devices": ([*ours, "-c", folder / "devices.toml"], None),
-                "plain": (["-c", PLAIN_BRIDGE, str(broker.port), server.url], None),
+                "release": ([*flags, "release/{entity}/{source}"], first_release()),
+                "plain": (["-c", PLAIN_BRIDGE, str(broker.port), url], None),
             }
             start_seconds = {}
             for prefix, bridge in bridges.items():
                 with _running(*bridge) as process:
                     next(line for line in process.stderr if b"subscribed" in line)
-                    start_seconds[prefix] = _cpu_seconds(process)
+                    start_seconds[prefix] = cpu_seconds(process.pid)
             rates, costs_us = dict.fromkeys(bridges, 0.0), dict.fromkeys(bridges, math.inf)
             for prefix in [*bridges] * 2:
                 _send(broker, prefix, count)
                 with _running(*bridges[prefix]) as process:
-                    rates[prefix] = max(rates[prefix], _drain(process, server.url, count))
-                    seconds = _cpu_seconds(process) - start_seconds[prefix]
+                    rates[prefix] = max(rates[prefix], _drain(process, url, count))
+                    seconds = cpu_seconds(process.pid) - start_seconds[prefix]
                 costs_us[prefix] = min(costs_us[prefix], 1e6 * seconds / count)
-    peer = "paho with a redis-py `xadd` a message"
-    yield Row("`dsfusion mqtt`, QoS 1", "messages/s", rates["ours"], peer, rates["plain"])
-    yield Row("Its CPU time", "µs a message", costs_us["ours"], "0.1.0", costs_us["release"])
-    what = "With two `readings` from a JSON payload"
-    yield Row(what, "µs a message", costs_us["devices"], "a plain reading", costs_us["ours"])
+                progress(f"{prefix}: {rates[prefix]:,.0f} messages/s")
+    yield Row("Bridge", "messages/s", rates["ours"], "paho", rates["plain"])
+    yield Row("Its CPU", "µs/message", costs_us["ours"], FIRST_VERSION, costs_us["release"], "≤1x")
 
 
 @contextmanager
@@ -97,18 +83,10 @@ def _running(arguments: list, folder: Path | None) -> Iterator[subprocess.Popen]
             one.terminate()
 
 
-def _cpu_seconds(process: subprocess.Popen) -> float:
-    user, system = Path(f"/proc/{process.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
-
-
 def _send(broker: Mosquitto, prefix: str, count: int) -> None:
     with device(broker) as sensor:
         for start in range(0, count, 200):
             readings = [f"occupied, {random.random():.2f}" for _ in range(min(200, count - start))]
-            if prefix == "devices":
-                zones = ({"near": one, "far": "empty"} for one in readings)
-                readings = [json.dumps({"battery": 90, "zones": one}) for one in zones]
             sensor.send(f"{prefix}/room-{start}/camera", *readings)
 
 
@@ -125,7 +103,3 @@ def _drain(process: subprocess.Popen, url: str, count: int) -> float:
     )
     assert stream["length"] == count
     return 1000 * count / max(last_ms - first_ms, 1)
-
-
-if __name__ == "__main__":
-    show(run())

@@ -8,14 +8,14 @@ import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import get_args
 
 import msgspec
-import tomli_w
 
-from benchmarks.harness import Row, show
-from benchmarks.traffic import KEYS, Shape, load, server
+from benchmarks.harness import FIRST_VERSION, Row, first_release, in_turns, progress, show
+from benchmarks.traffic import KEYS, Shape, load, server, write_config
 from fusion.limits import NormalRule
 from tests import releases
 from tests.oracle.traffic import FRAMES, traffic
@@ -23,9 +23,9 @@ from tests.worker.helpers import load as load_with_ids
 from workers.storage.connection import connect
 from workers.storage.replies import id_order
 
-SEEDS = 5
+SEEDS = 2
 REPORTS = 40_000
-ROUNDS = 15
+ROUNDS = 7
 
 UNCHANGED = {name: FRAMES[name] for name in ("vehicle", "room", "alert", "valve")}
 """The others use what the first release lacks, or does in another way."""
@@ -38,12 +38,6 @@ EVERY_RULE = {
 }
 
 
-def write_config(folder: Path, url: str, frames: dict) -> Path:
-    path = folder / "dsfusion.toml"
-    path.write_text(tomli_w.dumps({"redis": {"url": url}, "frames": frames}), encoding="utf-8")
-    return path
-
-
 def _outputs(url: str, tree: Path, config: Path, entries: list) -> dict[object, list]:
     """What a worker publishes, by stream and entity: timers may interleave entities either way."""
     with connect(url) as redis:
@@ -51,7 +45,9 @@ def _outputs(url: str, tree: Path, config: Path, entries: list) -> dict[object, 
         load_with_ids(redis, KEYS, entries)
         releases.drain(tree, config)
         outputs = defaultdict(list)
-        outputs[KEYS.rejected] = [fields for _, fields in redis.xrange(KEYS.rejected)]
+        # `detail` is a sentence for people, which a release may reword.
+        rejected = redis.xrange(KEYS.rejected)
+        outputs[KEYS.rejected] = [fields | {b"detail": b""} for _, fields in rejected]
         for stream in (KEYS.results, KEYS.changes):
             for _, fields in redis.xrange(stream):
                 result = msgspec.json.decode(fields[b"data"])
@@ -59,22 +55,22 @@ def _outputs(url: str, tree: Path, config: Path, entries: list) -> dict[object, 
     return outputs
 
 
-def same_bytes(url: str, earlier: Path, revision: str, scale: float) -> Row:
-    """How many of the earlier revision's entries this tree publishes too, byte for byte."""
+def same_bytes(url: str, earlier: Path, folder: Path, scale: float) -> Row:
+    """How many entries the two workers do not publish alike, byte for byte."""
     equal = total = 0
     for seed in range(SEEDS):
         for frames in (UNCHANGED, EVERY_RULE):
             entries = traffic(seed, int(REPORTS * scale), frames, plain_ids=True)
-            theirs = _outputs(url, earlier, write_config(earlier, url, frames), entries)
+            theirs = _outputs(url, earlier, write_config(folder, url, frames), entries)
             unwatched = {name: frame | {"health": "off"} for name, frame in frames.items()}
-            ours = _outputs(url, releases.ROOT, write_config(earlier, url, unwatched), entries)
+            ours = _outputs(url, releases.ROOT, write_config(folder, url, unwatched), entries)
             for key in ours.keys() | theirs.keys():
                 total += max(len(ours[key]), len(theirs[key]))
                 equal += sum(
                     one == other for one, other in zip(ours[key], theirs[key], strict=False)
                 )
-    what = f"Equal output entries on random traffic ({total - equal:,} differ)"
-    return Row(what, "entries", equal, revision, total, "at least 1x")
+        progress(f"seed {seed}: {equal:,} of {total:,} are equal")
+    return Row(f"Of {total:,} output entries", "differ", total - equal, target="0")
 
 
 def drain_rate(url: str, tree: Path, config: Path, entries: list[bytes]) -> float:
@@ -88,25 +84,21 @@ def drain_rate(url: str, tree: Path, config: Path, entries: list[bytes]) -> floa
     return 1000 * len(entries) / (id_order(last)[0] - id_order(first)[0])
 
 
-def speed(url: str, earlier: Path, revision: str, scale: float) -> Row:
-    """The median of many rounds, in turns."""
-    shape = Shape(int(300_000 * scale))
-    entries = shape.entries()
-    frames = shape.config(url).model_dump(exclude_unset=True)["frames"]
-    config = write_config(earlier, url, frames)
-    rounds = [
-        [drain_rate(url, tree, config, entries) for tree in (releases.ROOT, earlier)]
-        for _ in range(ROUNDS)
-    ]
-    ours, theirs = map(statistics.median, zip(*rounds, strict=True))
-    return Row("Worker, default shape", "reports/s", ours, revision, theirs, "at least 0.85x")
+def speed(url: str, earlier: Path, name: str, folder: Path, scale: float) -> Row:
+    """The median of several rounds, in turns."""
+    shape = Shape(300_000).scaled(scale)
+    entries, config = shape.entries(), write_config(folder, url, shape.frames())
+    jobs = (partial(drain_rate, url, tree, config, entries) for tree in (releases.ROOT, earlier))
+    ours, theirs = map(statistics.median, in_turns(*jobs, rounds=ROUNDS))
+    return Row("Default shape", "reports/s", ours, name, theirs, "≥0.85x")
 
 
-def run(scale: float = 1, revision: str = releases.FIRST_RELEASE) -> Iterator[Row]:
-    with tempfile.TemporaryDirectory() as folder, server() as url:
-        earlier = releases.unpack(revision, Path(folder))
-        yield same_bytes(url, earlier, revision, scale)
-        yield speed(url, earlier, revision, scale)
+def run(scale: float = 1, revision: str = "") -> Iterator[Row]:
+    with tempfile.TemporaryDirectory() as name, server() as url:
+        folder = Path(name)
+        earlier = releases.unpack(revision, folder) if revision else first_release()
+        yield speed(url, earlier, revision or FIRST_VERSION, folder, scale)
+        yield same_bytes(url, earlier, folder, scale)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,8 @@
 """`fit` with no options on public sensor data, beside the usual classifiers.
 
-    python -m benchmarks.sensors FOLDER
-
-The folder holds sensors/NAME/train.csv and test.csv. docs/fitting.md credits them.
+The data folder holds sensors/NAME/train.csv and test.csv.
 """
 
-import sys
 import time
 import tomllib
 from collections.abc import Iterator
@@ -16,10 +13,10 @@ from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassif
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import recall_score
+from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from benchmarks.harness import show
 from fusion.fitting.evaluation import Split, evaluate
 from fusion.fitting.faults import faults_of, with_fault
 from fusion.fitting.methods import fit
@@ -30,17 +27,18 @@ from workers.inputs.tables.labelled import read_labelled
 from workers.inputs.tables.options import TableOptions
 
 PEERS = {
+    "Naive Bayes": GaussianNB(),
     "Logistic regression": LogisticRegression(max_iter=1000),
     "Forest": RandomForestClassifier(random_state=0),
     "Boosting": HistGradientBoostingClassifier(random_state=0),
 }
 
 
-def run(folder: Path, scale: float = 1) -> Iterator[str]:
+def run(data: Path) -> Iterator[str]:
     """Each cell has the accuracy, the balanced accuracy, the worst fault's, and the calibration."""
     yield f"| Set | dsfusion | {' | '.join(PEERS)} | `fit` takes |"
     yield "|---|" + "--:|" * (len(PEERS) + 2)
-    sets = sorted((folder / "sensors").iterdir())
+    sets = sorted((data / "sensors").iterdir())
     _ours(sets[0])  # compiles
     scores = []
     for path in sets:
@@ -83,9 +81,3 @@ def _peer(model, train, test):
     worst = min(model.score(with_fault(test, fault).readings, test.labels) for fault in faults)
     balanced = recall_score(test.labels, decisions, labels=np.unique(test.labels), average="macro")
     return right.mean(), balanced, worst, calibration
-
-
-if __name__ == "__main__":
-    if len(sys.argv) != 2:
-        sys.exit(__doc__)
-    show(run(Path(sys.argv[1])))

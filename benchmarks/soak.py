@@ -1,9 +1,5 @@
-"""A worker under steady load, with entities coming and going: do its memory and Redis's level off?
+"""A worker under steady load, with entities coming and going: does the memory level off?"""
 
-`python -m benchmarks.soak --minutes 10`. It reads the worker's memory and CPU time from /proc.
-"""
-
-import os
 import random
 import statistics
 import subprocess
@@ -11,90 +7,80 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-import click
-
-from benchmarks.harness import Row, show
+from benchmarks.harness import Row, cpu_seconds, memory_mb, progress
+from benchmarks.traffic import KEYS, server, write_config
 from workers.client import Client
-from workers.local.server import run_server
+from workers.keys import Keys
+from workers.local.cleanup import child_process
 from workers.storage.connection import connect
 
 REPORTS_PER_SECOND = 2000
 SAMPLES = 20
-CONFIG = """
-[redis]
-retention = {retention}
-rejected_retention = {rejected_retention}
-
-[frames.track]
-hypotheses = ["car", "truck", "bus", "van", "bike"]
-ttl = {ttl}
-
-[frames.track.sources]
-"cam-*" = {{ half_life = {ttl} }}
-votes = {{ keep = "all", reliability = 0.6 }}
-"""
+HYPOTHESES = ["car", "truck", "bus", "van", "bike"]
 SOURCES = ["cam-1", "cam-2", "radar", "votes", "gate"]
 
 
-class Sample(NamedTuple):
+class Sizes(NamedTuple):
+    """At one moment of the run."""
+
     worker_mb: float
     redis_mb: float
     keys: int
     entities: int
-    timers: int
 
 
-def run(scale: float = 1) -> Iterator[Row]:
-    """The last quarter of the run beside the third."""
-    return soak(30 * scale, idle_seconds=10 * scale)
+def run(scale: float = 1, minutes: float = 10) -> Iterator[Row]:
+    yield from soak(60 * minutes * scale)
+    yield idle(20 * scale)
 
 
-def soak(seconds: float, idle_seconds: float, verbose: bool = False) -> Iterator[Row]:
-    with ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        url = stack.enter_context(run_server(folder, aof=False)).url
-        redis, client = stack.enter_context(connect(url)), stack.enter_context(Client(url))
-        worker = _start_worker(stack, folder, url, seconds)
-        while not redis.exists("fusion:{0}:meta"):
-            assert worker.poll() is None, "the worker ended"
-            time.sleep(0.1)
-
+def soak(seconds: float) -> Iterator[Row]:
+    """The ttl and the retentions are a small part of the run, so that it reaches a steady state."""
+    ttl, reports = seconds / 20, int(seconds * REPORTS_PER_SECOND)
+    sources = {"cam-*": {"half_life": ttl}, "votes": {"keep": "all", "reliability": 0.6}}
+    frames = {"track": {"hypotheses": HYPOTHESES, "ttl": ttl, "sources": sources}}
+    limits = {"retention": reports // 10, "rejected_retention": reports // 1000 + 1}
+    with _service(frames, **limits) as (url, pid), connect(url) as redis, Client(url) as client:
         samples = []
         for _ in _load(client, redis, seconds):
-            samples.append(_sample(worker.pid, redis))
-            if verbose:
-                print(f"{len(samples) * seconds / SAMPLES:4.0f} s", samples[-1], flush=True)
-        before, last = samples[SAMPLES // 2 : -SAMPLES // 4], samples[-SAMPLES // 4 :]
-        for index, (what, unit) in enumerate(
-            [("worker memory", "MB"), ("Redis memory", "MB"), ("keys", "keys")]
-        ):
-            ours, theirs = (statistics.mean(one[index] for one in part) for part in (last, before))
-            yield Row(f"Soak: {what}, last quarter", unit, ours, "the quarter before", theirs)
-
-        while redis.exists("fusion:{0}:timers:track"):
+            sizes = memory_mb(pid, "VmRSS"), redis.info("memory")["used_memory"] / 2**20
+            samples.append(Sizes(*sizes, redis.dbsize(), redis.hlen(KEYS.states("track"))))
+            progress(f"{len(samples) * seconds / SAMPLES:.0f} s: {samples[-1]}")
+        while redis.exists(KEYS.timers("track")):
             time.sleep(0.5)
-        assert not redis.exists("fusion:{0}:states:track"), "an entity outlived its ttl"
-        used = _cpu_seconds(worker.pid)
-        time.sleep(idle_seconds)
-        share = 100 * (_cpu_seconds(worker.pid) - used) / idle_seconds
-        yield Row("An idle worker's CPU", "% of a core", share, "the bound", 1, "at most 1x")
+        assert not redis.exists(KEYS.states("track")), "an entity outlived its ttl"
+    before, last = samples[SAMPLES // 2 : -SAMPLES // 4], samples[-SAMPLES // 4 :]
+    for index, what in enumerate(["Worker", "Redis"]):
+        ours, theirs = (statistics.mean(one[index] for one in part) for part in (last, before))
+        yield Row(f"{what}, last quarter of {seconds / 60:g} minutes", "MB", ours, "third", theirs)
 
 
-def _start_worker(stack: ExitStack, folder: Path, url: str, seconds: float) -> subprocess.Popen:
-    """The ttl and the retentions are a small part of the run, so that it reaches a steady state."""
-    reports, path = int(seconds * REPORTS_PER_SECOND), folder / "dsfusion.toml"
-    path.write_text(
-        CONFIG.format(ttl=seconds / 20, retention=reports // 10, rejected_retention=reports // 1000)
-    )
-    options = ["--config", str(path), "--redis-url", url, "--metrics-port", "0"]
-    command = [sys.executable, "-m", "workers", "worker", *options]
-    worker = stack.enter_context(subprocess.Popen(command, stderr=subprocess.DEVNULL))
-    stack.callback(worker.terminate)
-    return worker
+def idle(seconds: float) -> Row:
+    frames = {f"frame{number}": {"hypotheses": HYPOTHESES, "ttl": 60} for number in range(256)}
+    with _service(frames, shards=16) as (_, pid):
+        time.sleep(seconds / 2)  # until it has settled
+        before = cpu_seconds(pid)
+        time.sleep(seconds)
+        share = 100 * (cpu_seconds(pid) - before) / seconds
+    return Row("Idle, 256 frames on 16 shards", "% CPU", share)
+
+
+@contextmanager
+def _service(frames: dict, **redis: int) -> Iterator[tuple[str, int]]:
+    """A server's URL, and the process id of a worker that serves each of its shards."""
+    with tempfile.TemporaryDirectory() as folder, server() as url, connect(url) as client:
+        config = write_config(Path(folder), url, frames, **redis)
+        command = [sys.executable, "-m", "workers", "worker", "-c", config, "--metrics-port", "0"]
+        with child_process(command, 20, stderr=subprocess.DEVNULL) as worker:
+            metas = [Keys(KEYS.namespace, shard).meta for shard in range(redis.get("shards", 1))]
+            while client.exists(*metas) < len(metas):
+                assert worker.poll() is None, "the worker ended"
+                time.sleep(0.1)
+            yield url, worker.pid
 
 
 def _load(client: Client, redis, seconds: float) -> Iterator[None]:
@@ -103,7 +89,7 @@ def _load(client: Client, redis, seconds: float) -> Iterator[None]:
     for sample in range(1, SAMPLES + 1):
         while sent < seconds * REPORTS_PER_SECOND * sample / SAMPLES:
             client.publish_many(_report(number) for number in range(sent, sent + chunk))
-            redis.xadd("fusion:{0}:evidence", {"data": "not a report"})
+            redis.xadd(KEYS.evidence, {"data": "not a report"})
             sent += chunk
             time.sleep(max(0, started + sent / REPORTS_PER_SECOND - time.monotonic()))
         yield
@@ -115,30 +101,3 @@ def _report(number: int) -> dict:
         "source": random.choice(SOURCES),
         "mass": {random.choice(["car", "truck", "bus|van"]): random.uniform(0.1, 0.9)},
     }
-
-
-def _sample(pid: int, redis) -> Sample:
-    pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
-    return Sample(
-        worker_mb=round(pages * os.sysconf("SC_PAGE_SIZE") / 2**20, 1),
-        redis_mb=round(redis.info("memory")["used_memory"] / 2**20, 1),
-        keys=redis.dbsize(),
-        entities=redis.hlen("fusion:{0}:states:track"),
-        timers=redis.zcard("fusion:{0}:timers:track"),
-    )
-
-
-def _cpu_seconds(pid: int) -> float:
-    """Of all its threads, from the scheduler's own count in nanoseconds."""
-    tasks = Path(f"/proc/{pid}/task").glob("*/schedstat")
-    return sum(int(task.read_text().split()[0]) for task in tasks) / 1e9
-
-
-@click.command()
-@click.option("--minutes", default=10.0, show_default=True)
-def main(minutes: float) -> None:
-    show(soak(60 * minutes, idle_seconds=min(30, 20 * minutes), verbose=True))
-
-
-if __name__ == "__main__":
-    main()

@@ -4,11 +4,12 @@ import random
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import hiredis
 import msgspec
+import tomli_w
 
 from workers.config import Config, parse_config
 from workers.keys import Keys
@@ -27,25 +28,29 @@ class Shape:
     entities: int = 0
     hypotheses: int = 5
     sources: int = 5
-    keep: int | str = 1
     ttl: float = 3600.0
-    values: bool = False
-    """Labels with a confidence, in place of masses."""
     bad: float = 0.0
     """The share of reports that must be rejected."""
     frame: dict[str, object] = field(default_factory=dict)
     """More settings for the frame."""
+    history: dict[str, object] = field(default_factory=dict)
 
     @property
     def names(self) -> list[str]:
         return [f"class-{index}" for index in range(self.hypotheses)]
 
+    def scaled(self, scale: float) -> "Shape":
+        return replace(self, reports=int(self.reports * scale))
+
+    def frames(self) -> dict:
+        sources = {"*": {"half_life": HALF_LIFE_SECONDS}}
+        frame = {"hypotheses": self.names, "ttl": self.ttl, "sources": sources}
+        return {"bench": frame | self.frame}
+
     def config(self, url: str) -> Config:
-        source = {"keep": self.keep} | ({"model": "label"} if self.values else {})
-        if self.keep != "all":
-            source["half_life"] = HALF_LIFE_SECONDS
-        frame = {"hypotheses": self.names, "ttl": self.ttl, "sources": {"*": source}} | self.frame
-        return parse_config({"redis": {"url": url}, "frames": {"bench": frame}})
+        return parse_config(
+            {"redis": {"url": url}, "history": self.history, "frames": self.frames()}
+        )
 
     def entries(self) -> list[bytes]:
         """Each entity gets an equal share of the reports, from its sources in turn, shuffled."""
@@ -69,8 +74,6 @@ class Shape:
         """Right four times in five: a label, another, a pair of the two and a third, the frame."""
         names = self.names
         label = names[truth] if random.random() < 0.8 else random.choice(names)
-        if self.values:
-            return {"value": {"label": label, "confidence": round(random.uniform(0.5, 0.95), 4)}}
         others = [name for name in names if name != label]
         mass = {label: random.uniform(0.35, 0.6), random.choice(others): random.uniform(0.02, 0.15)}
         if len(names) > 2:
@@ -92,15 +95,26 @@ def server() -> Iterator[str]:
         yield running.url
 
 
-def load(url: str, entries: list[bytes], first_ms: int | None = None) -> None:
-    """Empty the server, and fill the evidence stream: now, or all at a given time."""
-    entry_id = "*" if first_ms is None else f"{first_ms}-*"
+def write_config(folder: Path, url: str, frames: dict, **redis: object) -> Path:
+    path = folder / "dsfusion.toml"
+    tables = {"redis": {"url": url, **redis}, "frames": frames}
+    path.write_text(tomli_w.dumps(tables), encoding="utf-8")
+    return path
+
+
+def load(url: str, entries: list[bytes]) -> None:
+    """Empty the server, and fill the evidence stream."""
     with connect(url) as redis:
         redis.flushall()
+    append(url, entries)
+
+
+def append(url: str, entries: list[bytes]) -> None:
+    with connect(url) as redis:
         socket = open_socket(redis, KEYS.evidence)
         for start in range(0, len(entries), 5000):
             part = entries[start : start + 5000]
-            commands = (("XADD", KEYS.evidence, entry_id, "data", entry) for entry in part)
+            commands = (("XADD", KEYS.evidence, "*", "data", entry) for entry in part)
             socket.send_packed_command([b"".join(map(hiredis.pack_command, commands))])
             for _ in part:
                 socket.read_response()

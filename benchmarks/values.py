@@ -1,20 +1,18 @@
 """Sixteen readings a report, beside the first release given the same readings one by one."""
 
-import os
 import random
-import subprocess
-import sys
 import tempfile
 import time
 import tomllib
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import msgspec
 
-from benchmarks.harness import Row, best_seconds, show
-from benchmarks.release import drain_rate, write_config
-from benchmarks.traffic import server
+from benchmarks.harness import FIRST_VERSION, Row, best_seconds, dsfusion, first_release, show
+from benchmarks.release import drain_rate
+from benchmarks.traffic import server, write_config
 from fusion.fitting.methods import fit
 from fusion.fitting.toml import to_toml
 from tests import releases
@@ -53,7 +51,7 @@ def random_rows(count: int, is_mixed: bool) -> Rows:
     return rows
 
 
-def worker(url: str, earlier: Path, is_mixed: bool, scale: float) -> Row:
+def worker(url: str, folder: Path, is_mixed: bool, scale: float) -> Row:
     rows = random_rows(int(60_000 * scale), is_mixed)
     encode = msgspec.json.encode
     together = [encode({"entity": entity, "values": values}) for entity, values in rows]
@@ -62,17 +60,17 @@ def worker(url: str, earlier: Path, is_mixed: bool, scale: float) -> Row:
         for entity, values in rows[: len(rows) // 4]
         for source, value in values.items()
     ]
-    config = write_config(earlier, url, frames(is_mixed))
+    config = write_config(folder, url, frames(is_mixed))
     rounds = [
         (
             len(SOURCES) * drain_rate(url, releases.ROOT, config, together),
-            drain_rate(url, earlier, config, apart),
+            drain_rate(url, first_release(), config, apart),
         )
         for _ in range(ROUNDS)
     ]
     ours, theirs = map(max, zip(*rounds, strict=True))
-    what = f"Worker, 16 {'numbers and states' if is_mixed else 'numbers'} a report"
-    return Row(what, UNIT, ours, releases.FIRST_RELEASE, theirs, "at least 4x")
+    what = "Numbers and states" if is_mixed else "Numbers"
+    return Row(what, UNIT, ours, FIRST_VERSION, theirs, "≥4x")
 
 
 def fitted(url: str, folder: Path, scale: float) -> Row:
@@ -95,46 +93,39 @@ def fitted(url: str, folder: Path, scale: float) -> Row:
 
     rounds = [(rate(learned), rate(frames(is_mixed=False))) for _ in range(ROUNDS)]
     ours, theirs = map(max, zip(*rounds, strict=True))
-    what = "Worker, 16 numbers, config from `fit`"
-    return Row(what, UNIT, ours, "`gaussian`", theirs, "at least 0.6x")
+    what = "Numbers, config from `fit`"
+    return Row(what, UNIT, ours, "`gaussian`", theirs, "≥0.6x")
 
 
 def _truth_of(entity: str) -> int:
     return int(entity.removeprefix("machine-")) % len(HYPOTHESES)
 
 
-def replay(url: str, earlier: Path, scale: float) -> Row:
+def replay(url: str, folder: Path, scale: float) -> Row:
     rows = random_rows(int(300_000 * scale), is_mixed=False)
     start = time.time()
     lines = [
         ",".join(map(str, [round(start + index / 100, 2), entity, *values.values()]))
         for index, (entity, values) in enumerate(rows)
     ]
-    table = earlier / "wide.csv"
+    table = folder / "wide.csv"
     table.write_text("\n".join([",".join(["time", "entity", *SOURCES]), *lines]), encoding="utf-8")
-    config = write_config(earlier, url, frames(is_mixed=False))
+    config = write_config(folder, url, frames(is_mixed=False))
 
-    def command(tree: Path) -> None:
-        subprocess.run(
-            [sys.executable, "-m", "workers", "replay", table, "--config", config],
-            cwd=tree,
-            env=os.environ | {"PYTHONPATH": str(tree)},
-            stdout=subprocess.DEVNULL,
-            check=True,
-        )
-
-    seconds = best_seconds(lambda: command(releases.ROOT), lambda: command(earlier), rounds=ROUNDS)
+    trees = releases.ROOT, first_release()
+    jobs = (partial(dsfusion, "replay", table, "--config", config, tree=tree) for tree in trees)
+    seconds = best_seconds(*jobs, rounds=2)
     ours, theirs = (len(rows) * len(SOURCES) / each for each in seconds)
-    return Row("Replay, 16 columns", UNIT, ours, releases.FIRST_RELEASE, theirs, "at least 4x")
+    return Row("`replay`, wide table", UNIT, ours, FIRST_VERSION, theirs, "≥4x")
 
 
 def run(scale: float = 1) -> Iterator[Row]:
-    with tempfile.TemporaryDirectory() as folder, server() as url:
-        earlier = releases.unpack(releases.FIRST_RELEASE, Path(folder))
-        yield worker(url, earlier, False, scale)
-        yield worker(url, earlier, True, scale)
-        yield fitted(url, earlier, scale)
-        yield replay(url, earlier, scale)
+    with tempfile.TemporaryDirectory() as name, server() as url:
+        folder = Path(name)
+        yield worker(url, folder, False, scale)
+        yield worker(url, folder, True, scale)
+        yield fitted(url, folder, scale)
+        yield replay(url, folder, scale)
 
 
 if __name__ == "__main__":
