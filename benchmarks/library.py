@@ -144,8 +144,9 @@ def with_evidencelib(sample: Sample, rule: str) -> Job | None:
 
 
 def with_evtools(sample: Sample, rule: str) -> Job | None:
+    """Its `cautious` is left out: it refuses some of these inputs."""
     names = list(sample.frame)
-    pairwise = {"conjunctive": "crc", "disjunctive": "drc", "cautious": "cautious"}.get(rule)
+    pairwise = {"conjunctive": "crc", "disjunctive": "drc"}.get(rule)
 
     def read(fused: DSVector) -> np.ndarray:
         _bounds = [fused[frozenset([name])] for name in names], fused.contour()

@@ -58,8 +58,8 @@ def run(scale: float = 1) -> Iterator[Row]:
                 "plain": (["-c", PLAIN_BRIDGE, str(broker.port), url], None),
             }
             start_seconds = {}
-            for prefix, bridge in bridges.items():
-                with _running(*bridge) as process:
+            for prefix in [*bridges] * 2:  # the first start also writes bytecode
+                with _running(*bridges[prefix]) as process:
                     next(line for line in process.stderr if b"subscribed" in line)
                     start_seconds[prefix] = cpu_seconds(process.pid)
             rates, costs_us = dict.fromkeys(bridges, 0.0), dict.fromkeys(bridges, math.inf)
