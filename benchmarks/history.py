@@ -12,7 +12,7 @@ from benchmarks.traffic import KEYS, Shape, append, server
 from workers.client import Client
 from workers.config import Config
 from workers.daemon.worker import Worker
-from workers.history import upkeep
+from workers.history import maintenance
 from workers.history.archive import Archive
 from workers.history.comparison import compare
 from workers.history.recorder import Recorder
@@ -27,7 +27,7 @@ QUESTIONS = 10
 
 def record(entries: list[bytes], parts: int, few: Config, many: Config) -> Iterator[Row]:
     """Record the same reports twice: as usual, and in segments of a tenth of the size."""
-    usual_bytes = upkeep.SEGMENT_BYTES
+    usual_bytes = maintenance.SEGMENT_BYTES
     working = recording = 0.0
     with connect(few.redis.url) as redis:
         for part in range(parts):
@@ -36,9 +36,9 @@ def record(entries: list[bytes], parts: int, few: Config, many: Config) -> Itera
             append(few.redis.url, own)
             working += timed(Worker(few, drain=True).run).cpu_seconds
             recording += timed(Recorder(redis, few).drain).cpu_seconds
-            upkeep.SEGMENT_BYTES = usual_bytes // 13
+            maintenance.SEGMENT_BYTES = usual_bytes // 13
             Recorder(redis, many).drain()
-            upkeep.SEGMENT_BYTES = usual_bytes
+            maintenance.SEGMENT_BYTES = usual_bytes
             progress(f"recorded part {part + 1} of {parts}")
         assert redis.hget(KEYS.recorded, "lost") == b"0"
     count = parts * len(entries)

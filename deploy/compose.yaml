@@ -42,7 +42,7 @@ services:
     deploy: {replicas: 2}  # with one shard, the second is a standby
     environment:
       DSFUSION_REDIS_URL: *redis-url
-    volumes: [*config, worker-kernels:/var/cache/dsfusion]
+    volumes: [*config, kernels:/var/cache/dsfusion]
     healthcheck:
       test: [CMD, python, -c, "import urllib.request as web; web.urlopen('http://127.0.0.1:9464/readyz')"]
       interval: 10s
@@ -53,7 +53,7 @@ services:
     command: [record]
     environment:
       DSFUSION_REDIS_URL: *redis-url
-    volumes: [*config, history:/var/lib/dsfusion, api-kernels:/var/cache/dsfusion]
+    volumes: [*config, history:/var/lib/dsfusion, kernels:/var/cache/dsfusion]
 
   api:
     <<: *dsfusion
@@ -62,7 +62,7 @@ services:
       DSFUSION_REDIS_URL: *redis-url
       DSFUSION_TOKEN: ${DSFUSION_TOKEN:?set it in deploy/.env}
     ports: ["127.0.0.1:8080:8080"]
-    volumes: [*config, "history:/var/lib/dsfusion:ro", api-kernels:/var/cache/dsfusion]
+    volumes: [*config, "history:/var/lib/dsfusion:ro", kernels:/var/cache/dsfusion]
     healthcheck:
       test: [CMD, python, -c, "import urllib.request as web; web.urlopen('http://127.0.0.1:8080/healthz')"]
       interval: 10s
@@ -86,7 +86,7 @@ services:
     environment:
       DSFUSION_REDIS_URL: *redis-url
       DSFUSION_MQTT_PASSWORD: ${MQTT_PASSWORD:-}
-    volumes: [*config, api-kernels:/var/cache/dsfusion]
+    volumes: [*config, kernels:/var/cache/dsfusion]
 
   prometheus:
     <<: *confined
@@ -114,7 +114,6 @@ services:
 volumes:
   valkey:
   history:
-  worker-kernels:
-  api-kernels:
+  kernels:
   prometheus:
   grafana:

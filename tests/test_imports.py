@@ -22,7 +22,7 @@ LAYERS = {
         "config_watch",
         "wire config keys listening logs signals sql",
         "token_settings webhook_settings devices",
-        "errors times",
+        "errors files times",
     ],
     "fusion": [
         "classify",

@@ -13,7 +13,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BeforeValidator, Field, ValidationError, field_validator, model_validator
 
-from fusion.errors import InputError, show
+from fusion.errors import InputError, printable, show
 from fusion.settings import FrameSettings
 from fusion.settings.duration import parse_duration
 from fusion.settings.models import KINDS, UNION_TAGS
@@ -99,7 +99,8 @@ class Config(Strict):
         for name in frames:
             if not re.fullmatch(r"[\w .:/-]{1,64}", name):
                 raise InputError(
-                    f"{show(name)} cannot name a frame; use up to 64 letters, digits and _ . : / -"
+                    f"{show(name)} cannot name a frame; "
+                    "use up to 64 letters, digits, spaces and _ . : / -"
                 )
         return frames
 
@@ -194,7 +195,7 @@ def parse_config(table: dict[str, Any], origin: str = "config") -> Config:
     try:
         return Config.model_validate(table)
     except ValidationError as error:
-        faults = "\n".join(f"{origin}: {_describe(fault)}" for fault in error.errors()[:20])
+        faults = "\n".join(printable(f"{origin}: {_describe(one)}") for one in error.errors()[:20])
         raise ConfigError(faults) from None
 
 

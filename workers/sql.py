@@ -1,4 +1,4 @@
-"""Opens DuckDB, which reads and writes Parquet. It is loaded only by those who need it."""
+"""Opens DuckDB, which reads and writes Parquet, and quotes values for its SQL."""
 
 import duckdb
 
@@ -14,6 +14,11 @@ def open_database(**settings: str | int) -> duckdb.DuckDBPyConnection:
 def literal(text: object) -> str:
     """Text as SQL, for the statements that take no parameters."""
     return "'" + str(text).replace("'", "''") + "'"
+
+
+def text(name: str) -> str:
+    """A user's name as SQL. Unlike `literal`, it can hold any character."""
+    return f"decode(unhex('{name.encode().hex()}'))"
 
 
 def file_pattern(path: object) -> str:

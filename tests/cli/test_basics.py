@@ -72,6 +72,11 @@ def test_check_names_the_field_at_fault(tmp_path):
     assert 'frames.vehicle: "rul" is not a setting; did you mean "rule"?' in outcome.stderr
 
 
+def test_a_control_code_in_a_config_is_shown_as_text(tmp_path):
+    path = write_config(tmp_path / "c.toml", VEHICLE + 'sources."\\u001b[2J".reliability = 7')
+    assert r"sources.\x1b[2J.reliability: 7" in cli("check", "-c", path).stderr
+
+
 def test_check_masks_secrets_and_points_out_a_useless_model(tmp_path):
     door = """
     [frames.vehicle.sources.door.model]

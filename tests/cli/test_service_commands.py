@@ -81,7 +81,7 @@ def test_publish_does_not_wait_for_a_slow_pipe_and_ends_quietly(path, redis, key
     with cli_process("publish", stdin=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdin.write(json.dumps(CAR).encode() + b"\n")
         process.stdin.flush()
-        wait_for(lambda: redis.xlen(keys.evidence), 20)
+        wait_for(lambda: redis.xlen(keys.evidence))
         process.send_signal(signal.SIGINT)
         assert (process.stderr.read(), process.wait()) == (b"", 130)
 
@@ -143,6 +143,18 @@ def test_redriven_reports_count_once_and_keep_their_age(config_file, redis, keys
     with Client(config=path) as client:
         assert (client.get("t").decision, client.get("u").decision) == ("van", "car")
         assert [entry.data for entry in client.rejected()] == [b"\xff"]
+
+
+def test_reports_that_never_reached_a_worker_are_counted_and_sampled(path):
+    cli("publish", input="\n".join([json.dumps(VAN), json.dumps(VAN), "\x1b[2J"]))
+    for _ in ("before a worker has counted them", "and after"):
+        assert "unknown_hypothesis 2, bad_json 1; --refused" in cli("rejected").stderr
+        listed = cli("rejected", "--refused", "--json", "--reason", "unknown_hypothesis")
+        sample = json.loads(listed.stdout)
+        assert (sample["frame"], sample["source"], sample["count"]) == ("vehicle", "radar", 2)
+        assert r"\x1b[2J" in cli("rejected", "--refused").stdout
+        drain(path)
+    assert cli("rejected", "--refused", "--redrive").exit_code == 2
 
 
 def test_redrives_at_once_neither_lose_nor_double(config_file, redis, keys):

@@ -113,22 +113,22 @@ def test_up_keeps_its_data_and_its_server_stops_even_if_it_is_killed(tmp_path, r
         with urlopen(f"http://127.0.0.1:{hooks_port}/metrics") as metrics:
             assert b"dsfusion_webhook" in metrics.read()
         wait_for(lambda: cli("get", "t", "-c", path).exit_code == 0)
-        assert wait_for(lambda: receiver.posts, 20)[0].data["decision"] == "bus"
+        assert wait_for(lambda: receiver.posts)[0].data["decision"] == "bus"
         elsewhere = f"redis://127.0.0.1:{free_port()}"
         second = cli("up", "-c", path, "--redis-url", elsewhere)
         assert "another `dsfusion up` uses" in second.stderr
         for ttl, hang_up in [(7200, os.kill), (9000, os.killpg)]:
             write_config(path, VEHICLE.replace('"1h"', str(ttl)), url=url)
             hang_up(up.pid, signal.SIGHUP)
-            wait_for(lambda want=ttl: ttl_in_force(addresses) == want, 20)
+            wait_for(lambda want=ttl: ttl_in_force(addresses) == want)
     assert up.returncode == 0
     with leaving_nothing("up", "-c", path, *free_ports()) as up:
         announced(up)
         assert json.loads(cli("get", "t", "-c", path, "--json").stdout)["decision"] == "bus"
         up.kill()
         up.wait()
-        wait_for(lambda: "ready to exit" in (tmp_path / ".dsfusion/server.log").read_text(), 30)
-        wait_for(lambda: is_empty(up.pid), 30)
+        wait_for(lambda: "ready to exit" in (tmp_path / ".dsfusion/server.log").read_text())
+        wait_for(lambda: is_empty(up.pid))
 
 
 def test_a_killed_demo_leaves_nothing(tmp_path):
@@ -136,7 +136,7 @@ def test_a_killed_demo_leaves_nothing(tmp_path):
         announced(demo)
         demo.kill()
         demo.wait()
-        wait_for(lambda: is_empty(demo.pid) and not list(tmp_path.iterdir()), 30)
+        wait_for(lambda: is_empty(demo.pid) and not list(tmp_path.iterdir()))
 
 
 def test_up_stops_when_its_server_dies(tmp_path):

@@ -110,7 +110,7 @@ def test_valkey_keeps_what_it_is_given_and_asks_for_its_password(services, tmp_p
     command = [programs / program, DEPLOY / "valkey.conf", *arguments, *here]
     with subprocess.Popen(command, cwd=tmp_path) as server:
         try:
-            wait_for(lambda: is_healthy(valkey["environment"]), 20)
+            wait_for(lambda: is_healthy(valkey["environment"]))
             assert not is_healthy({})
             url = services["worker"]["environment"]["DSFUSION_REDIS_URL"]
             with connect(url.replace("valkey:6379", f"127.0.0.1:{port}")) as redis:

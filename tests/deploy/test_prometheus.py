@@ -13,7 +13,10 @@ from string import Template
 import pytest
 
 from tests.deploy.tools import DEPLOY, get, run, run_prometheus, tool
-from tests.support import cli_process, wait_for, worker_process
+from tests.notify.helpers import with_hooks
+from tests.notify.receiver import Receiver
+from tests.support import cli_process, wait_for, worker_process, write_config
+from tests.worker.helpers import status
 from workers.client import Client
 from workers.local.server import free_port
 
@@ -27,11 +30,22 @@ EVERYTHING = {"job": "dsfusion", "frame": ".*", "source": ".*", "__rate_interval
 
 
 @pytest.fixture(scope="module")
-def demo(tmp_path_factory):
+def notifier_port(tmp_path_factory, redis_url):
+    """The demo has no webhooks, so a notifier runs beside it."""
+    path = tmp_path_factory.mktemp("notifier") / "dsfusion.toml"
+    with Receiver() as receiver:
+        write_config(path, with_hooks({"url": receiver.url}), url=redis_url, namespace="dashboard")
+        with cli_process("notify", "-c", path, "--metrics-port", port := free_port()):
+            wait_for(lambda: status(port, "/readyz") == 200)
+            yield port
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory, notifier_port):
     """Prometheus, the demo's /metrics, and a time at which the demo's camera was unhealthy."""
     port = free_port()
     arguments = ("demo", "--seconds", 8, "--metrics-port", port, "--port", free_port())
-    with run_prometheus(tmp_path_factory.mktemp("prometheus"), port) as prometheus:
+    with run_prometheus(tmp_path_factory.mktemp("prometheus"), port, notifier_port) as prometheus:
         with cli_process(*arguments, stdout=subprocess.DEVNULL) as process:
             wait_for(lambda: prometheus.value("sum(dsfusion_results_total)"), 180)
             metrics = get(f"http://127.0.0.1:{port}/metrics").text

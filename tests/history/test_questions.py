@@ -2,7 +2,9 @@
 
 import csv
 import json
+import os
 import random
+import subprocess
 import tomllib
 
 import pytest
@@ -10,7 +12,7 @@ import pytest
 from tests.faults.script import drain_without_timers
 from tests.history.helpers import all_pages
 from tests.oracle.traffic import Entry
-from tests.support import drain
+from tests.support import DSFUSION, drain
 from tests.worker.helpers import load, report
 from workers.history import published
 from workers.history.moments import parse_moment
@@ -248,3 +250,19 @@ def test_forget_removes_an_entity_from_answers_and_files(site):
         left = database.execute(query, [f"{site.root}/*/*.parquet"]).fetchall()
     assert set(left) == {("hall",), (None,)}
     assert [site.run("forget", "hall").exit_code for _ in range(2)] == [0, 1]
+
+
+def test_a_time_before_all_history_gives_nothing(site):
+    site.fuse(report())
+    assert site.lines("export", "reports", "--until", "30000d") == []
+
+
+def test_a_full_disk_under_an_export_is_not_blamed_on_history(site):
+    site.fuse(*(report(noise=os.urandom(1000).hex()) for _ in range(50)))
+    target = site.folder / "out.parquet"
+    command = [*DSFUSION, "export", "reports", "-c", site.path, "-o", target]
+    done = subprocess.run(
+        ["sh", "-c", 'ulimit -f 8; exec "$@"', "sh", *command], capture_output=True, text=True
+    )
+    assert done.stderr == f"error: --output: {target}: File too large; name another\n"
+    assert not target.exists()

@@ -12,7 +12,7 @@ from tests.history.helpers import all_pages
 from tests.support import send, wait_for, worker_thread
 from tests.worker.helpers import report
 from workers.daemon.worker import Worker
-from workers.history import folder, recorder, upkeep
+from workers.history import folder, maintenance, recorder
 from workers.history.folder import HistoryFolder
 from workers.history.recorder import FolderError, Recorder
 from workers.sql import open_database
@@ -33,11 +33,11 @@ def in_files(site):
 
 def test_a_crash_at_any_write_loses_and_doubles_nothing(site, monkeypatch):
     """Each try is cut short one rename later than the one before. Merges are among them."""
-    monkeypatch.setattr(upkeep, "MERGED_AT_ONCE", 2)
+    monkeypatch.setattr(maintenance, "MERGED_AT_ONCE", 2)
     site.fuse(*numbered(0, 5))
     site.record()
     site.fuse(*numbered(5, 9))
-    put_in_place, crashes = folder._put_in_place, 0
+    put_in_place, crashes = folder.put_in_place, 0
 
     def fail_when_full(draft, path):
         if next(allowed, None) is None:
@@ -45,7 +45,7 @@ def test_a_crash_at_any_write_loses_and_doubles_nothing(site, monkeypatch):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         put_in_place(draft, path)
 
-    monkeypatch.setattr(folder, "_put_in_place", fail_when_full)
+    monkeypatch.setattr(folder, "put_in_place", fail_when_full)
     while True:
         allowed = iter(range(crashes))
         try:

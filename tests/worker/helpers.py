@@ -60,7 +60,7 @@ def assert_as_expected(redis, keys, expected):
 
 
 _HTTP = httpx.Client(
-    trust_env=False, verify=False, limits=httpx.Limits(max_keepalive_connections=0)
+    trust_env=False, verify=False, timeout=60, limits=httpx.Limits(max_keepalive_connections=0)
 )
 
 

@@ -103,7 +103,7 @@ def test_an_outage_is_logged_turns_the_worker_unready_and_is_waited_out(
     ):
         wait_for(lambda: status(port, "/readyz") == 200 and worker.health().active)
         server.process.kill()
-        wait_for(lambda: "cannot be reached" in fetch(port, "/readyz").text, seconds=10)
+        wait_for(lambda: "cannot be reached" in fetch(port, "/readyz").text)
         scrape = Scrape(port)
         assert (status(port, "/readyz"), status(port, "/healthz")) == (503, 200)
         assert scrape("ready") == scrape("shard_active") == 0 < scrape("redis_errors_total")
@@ -113,8 +113,8 @@ def test_an_outage_is_logged_turns_the_worker_unready_and_is_waited_out(
             connect(server.url) as redis,
         ):
             send(redis, namespace, report())
-            wait_for(lambda: redis.xlen(keys.results) and status(port, "/readyz") == 200, 10)
-            wait_for(lambda: "Redis works again" in caplog.messages, seconds=10)
+            wait_for(lambda: redis.xlen(keys.results) and status(port, "/readyz") == 200)
+            wait_for(lambda: "Redis works again" in caplog.messages)
     assert "Redis failed; trying again" in caplog.messages
 
 
@@ -123,12 +123,12 @@ def test_a_loop_that_hangs_fails_the_health_check(configure, redis, namespace, m
     with worker_thread(configure()) as worker, monitor(worker, "127.0.0.1", port):
         wait_for(lambda: worker.health().active)
         monkeypatch.setattr(runner, "STUCK_SECONDS", 0.5)
-        monkeypatch.setattr(Pipeline, "apply", lambda *given: fixed.wait(10) and apply(*given))
+        monkeypatch.setattr(Pipeline, "apply", lambda *given: fixed.wait(90) and apply(*given))
         send(redis, namespace, report())
-        wait_for(lambda: fetch(port, "/healthz").text == "shard 0 hangs\n", seconds=10)
+        wait_for(lambda: fetch(port, "/healthz").text == "shard 0 hangs\n")
         assert status(port, "/healthz") == status(port, "/readyz") == 503
         fixed.set()
-        wait_for(lambda: status(port, "/healthz") == 200, seconds=10)
+        wait_for(lambda: status(port, "/healthz") == 200)
 
 
 def test_a_log_line_keeps_its_fields_and_stays_one_line_of_text():

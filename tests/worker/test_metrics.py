@@ -1,5 +1,6 @@
 """What /metrics says is true, bounded and well formed."""
 
+import json
 import re
 import socket
 import subprocess
@@ -10,7 +11,7 @@ import pytest
 
 from tests.deploy.tools import tool
 from tests.oracle.stream import fold
-from tests.oracle.traffic import FRAMES, traffic
+from tests.oracle.traffic import FRAMES, Entry, traffic
 from tests.support import ROOT, send, wait_for, worker_thread
 from tests.worker.helpers import VEHICLE, Scrape, fetch, load, report, status
 from workers import Client
@@ -36,8 +37,23 @@ def with_sources(**sources):
     return {"vehicle": VEHICLE["vehicle"] | {"sources": sources}}
 
 
+def outvoted(last, *sources):
+    """Entries that make each source a suspect, which random traffic does only by luck."""
+    reports = [
+        report(f"against-{source}", name, frame="vehicle", mass={hypothesis: 0.99})
+        for source in sources
+        for name, hypothesis in [("one", "car"), ("two", "car"), ("three", "car"), (source, "bus")]
+    ]
+    arrival_ms = last.arrival_us // 1000 + 1
+    return [
+        Entry(f"{arrival_ms}-{number}", 1000 * arrival_ms, json.dumps(one).encode())
+        for number, one in enumerate(reports)
+    ]
+
+
 def test_counts_equal_the_oracles_and_traffic_adds_no_series(configure, redis, keys):
     entries = traffic(seed=4, count=1200)
+    entries += outvoted(entries[-1], "cam-1", "walk-in")
     expected = fold(FRAMES, entries)
     results = [result for results in expected.results.values() for result in results]
     load(redis, keys, entries)
@@ -73,7 +89,7 @@ def test_gauges_follow_the_shard_and_its_sources(configure, redis, namespace):
     *_, last = send(redis, namespace, *agreeing, report("e", "cam-1", mass={"bus": 0.9}))
     with worker_thread(config) as worker, watched(worker) as port:
         wait_for(lambda: Scrape(port)("source_dissent", source="cam-*"))
-        scrape = Scrape(port)
+        scrape = wait_for(lambda: (now := Scrape(port))("ready") and now)
     assert scrape("ready") == scrape("shard_active", shard="0") == scrape("entities") == 1
     assert scrape("config_info", digest=config.digest()) == 1
     assert scrape("lag_seconds", shard="0") == scrape("source_dissent", source="radar") == 0
@@ -149,4 +165,4 @@ def test_a_port_in_use_is_an_error_unless_it_is_the_default(configure, monkeypat
         monkeypatch.setattr("workers.daemon.monitor.METRICS_PORT", port)
         with monitor(worker, "127.0.0.1", None):
             holder.close()
-            wait_for(lambda: status(port, "/metrics") == 200, seconds=10)
+            wait_for(lambda: status(port, "/metrics") == 200)

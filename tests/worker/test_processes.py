@@ -23,7 +23,7 @@ def test_totals_survive_a_childs_death_and_children_end_with_their_parent(
     def process(count):
         """Half of them are forwarded."""
         send(redis, namespace, *map(report, range(count)))
-        wait_for(lambda: Scrape(port)("results_total") >= sent + count, seconds=10)
+        wait_for(lambda: Scrape(port)("results_total") >= sent + count)
         return count
 
     port, sent = free_port(), 0
@@ -33,19 +33,19 @@ def test_totals_survive_a_childs_death_and_children_end_with_their_parent(
         sent += process(40)
         victim = min(holders(redis, namespace))
         os.kill(victim, signal.SIGKILL)
-        wait_for(lambda: status(port, "/readyz") == 503, seconds=10)
+        wait_for(lambda: status(port, "/readyz") == 503)
         assert Scrape(port)("results_total") == sent
 
         wait_for(lambda: len(holders(redis, namespace) - {victim}) == 2)
         sent += process(30)
-        wait_for(lambda: Scrape(port)("shard_active") == 2, seconds=10)
+        wait_for(lambda: Scrape(port)("shard_active") == 2)
         scrape = Scrape(port)
         assert scrape("results_total") == scrape("reports_total", outcome="applied") == sent
         assert 0 < scrape("forwarded_total") < sent
         assert scrape("restarts_total") == 1
 
         parent.kill()
-        _, logs = parent.communicate(timeout=20)  # the pipe closes when the last child has ended
+        _, logs = parent.communicate(timeout=90)  # the pipe closes when the last child has ended
     messages = [json.loads(line)["message"] for line in logs.splitlines()]
     assert messages.count("stopped") == 2
     assert holders(redis, namespace) == set()

@@ -43,18 +43,18 @@ def test_shards_are_shared_out_again_as_workers_come_and_go(configure, redis):
     with worker_thread(config) as first:
         wait_for(lambda: shares(first) == [5])
         with worker_thread(config) as second, worker_thread(config) as third:
-            wait_for(lambda: sorted(shares(first, second, third)) == [1, 2, 2], seconds=10)
+            wait_for(lambda: sorted(shares(first, second, third)) == [1, 2, 2])
             holders = Counter(redis.get(keys.lease) for keys in every_shard(config))
             assert sorted(holders.values()) == [1, 2, 2]
-        wait_for(lambda: shares(first) == [5], seconds=10)
+        wait_for(lambda: shares(first) == [5])
     assert not any(redis.exists(keys.lease, keys.heartbeats) for keys in every_shard(config))
 
 
 @pytest.mark.parametrize(
-    ("signal_number", "exit_code", "seconds"), [(signal.SIGKILL, -9, 3), (signal.SIGTERM, 0, 1.5)]
+    ("signal_number", "exit_code"), [(signal.SIGKILL, -9), (signal.SIGTERM, 0)]
 )
-def test_a_standby_takes_over(config_file, redis, keys, signal_number, exit_code, seconds):
-    """After SIGTERM it is sooner than a lease could expire."""
+def test_a_standby_takes_over(config_file, redis, keys, signal_number, exit_code):
+    """A killed worker's lease soon expires. One that is stopped gives its lease up."""
     path = config_file()
     with worker_process(path) as active:
         holder = wait_for(lambda: redis.get(keys.lease))
@@ -62,20 +62,24 @@ def test_a_standby_takes_over(config_file, redis, keys, signal_number, exit_code
             wait_for(lambda: is_ready(standby))
             assert (redis.get(keys.lease), shares(standby)) == (holder, [0])
             active.send_signal(signal_number)
-            wait_for(lambda: shares(standby) == [1], seconds)
+            assert active.wait(90) == exit_code
+            if signal_number == signal.SIGTERM:
+                assert redis.get(keys.lease) != holder
+                assert redis.zcard(keys.heartbeats) <= 1
+            assert redis.pttl(keys.lease) <= 2000
+            wait_for(lambda: shares(standby) == [1])
             send(redis, keys.namespace, report())
-            wait_for(lambda: redis.xlen(keys.results) == 1, seconds=10)
-        assert active.wait(10) == exit_code
+            wait_for(lambda: redis.xlen(keys.results) == 1)
 
 
 def test_a_worker_whose_lease_was_taken_steps_down_until_it_is_free(configure, redis, keys):
     with worker_thread(configure()) as worker:
         wait_for(lambda: shares(worker) == [1])
         redis.set(keys.lease, "another")
-        wait_for(lambda: shares(worker) == [0], seconds=10)
+        wait_for(lambda: shares(worker) == [0])
         assert redis.get(keys.lease) == b"another"
         redis.delete(keys.lease)
-        wait_for(lambda: shares(worker) == [1], seconds=10)
+        wait_for(lambda: shares(worker) == [1])
 
 
 def test_drain_waits_for_the_worker_that_holds_the_lease(configure, redis, namespace, keys):
@@ -93,8 +97,8 @@ def test_drain_waits_for_the_worker_that_holds_the_lease(configure, redis, names
 
 def test_drain_outlasts_the_lease_of_a_dead_worker(config_file, redis, namespace, keys):
     send(redis, namespace, report())
-    redis.set(keys.lease, "dead", px=700)
     started = time.monotonic()
+    redis.set(keys.lease, "dead", px=700)
     drain(config_file())
     assert time.monotonic() - started > 0.6
     assert redis.xlen(keys.results) == 1

@@ -20,7 +20,7 @@ from workers.storage.connection import AnyRedis
 from workers.storage.layouts import frame_fields, settled_field
 from workers.storage.link import Packed
 from workers.storage.replies import time_us
-from workers.storage.sharding import settled_count
+from workers.storage.sharding import read_count, settled_count
 from workers.storage.store import Overtaken, Store
 from workers.wire import encode
 
@@ -36,7 +36,7 @@ def forget_entity(
 
     False if it had no state.
     """
-    shard = shard_of(check_name("entity", entity), _shard_count(client, settings))
+    shard = _shard_of(client, settings, entity)
     if not client.hexists(Keys(settings.namespace, shard).states(frame), entity):
         with Store(client, settings, shard) as store:
             add_tombstone(client, settings, Tombstone(frame, entity, position_now(store)))
@@ -62,14 +62,14 @@ def forget_entity(
             now_us = time_us(store.link.ask("TIME")())
             writes.publish(bytes([route]), Packed.of([encode(engine.result(entity, b"", now_us))]))
             writes.put(store.keys.troubles(frame), {entity: b""})
-            writes.announce(_ends(rows(), now_us, "entity"))
+            writes.announce(_ok_events(rows(), now_us, "entity"))
             tombstone = Tombstone(frame, entity, position_now(store))
             store.commit(writes)()
             add_tombstone(client, settings, tombstone)
             return True
 
 
-def _ends(rows: Iterable[bytes | None], now_us: int, what: str) -> list[bytes]:
+def _ok_events(rows: Iterable[bytes | None], now_us: int, what: str) -> list[bytes]:
     """An `ok` for each trouble in some rows."""
     detail = f"is no longer judged, since its {what} was forgotten"
     ended = (replace(one, time=now_us / 1e6, state="ok", detail=detail) for one in shown_in(rows))
@@ -82,13 +82,13 @@ def _end_troubles(store: Store, frame: str) -> None:
         writes = store.writes()
         writes.put(key, dict.fromkeys(rows, b""))
         shown = (row for name, row in rows.items() if name != ACROSS or store.keys.shard == 0)
-        writes.announce(_ends(shown, time_us(store.link.ask("TIME")()), "frame"))
+        writes.announce(_ok_events(shown, time_us(store.link.ask("TIME")()), "frame"))
         store.commit(writes, force=True)()
 
 
 def resume_entity(client: AnyRedis, settings: RedisSettings, frame: str, entity: str) -> bool:
     """Give an entity that was set aside back to its worker. False if it is not set aside."""
-    shard = shard_of(check_name("entity", entity), _shard_count(client, settings))
+    shard = _shard_of(client, settings, entity)
     with Store(client, settings, shard) as store:
         settled_count(store.meta.get("shards"), settings.shards)  # raises if a reshard has begun
         (state,) = store.values(store.keys.states(frame), [entity])()
@@ -105,7 +105,8 @@ def resume_entity(client: AnyRedis, settings: RedisSettings, frame: str, entity:
 
 def forget_frame(client: AnyRedis, settings: RedisSettings, frame: str) -> int | None:
     """Delete a frame. Returns how many entities it had, or None if no shard knew the frame."""
-    shards = [Keys(settings.namespace, shard) for shard in range(_shard_count(client, settings))]
+    count = read_count(client, settings.namespace, settings.shards)
+    shards = [Keys(settings.namespace, shard) for shard in range(count)]
     for keys in shards:
         stored: Any = client.hmget(keys.meta, ["frames", "config"])
         if any(one and frame in stored_frame_names(one) for one in stored):
@@ -135,6 +136,6 @@ def forget_frame(client: AnyRedis, settings: RedisSettings, frame: str) -> int |
     return sum(counts) if counts else None
 
 
-def _shard_count(client: AnyRedis, settings: RedisSettings) -> int:
-    stored: Any = client.hget(Keys(settings.namespace, 0).meta, "shards")
-    return settled_count(stored, settings.shards)
+def _shard_of(client: AnyRedis, settings: RedisSettings, entity: str) -> int:
+    count = read_count(client, settings.namespace, settings.shards)
+    return shard_of(check_name("entity", entity), count)

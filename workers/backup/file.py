@@ -1,7 +1,8 @@
 """A backup file: the Redis commands that build a namespace again, whatever its name or server.
 
 It has a first line with the format, then blocks, then the SHA-256 of all that. A block is its size
-in four bytes, and a Zstandard frame of MessagePack. Each is a `Change`, but for the last.
+in four bytes, and a Zstandard frame of MessagePack. Each is a `Change`, except the last, which
+is the `BackupSummary`.
 """
 
 import hashlib
@@ -16,6 +17,7 @@ import msgspec
 import zstandard
 
 from fusion.errors import InputError
+from workers.files import put_in_place
 
 _NAME = b"dsfusion backup "
 _FIRST_LINE = _NAME + b"1\n"
@@ -82,14 +84,9 @@ def writing(path: Path) -> Iterator[BackupWriter]:
             with os.fdopen(descriptor, "wb") as file:
                 yield (writer := BackupWriter(file))
                 file.write(writer.digest.digest())
-                file.flush()
-                os.fsync(file)
-            Path(draft).replace(target)
+            put_in_place(Path(draft), target)
         finally:
             Path(draft).unlink(missing_ok=True)
-        folder = os.open(target.parent, os.O_RDONLY)
-        os.fsync(folder)
-        os.close(folder)
     except OSError as error:
         raise InputError(
             f"FILE: cannot write {path} ({error.strerror}); make room, or give another folder"

@@ -12,7 +12,7 @@ from itertools import groupby
 from typing import Any
 
 from workers.backup.file import BackupReader
-from workers.backup.shard import full_key, is_lasting
+from workers.backup.shard import full_key, never_expires
 from workers.backup.snapshot import scan_names
 from workers.config import RedisSettings
 from workers.errors import ConfigError, UnavailableError
@@ -56,7 +56,7 @@ def _require_empty(client: AnyRedis, namespace: str) -> None:
     for shard, names in sorted(scan_names(client, namespace).items()):
         for key in (full_key(Keys(namespace, shard), name) for name in sorted(names)):
             expires_ms: Any = client.pttl(key)
-            if is_lasting(expires_ms):
+            if never_expires(expires_ms):
                 raise ConfigError(
                     f'redis.namespace: "{namespace}" already holds data, and a restore never '
                     "overwrites; set another `namespace` or URL, or stop all that uses this one "

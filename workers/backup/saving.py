@@ -1,7 +1,6 @@
 """Writes a namespace to a backup file."""
 
 from pathlib import Path
-from typing import Any
 
 from workers.backup.file import BackupSummary, writing
 from workers.backup.shard import ShardSnapshot
@@ -9,11 +8,10 @@ from workers.backup.snapshot import Snapshot, scan_names, snapshot
 from workers.config import RedisSettings
 from workers.daemon.leases import live_workers
 from workers.errors import UnavailableError
-from workers.keys import Keys
 from workers.storage.connection import AnyRedis
 from workers.storage.open_files import require_files
 from workers.storage.replies import time_us
-from workers.storage.sharding import settled_count
+from workers.storage.sharding import read_count
 
 
 def back_up(client: AnyRedis, settings: RedisSettings, path: Path) -> BackupSummary | None:
@@ -24,7 +22,7 @@ def back_up(client: AnyRedis, settings: RedisSettings, path: Path) -> BackupSumm
     namespace = settings.namespace
     if not (used := scan_names(client, namespace)):
         return None
-    summary = BackupSummary(shards=_shard_count(client, settings))
+    summary = BackupSummary(shards=read_count(client, namespace, settings.shards))
     require_files(max(len(used), summary.shards) + 1, f"a backup of {summary.shards} shards")
     had_old_workers = _has_old_workers(client, namespace)
     with writing(path) as file:
@@ -39,15 +37,10 @@ def back_up(client: AnyRedis, settings: RedisSettings, path: Path) -> BackupSumm
                 _count(taken, summary)
                 if had_old_workers or _has_old_workers(client, namespace):
                     _require_no_commits(taken.shards)
-        if _shard_count(client, settings) != summary.shards:
+        if read_count(client, namespace, settings.shards) != summary.shards:
             raise UnavailableError("the shard count changed meanwhile; run this again")
         file.add(summary)
     return summary
-
-
-def _shard_count(client: AnyRedis, settings: RedisSettings) -> int:
-    stored: Any = client.hget(Keys(settings.namespace, 0).meta, "shards")
-    return settled_count(stored, settings.shards)
 
 
 def _count(taken: Snapshot, summary: BackupSummary) -> None:
@@ -67,6 +60,6 @@ def _require_no_commits(shards: list[ShardSnapshot]) -> None:
     for shard in shards:
         if shard.link.ask("HGET", shard.keys.meta, "commit")() != shard.meta.get(b"commit"):
             raise UnavailableError(
-                "workers of release 0.1.0 are at work, and cannot keep a snapshot; "
+                "workers of release 0.1.0 are running, and cannot keep a snapshot; "
                 "stop them while the backup runs (producers can go on)"
             )

@@ -25,8 +25,8 @@ from workers.storage.paging import MAX_ARGUMENTS
 from workers.storage.replies import as_dict, id_after, id_before, id_order
 from workers.storage.writes import read_timer
 
-LASTS_MS = 30_000
-"""How long a snapshot outlasts a backup that was killed."""
+TTL_MS = 30_000
+"""How long Redis keeps the snapshot of a backup that was killed."""
 MAX_PAGE_ITEMS = 1000
 _PAGE_BYTES = 1 << 20
 _WHOLE: dict[bytes, Command] = {b"string": "SET", b"list": "RPUSH", b"set": "SADD"}
@@ -37,7 +37,7 @@ def full_key(keys: Keys, name: bytes) -> bytes:
     return keys.named("").encode() + name
 
 
-def is_lasting(expires_ms: int) -> bool:
+def never_expires(expires_ms: int) -> bool:
     """By the reply to PTTL. A key that expires is about running processes, and is no state."""
     return expires_ms == -1
 
@@ -75,9 +75,9 @@ class ShardSnapshot:
     def meta(self) -> dict[bytes, bytes]:
         return as_dict(self.found[b"meta"].value)
 
-    def step(self, name: str, lasts_ms: int = 0, names: Sequence[bytes] = (b"meta",)) -> Reply:
+    def step(self, name: str, ttl_ms: int = 0, names: Sequence[bytes] = (b"meta",)) -> Reply:
         keys: list[Any] = [self.keys.undo, *(full_key(self.keys, one) for one in names)]
-        reply = self.link.run(_SNAPSHOT, keys, [name, self._token, lasts_ms or LASTS_MS])
+        reply = self.link.run(_SNAPSHOT, keys, [name, self._token, ttl_ms or TTL_MS])
         self.link.flush()
         return reply
 
@@ -85,10 +85,10 @@ class ShardSnapshot:
         """Streams come first, since their oldest entries may soon be trimmed."""
         for name in sorted(self.found, key=lambda name: self.found[name].kind != b"stream"):
             key = self.found[name]
-            if name == b"meta":  # nobody has died on the restored shard
+            if name == b"meta":  # so that the first worker does not look for the cause of a crash
                 fields = self.meta | {b"running": b""}
                 yield self._change(name, "HSET", [list(pair) for pair in fields.items()])
-            elif is_lasting(key.expires_ms):
+            elif never_expires(key.expires_ms):
                 yield from self._copy(name, key)
         require_ours(self.step("stop"))
         yield from self._undo()
@@ -183,10 +183,11 @@ class ShardSnapshot:
 
 
 def require_ours(reply: Reply) -> Any:
+    """The value of a reply, which is None if Redis no longer holds this backup's snapshot."""
     if reply() is None:
         raise UnavailableError(
             "the snapshot in Redis is gone, because another backup began or this one was paused "
-            f"for {LASTS_MS // 1000} s; run it again"
+            f"for {TTL_MS // 1000} s; run it again"
         )
     return reply()
 

@@ -6,7 +6,7 @@ from rich.text import Text
 
 from fusion.result import HealthEvent, Result
 from workers.cli import output
-from workers.local.demo.play import Player
+from workers.local.demo.play import ScenePlayer
 from workers.local.demo.scene import ACTS, TRACKS, Act
 
 WIDTH = 78
@@ -14,7 +14,7 @@ SENSORS = ["camera", "lidar", "radar", "scale"]
 HEADINGS = ["track", "truth", "decision", "belief", "status", ">conflict", "suspect", ">sources"]
 
 
-def render(act: Act, share: float, player: Player) -> RenderableType:
+def render(act: Act, share: float, player: ScenePlayer) -> RenderableType:
     """The act, the sensors' health and each track's result. `share` is the act's progress."""
     number = ACTS.index(act) + 1
     states = {event.source: event.state for event in player.unhealthy}

@@ -35,7 +35,7 @@ class ChildArguments(NamedTuple):
     log_format: str
     tallies_fd: int
     joins: bool = False
-    """Whether a child has already dealt with the config that the supervisor started with."""
+    """Whether an earlier child has already put the supervisor's config in force."""
 
 
 class ChildStatus(msgspec.Struct):

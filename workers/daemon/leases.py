@@ -66,7 +66,7 @@ class Leases:
         self.now_ms = 0
         """Redis's clock at the last heartbeat."""
         self._member = f"{time.time_ns():020} {self.name} reloads".encode()  # sorts by start time
-        self._client = client
+        self._client: Any = client
         self._heartbeats = Keys(settings.namespace, 0).heartbeats
         self._followers = Keys(settings.namespace, 0).followers
         self._keys = [Keys(settings.namespace, shard).lease for shard in range(settings.shards)]
@@ -79,9 +79,7 @@ class Leases:
     def announce(self, config_id: bytes) -> None:
         """Say which config this worker follows, for a `reload` that waits for it."""
         member = b"%b %b" % (self.name.encode(), config_id)
-        self._client.execute_command(  # type: ignore[no-untyped-call]
-            "EVAL", _HEARTBEAT, 1, self._followers, member, LEASE_MS
-        )
+        self._client.execute_command("EVAL", _HEARTBEAT, 1, self._followers, member, LEASE_MS)
 
     def claim(self, count: int, held: Collection[int]) -> set[int]:
         """Take up to `count` more shards, of those that no other worker holds."""
@@ -109,9 +107,9 @@ class Leases:
         """Remove our heartbeat, so that the others need not wait for it to expire."""
         self._send_heartbeat(0)
 
-    def _send_heartbeat(self, lasts_ms: int) -> list[bytes]:
-        self.now_ms, live = self._client.execute_command(  # type: ignore[no-untyped-call]
-            "EVAL", _HEARTBEAT, 1, self._heartbeats, self._member, lasts_ms
+    def _send_heartbeat(self, ttl_ms: int) -> list[bytes]:
+        self.now_ms, live = self._client.execute_command(
+            "EVAL", _HEARTBEAT, 1, self._heartbeats, self._member, ttl_ms
         )
         return list(live)
 

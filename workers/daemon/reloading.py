@@ -23,7 +23,7 @@ from workers.storage.store import Store
 START, RELOAD = b"start", b"reload"
 ANY_FILE = ""
 """In place of a file's key: the file that a worker last started with, wherever that was."""
-_FILES_KEPT = 256
+_MAX_FILES = 256
 _RETRY_SECONDS = 0.02
 
 log = logging.getLogger(__name__)
@@ -33,7 +33,7 @@ def start_with(client: AnyRedis, config: Config, file_key: str) -> Iterator[None
     """Put a starting worker's config in force, unless a reload has replaced that very config."""
     while True:
         before = read_stored(client, config.redis.namespace)
-        after = _noting(before, config, START, file_key, ANY_FILE)
+        after = _to_store(before, config, START, file_key, ANY_FILE)
         files = _files(before)
         last_id = files.get(file_key, files.get(ANY_FILE, ""))
         differs_from_reload = before.config_origin == RELOAD and before.config != after.config
@@ -61,7 +61,7 @@ def reload(client: AnyRedis, config: Config, file_key: str) -> Iterator[None]:
     while True:
         before = read_stored(client, config.redis.namespace)
         with suppress(LockLost):
-            yield from _replace(client, config, before, _noting(before, config, RELOAD, file_key))
+            yield from _replace(client, config, before, _to_store(before, config, RELOAD, file_key))
             return
         time.sleep(_RETRY_SECONDS)
         yield
@@ -79,12 +79,12 @@ def _files(stored: StoredConfig) -> dict[str, str]:
     return msgspec.json.decode(stored.config_files or b"{}", type=dict[str, str])
 
 
-def _noting(before: StoredConfig, config: Config, origin: bytes, *file_keys: str) -> StoredConfig:
-    """What is stored once a config is in force, and these files are known to hold it."""
+def _to_store(before: StoredConfig, config: Config, origin: bytes, *file_keys: str) -> StoredConfig:
+    """What to store to put a config in force, and to record that these files hold it."""
     text = config.stored_json()
     files = {key: known for key, known in _files(before).items() if key not in file_keys}
     files |= dict.fromkeys(file_keys, stored_id(text).decode())
-    newest = dict(list(files.items())[-_FILES_KEPT:])
+    newest = dict(list(files.items())[-_MAX_FILES:])
     return StoredConfig(text, stored_id(text), origin, msgspec.json.encode(newest))
 
 

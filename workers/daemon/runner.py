@@ -17,7 +17,7 @@ _MISFIT_SECONDS = 1.0
 log = logging.getLogger(__name__)
 
 
-class Runner:
+class ShardRunner:
     """Runs a shard's loop in a thread until `stop` is set, and restarts it after Redis fails."""
 
     def __init__(
@@ -26,7 +26,7 @@ class Runner:
         number: int,
         url: str,
         on_end: Callable[[], None],
-        replaces: "Runner | None" = None,
+        replaces: "ShardRunner | None" = None,
     ) -> None:
         self.shard = shard
         self.stop = threading.Event()
@@ -62,7 +62,7 @@ class Runner:
         return time.monotonic() - active_at > STUCK_SECONDS
 
     def give_up(self) -> None:
-        """Stop for good."""
+        """Stop, and do not be replaced."""
         self.is_switching = False
         self.stop.set()
 

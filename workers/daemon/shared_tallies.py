@@ -28,7 +28,7 @@ class SharedTallies(Tallies):
         self._config = config
         self._fd = fd
         self._end = 0
-        """Of the parts that have been read."""
+        """Where the parts end that have been read."""
         self._lock = threading.Lock()
 
     def of(self, config: Config) -> list[Tally]:
@@ -55,7 +55,7 @@ class SharedTallies(Tallies):
                 fcntl.lockf(self._fd, fcntl.LOCK_UN)
 
     def _sizes(self) -> tuple[int, ...]:
-        """Of the next part, or zeros if there is none."""
+        """The two sizes of the next part, or zeros if there is none."""
         return _SIZES.unpack(os.pread(self._fd, _SIZES.size, self._end).ljust(_SIZES.size, b"\0"))
 
     def _add_part(self, config: Config) -> None:

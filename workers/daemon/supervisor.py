@@ -27,6 +27,7 @@ RESTART_SECONDS = 3
 """The least time from a child's start to its restart, so that a crash loop leaves CPU free."""
 GRACE_SECONDS = 15
 """How long a child may take to stop before it is killed."""
+_STARTING = "processes are starting"
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +66,7 @@ class Supervisor(Service):
 
     def health(self) -> WorkerHealth:
         parts = [child.health() for child in self._children.copy()]
-        starting = ["processes are starting"] if len(parts) < self._processes else []
+        starting = [_STARTING] if len(parts) < self._processes else []
         return WorkerHealth(
             active=sorted({shard for part in parts for shard in part.active}),
             stuck=[cause for part in parts for cause in part.stuck],
@@ -118,9 +119,7 @@ class _Child:
                 env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
             )
         self._on_config = on_config
-        self.status = self.final_status = ChildStatus(
-            WorkerHealth(unready=["processes are starting"])
-        )
+        self.status = self.final_status = ChildStatus(WorkerHealth(unready=[_STARTING]))
         self.started_at = self._heard_at = time.monotonic()
         self.ended = self.has_joined = False
         self._listener = threading.Thread(target=self._communicate, args=[arguments], daemon=True)

@@ -7,11 +7,11 @@ from contextlib import ExitStack, suppress
 from functools import partial
 
 from workers.config import Config, ConfigFile
+from workers.daemon.config_follower import ConfigFollower
 from workers.daemon.drain import is_drained
-from workers.daemon.follower import Follower
 from workers.daemon.health import STUCK_SECONDS, WorkerHealth
 from workers.daemon.leases import LEASE_MS, RENEW_SECONDS, Leases
-from workers.daemon.runner import Runner
+from workers.daemon.runner import ShardRunner
 from workers.daemon.service import Service
 from workers.daemon.startup import check_redis, load_kernels
 from workers.shard.loop import Shard
@@ -43,8 +43,8 @@ class Worker(Service):
         joins: bool = False,
     ) -> None:
         super().__init__(config, drain, tallies or Tallies())
-        self._follower = Follower(config, file, not joins, self.wake)
-        self._runners: dict[int, Runner] = {}
+        self._follower = ConfigFollower(config, file, not joins, self.wake)
+        self._runners: dict[int, ShardRunner] = {}
         self._outage = Outage(config.redis.url)
         self._watermark = GlobalWatermark(config.redis) if config.redis.shards > 1 else None
         self._share: int | None = None
@@ -172,7 +172,7 @@ class Worker(Service):
         in_force = partial(self._follower.allows, client, config_id)
         loop = Shard(self.config, shard, client, self.tallies, self._watermark, config_id, in_force)
         url = self.config.redis.url
-        self._runners[shard] = Runner(loop, shard, url, self.wake, self._runners.get(shard))
+        self._runners[shard] = ShardRunner(loop, shard, url, self.wake, self._runners.get(shard))
 
     def _renew(self, leases: Leases) -> None:
         if time.monotonic() - self._renewed_at > RENEW_SECONDS:

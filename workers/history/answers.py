@@ -1,4 +1,4 @@
-"""What history is told, and what it answers. Nothing here loads the compiler or the database."""
+"""The values that history takes and gives. Nothing here loads the compiler or the database."""
 
 import zlib
 from datetime import UTC, datetime

@@ -22,7 +22,7 @@ from workers.keys import Keys, shard_of
 from workers.storage.connection import AnyRedis
 from workers.storage.in_force import read_stored
 from workers.storage.replies import id_order, time_us
-from workers.storage.sharding import settled_count
+from workers.storage.sharding import read_count
 
 if TYPE_CHECKING:
     from workers.history.past import Past
@@ -59,7 +59,7 @@ class Archive:
         return time_us(self._redis.time())
 
     def keep(self) -> float | str:
-        """That of the config in force."""
+        """The `history.keep` of the config in force."""
         return HistorySettings.model_validate(self.tables_in_force({}).get("history", {})).keep
 
     def tables_in_force(self, file: dict[str, Any]) -> dict[str, Any]:
@@ -75,7 +75,7 @@ class Archive:
         self, frames: Frames, frame: str, entity: str, at: Moment
     ) -> PastExplanation | None:
         """`at` is a time, or the `cause` of a result."""
-        from workers.history.questions import explain_at
+        from workers.history.past_results import explain_at
 
         now_us = self.now_us()
         is_cause = isinstance(at, str) and re.fullmatch(r"\d{10,20}-\d{1,20}", at)
@@ -104,25 +104,24 @@ class Archive:
         before = min(_read_cursor(after), (NEVER if until_us is None else until_us + 1,))
         keep = self.keep()
         is_newest = before[0] > now_us
-        found: Any = self._redis.hmget(Keys(self._namespace, 0).meta, "shards", "widest")
-        keys = Keys(self._namespace, shard_of(entity, settled_count(found[0], 1)))
+        keys = self._keys_of(entity)
+        was_resharded = self._redis.hget(Keys(self._namespace, 0).meta, "widest")
         has_results = frames[frame].results != "off"
-        # What the streams hold from before a `forget` may be of the entity that was forgotten.
-        trusted_us = 0 if keep == "off" else max(self._forgot_us(), now_us - int(1e6 * float(keep)))
+        trusted_us = self._trusted_us(keep, now_us)
 
         def search(key: str, count: int) -> published.Found:
             start_us = max(since_us, trusted_us)
             return published.search(self._redis, key, frame, entity, start_us, count)
 
         wanted = limit + 1 if is_newest else published.SEARCHED_ENTRIES
-        if is_newest and not found[1]:
+        if is_newest and not was_resharded:
             recent, is_all = search(keys.results if has_results else keys.changes, wanted)
             if is_all and (len(recent) == wanted or trusted_us <= since_us):
                 return _page(recent, since_us, before, limit, None, [])
         results: list[Result] = []
         first_us, notes = since_us, [_OFF]
         if keep != "off":
-            from workers.history.questions import results_before
+            from workers.history.past_results import results_before
 
             with self.open(entity) as past:
                 question = frame, entity, since_us, min(before[0], now_us), limit, has_results
@@ -144,9 +143,7 @@ class Archive:
         since_us, until_us = parse_period(*period, now_us)
         until_us = now_us if until_us is None else until_us
         timeline = Timeline(changes=[], count=0, truths=[], notes=[_OFF])
-        trusted_us = 0
         if (keep := self.keep()) != "off":
-            trusted_us = max(self._forgot_us(), now_us - int(1e6 * float(keep)))
             with self.open(entity) as past:
                 question = past, frame, entity, since_us, until_us
                 changes, count = changes_in(*question)
@@ -154,8 +151,7 @@ class Archive:
             timeline = Timeline(changes=changes, count=count, truths=truths, notes=notes)
         if not timeline.notes:
             return timeline
-        shards = settled_count(self._redis.hget(Keys(self._namespace, 0).meta, "shards"), 1)
-        key = Keys(self._namespace, shard_of(entity, shards)).changes
+        key, trusted_us = self._keys_of(entity).changes, self._trusted_us(keep, now_us)
         held = published.search(self._redis, key, frame, entity, trusted_us, NEWEST_CHANGES).results
         by_order = {order_of(one): one for one in timeline.changes + held}
         orders = sorted(one for one in by_order if one[0] <= until_us)
@@ -163,9 +159,16 @@ class Archive:
         changes = [by_order[one] for one in orders[max(0, first - 1) :]]
         return replace(timeline, changes=changes, count=max(timeline.count, len(orders) - first))
 
-    def _forgot_us(self) -> int:
+    def _keys_of(self, entity: str) -> Keys:
+        return Keys(self._namespace, shard_of(entity, read_count(self._redis, self._namespace, 1)))
+
+    def _trusted_us(self, keep: float | str, now_us: int) -> int:
+        """From when on the output streams may be used. Before a `forget`, they hold its entity."""
+        if keep == "off":
+            return 0
         newest = self._redis.xrevrange(Keys(self._namespace, 0).forgotten, count=1)
-        return 1000 * (id_order(newest[0][0])[0] + 1) if newest else 0
+        forgot_us = 1000 * (id_order(newest[0][0])[0] + 1) if newest else 0
+        return max(forgot_us, now_us - int(1e6 * float(keep)))
 
 
 def _without_nulls(value: Any) -> Any:

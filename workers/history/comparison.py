@@ -1,7 +1,6 @@
 """What another config would have decided, beside what was published."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import msgspec
 
@@ -83,8 +82,8 @@ def compare(
         )
     past.database.execute(
         """
-        CREATE TABLE firsts (frame TEXT, entity TEXT, batch BIGINT, since BIGINT);
-        CREATE TABLE theirs (
+        CREATE TABLE run_starts (frame TEXT, entity TEXT, batch BIGINT, since BIGINT);
+        CREATE TABLE other_decisions (
             frame TEXT, entity TEXT, time BIGINT, number BIGINT, decision TEXT, is_seed BOOL)
         """
     )
@@ -96,8 +95,8 @@ def compare(
         rejected += run.rejected
     # An entity has no snapshot if all its reports were rejected, which the other config may accept.
     past.database.execute(
-        "INSERT INTO firsts SELECT frame, entity, 0, min(time) FROM theirs "
-        "ANTI JOIN firsts USING (frame, entity) GROUP BY ALL"
+        "INSERT INTO run_starts SELECT frame, entity, 0, min(time) FROM other_decisions "
+        "ANTI JOIN run_starts USING (frame, entity) GROUP BY ALL"
     )
     load_spans(past)
     _make_stretches(past, since_us, until_us)
@@ -131,24 +130,28 @@ def compare(
 
 
 def _make_stretches(past: Past, since_us: int, until_us: int) -> None:
-    """A row for each stretch of an entity's time in which both decisions and the truth stay."""
+    """A row for each stretch of an entity's time with the same two decisions and the same truth.
+
+    `ours` is what was published, and `theirs` what the other config decides.
+    """
     past.database.execute(
         f"""
         CREATE TABLE stretches AS
         WITH events AS (
             SELECT frame, entity, time, 1 - is_seed::INT AS phase, number, 0 AS "row",
                 CASE WHEN is_seed THEN decision END AS ours, decision AS theirs, NULL AS truth
-            FROM theirs
+            FROM other_decisions
             UNION ALL
             SELECT frame, entity, epoch_us(time), 1, changes.batch, "row",
                 CASE WHEN status = 'unknown' THEN '{GONE}' ELSE coalesce(decision, '') END,
                 NULL, NULL
-            FROM {past.rows("changes", 0, until_us)} AS changes JOIN firsts USING (frame, entity)
-            WHERE changes.batch >= firsts.batch
+            FROM {past.rows("changes", 0, until_us)} AS changes
+            JOIN run_starts USING (frame, entity)
+            WHERE changes.batch >= run_starts.batch
             UNION ALL SELECT frame, entity, until, 1, 0, 0, NULL, NULL, '' FROM spans
             UNION ALL SELECT frame, entity, since, 1, 0, 1, NULL, NULL, hypothesis FROM spans
         ), filled AS (
-            SELECT frame, entity, time, firsts.since AS first,
+            SELECT frame, entity, time, run_starts.since AS first,
                 phase = 1 AND time >= {since_us} AS is_new,
                 coalesce(lead(time) OVER own, {until_us}) AS next,
                 coalesce(last_value(ours IGNORE NULLS) OVER own, '{GONE}') AS our_last,
@@ -156,7 +159,7 @@ def _make_stretches(past: Past, since_us: int, until_us: int) -> None:
                 coalesce(lag(ours IGNORE NULLS) OVER own, '{GONE}') AS our_before,
                 coalesce(lag(theirs IGNORE NULLS) OVER own, '{GONE}') AS their_before,
                 coalesce(last_value(truth IGNORE NULLS) OVER own, '') AS truth
-            FROM events JOIN firsts USING (frame, entity) WHERE time <= {until_us}
+            FROM events JOIN run_starts USING (frame, entity) WHERE time <= {until_us}
             WINDOW own AS (PARTITION BY frame, entity ORDER BY time, phase, number, "row"
                 ROWS UNBOUNDED PRECEDING)
         )
@@ -200,7 +203,7 @@ def _moves(past: Past) -> list[Move]:
 
 
 def _examples(past: Past) -> list[Difference]:
-    rows: list[Any] = past.fetch(
+    rows = past.fetch(
         f"""
         SELECT frame, entity, longest.since / 1e6, (longest.since + longest.length) / 1e6,
             nullif(longest.ours, ''), nullif(longest.theirs, '')

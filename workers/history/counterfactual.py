@@ -16,11 +16,11 @@ from fusion.limits import NEVER, TO_CHANGES, UNKNOWN
 from fusion.mute import Mute
 from fusion.report import Report
 from fusion.settings import FrameSettings
-from workers.history.folder import text
-from workers.history.past import ALL_BATCHES, Batches, Past
+from workers.history.past import Past
 from workers.history.player import Configs, adapter
-from workers.history.tables import read_change
+from workers.history.tables import ALL_BATCHES, Batches, read_change, rows_about
 from workers.keys import shard_of
+from workers.sql import text
 from workers.storage.journal import Shared, settings_id, time_at
 
 GONE = "*"
@@ -31,7 +31,7 @@ _read_report = msgspec.json.Decoder(Report).decode
 
 
 class Counterfactual:
-    """Fills two tables. `firsts` has where each entity's run starts, and `theirs` its decisions.
+    """Fills two tables: `run_starts` with where each entity's run starts, and `other_decisions`.
 
     The run starts early enough that all older evidence has expired by `since_us`, and from the
     states that the entities really had, as a reload at that time would.
@@ -41,7 +41,7 @@ class Counterfactual:
         self._past = past
         self._configs = configs
         self._frame = frame
-        self._of_frame = f"frame = {text(frame)}"
+        self._of_frame = rows_about(frame)
         self._settings = settings
         self._config = settings_id(settings.model_dump_json(exclude_unset=True))
         self._engine = Engine(frame, settings.model_copy(update={"results": "off"}))
@@ -64,8 +64,9 @@ class Counterfactual:
         cases = " ".join(f"WHEN {shard} THEN {batch}" for shard, batch in starts.items())
         is_started = f"batch >= CASE shard {cases} ELSE {max(starts.values())} END"
         self._where = f"{self._of_frame} AND {is_started}"
-        self._find_firsts(first, until_us)
+        self._find_run_starts(first, until_us)
         epochs = [one for one in epochs if one[0] >= starts.get(one[1], first) - 1]
+        # An era is a run of epochs that have the same shard count.
         eras = [list(own) for _, own in groupby(epochs, itemgetter(2))] or [[(first, 0, 1)]]
         edges = [first, *(era[0][0] for era in eras[1:]), ALL_BATCHES[1]]
         for era, (start, end) in zip(eras, pairwise(edges), strict=True):
@@ -81,11 +82,11 @@ class Counterfactual:
                 )
         self._insert_decisions()
 
-    def _find_firsts(self, first: int, until_us: int) -> None:
+    def _find_run_starts(self, first: int, until_us: int) -> None:
         rows = self._past.rows("snapshots", 0, until_us, (first, ALL_BATCHES[1]))
         self._past.database.execute(
             f"""
-            INSERT INTO firsts SELECT frame, entity, min(batch), min(epoch_us(time)) FROM {rows}
+            INSERT INTO run_starts SELECT frame, entity, min(batch), min(epoch_us(time)) FROM {rows}
             WHERE {self._where} AND epoch_us(time) <= {until_us} GROUP BY ALL
             """
         )
@@ -102,8 +103,8 @@ class Counterfactual:
         self._shard = None
         self._sources = {}
         for shard, batch in {shard: batch for batch, shard, _ in reversed(epochs)}.items():
-            rows = self._past.rows("epochs", batches=(batch, batch))
-            where = f"{self._of_frame} AND shard = {shard} AND batch = {batch}"
+            rows = self._past.rows_between("epochs", (batch, batch))
+            where = f"{self._of_frame} AND shard = {shard}"
             for (packed,) in self._past.fetch(f"SELECT shared FROM {rows} WHERE {where}"):
                 shared = msgspec.msgpack.decode(packed, type=Shared)
                 self._sources[shard] = shared.sources
@@ -119,16 +120,15 @@ class Counterfactual:
 
     def _run_window(self, window: Batches, since_us: int, until_us: int) -> None:
         past = self._past
-        within = f"{self._where} AND batch BETWEEN {window[0]} AND {window[1]}"
-        self._seed(past.rows("snapshots", 0, until_us, window), window)
+        self._seed(past.rows_between("snapshots", window, until_us))
         rows = past.database.execute(
             f"""
             SELECT shard, epoch_us(arrived) AS arrived_us, report, is_mute FROM (
                 SELECT frame, shard, batch, "row", arrived, report, false AS is_mute
-                FROM {past.rows("reports", 0, until_us, window)} WHERE outcome != 'duplicate'
+                FROM {past.rows_between("reports", window, until_us)} WHERE outcome != 'duplicate'
                 UNION ALL SELECT frame, shard, batch, "row", arrived, mute, true
-                FROM {past.rows("mutes", 0, until_us, window)}
-            ) WHERE {within} AND arrived_us <= {until_us} ORDER BY shard, batch, "row"
+                FROM {past.rows_between("mutes", window, until_us)}
+            ) WHERE {self._where} AND arrived_us <= {until_us} ORDER BY shard, batch, "row"
             """
         ).fetchnumpy()
         shards, arrivals_us, reports, is_mute = map(np.asarray, rows.values())
@@ -156,14 +156,13 @@ class Counterfactual:
         self.reports += int(np.count_nonzero(arrivals_us >= since_us))
         self.rejected += sum(int(arrivals_us[index]) >= since_us for index in step.errors)
 
-    def _seed(self, snapshots: str, window: Batches) -> None:
-        """Give their real states to the entities whose run starts in a window."""
+    def _seed(self, snapshots: str) -> None:
+        """Give their real states to the entities whose run starts at one of these snapshots."""
         rows = self._past.fetch(
             f"""
             SELECT shard, config, entity, state FROM {snapshots}
-            JOIN firsts USING (frame, entity, batch)
-            WHERE {self._of_frame} AND batch BETWEEN {window[0]} AND {window[1]}
-                AND state != ''::BLOB
+            JOIN run_starts USING (frame, entity, batch)
+            WHERE {self._of_frame} AND state != ''::BLOB
             ORDER BY shard, config
             """
         )
@@ -230,7 +229,8 @@ class Counterfactual:
         }
         self._past.database.register("decided", columns)
         self._past.database.execute(
-            f"INSERT INTO theirs SELECT {text(self._frame)}, *, {are_published} FROM decided"
+            "INSERT INTO other_decisions "
+            f"SELECT {text(self._frame)}, *, {are_published} FROM decided"
         )
         self._count += len(entities)
         self._decisions = []
@@ -242,9 +242,9 @@ def _decision(settings: FrameSettings, index: int, status: int) -> str:
     return settings.frame.hypotheses[index] if 0 <= index < len(settings.frame) else ""
 
 
-def _starts(epochs: list[Any], warm_us: int) -> dict[int, int]:
+def _starts(epochs: list[Any], time_us: int) -> dict[int, int]:
     """For each shard, the position after the start of its last epoch before a time."""
-    earlier = [one for one in epochs if time_at(one[0]) <= warm_us]
+    earlier = [one for one in epochs if time_at(one[0]) <= time_us]
     if not earlier:
         return {0: 0}
     shards = earlier[-1][2]

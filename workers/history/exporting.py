@@ -3,13 +3,17 @@
 import csv
 import io
 import re
+import tempfile
 from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from workers.history.folder import text
+import duckdb
+
+from workers.files import put_in_place
 from workers.history.past import Past
+from workers.history.tables import rows_about
 from workers.sql import literal
 
 REPORT_COLUMNS = (
@@ -33,12 +37,10 @@ class Selection(NamedTuple):
 
     def where(self, time: str | None = None) -> str:
         """SQL for whether a row is wanted, by its column of times if one is named."""
-        tests = [
-            f"epoch_us({time}) BETWEEN {self.since_us} AND {self.until_us}" if time else "true"
-        ]
-        named = {"frame": self.frame, "entity": self.entity}
-        tests += [f"{column} = {text(name)}" for column, name in named.items() if name is not None]
-        return " AND ".join(tests)
+        about = rows_about(self.frame, self.entity)
+        if time is None:
+            return about
+        return f"epoch_us({time}) BETWEEN {self.since_us} AND {self.until_us} AND {about}"
 
 
 class Export(NamedTuple):
@@ -59,7 +61,7 @@ def reports(past: Past, wanted: Selection) -> Export:
     of_any = wanted._replace(entity=None).where("arrived")
     stamp = "json_object('frame', frame, 'arrived_us', epoch_us(arrived))"
     rows = f"""
-        SELECT * REPLACE ({patched("report", stamp)} AS report),
+        SELECT * REPLACE ({with_fields("report", stamp)} AS report),
             max(arrived) OVER (PARTITION BY frame, entity ORDER BY batch, "row") AS reached
         FROM (
             SELECT frame, entity, source, arrived, report, outcome, cause, batch, "row"
@@ -78,13 +80,13 @@ def reports(past: Past, wanted: Selection) -> Export:
         "value": "reading.value ->> '$'",
         "number": "try(CASE WHEN json_type(reading.value) != 'VARCHAR' "
         "THEN reading.value ->> '$' END::DOUBLE)",
-        "report": "CASE WHEN place = 1 THEN report END",
+        "report": "CASE WHEN reading_number = 1 THEN report END",
     }
     table = f"""
         SELECT {", ".join(f"{columns.get(name, name)} AS {name}" for name in REPORT_COLUMNS)}
         FROM (
             SELECT * EXCLUDE (readings), unnest(readings) AS reading,
-                generate_subscripts(readings, 1) AS place
+                generate_subscripts(readings, 1) AS reading_number
             FROM (
                 SELECT *, coalesce(
                     CASE WHEN source IS NULL
@@ -93,7 +95,7 @@ def reports(past: Past, wanted: Selection) -> Export:
                     [{{'key': source, 'value': try(report -> 'value')}}]) AS readings
                 FROM ({rows})
             )
-        ) {order}, frame, cause, place
+        ) {order}, frame, cause, reading_number
         """
     return Export(table, "report", f"{rows} {order}")
 
@@ -120,24 +122,45 @@ def health(past: Past, wanted: Selection) -> Export:
     return Export(query, f"to_json(struct_pack({fields}))")
 
 
-def patched(report: str, fields: str) -> str:
+def with_fields(report: str, fields: str) -> str:
     """SQL for a report with some more fields, on one line. They replace any of the same name."""
     appended = f"regexp_replace({report}, '}}\\s*$', '') || ',' || substr({fields}, 2)"
     on_one_line = f"translate({appended}, chr(10) || chr(13), '  ')"
     return f"coalesce(try(json_merge_patch({report}, {fields}))::TEXT, {on_one_line})"
 
 
-def write_parquet(past: Past, export: Export, path: Path) -> int:
-    """Each writer returns how many rows it wrote."""
+def write_file(past: Past, export: Export, path: Path) -> int:
+    """In the format that its ending names. Returns the count of rows, or raises `OSError`.
+
+    It is written under another name first, so that a failure leaves no half of a file.
+    """
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".export-") as folder:
+        draft = Path(folder, "draft").absolute()
+        if path.suffix.lower() == ".parquet":
+            count = _write_parquet(past, export, draft)
+        else:
+            write = _write_csv if path.suffix.lower() == ".csv" else write_lines
+            with draft.open("wb") as file:
+                count = write(past, export, file)
+        put_in_place(draft, path)
+    return count
+
+
+def _write_parquet(past: Past, export: Export, path: Path) -> int:
     query = f"SELECT COLUMNS('^[^_]') FROM ({export.query})"
     options = "FORMAT parquet, COMPRESSION zstd, USE_TMP_FILE false"
-    [(count,)] = past.fetch(f"COPY ({query}) TO {literal(path.absolute())} ({options})")
+    try:
+        [(count,)] = past.fetch(f"COPY ({query}) TO {literal(path)} ({options})")
+    except duckdb.IOException as error:
+        if str(path) not in str(error):  # it is about a file of history
+            raise
+        raise OSError(None, str(error).rpartition(": ")[2]) from None
     return int(count)
 
 
 def write_lines(past: Past, export: Export, file: IO[bytes]) -> int:
     count = 0
-    for (line,) in fetched(
+    for (line,) in stream_rows(
         past, f"SELECT {export.line} FROM ({export.lines_query or export.query})"
     ):
         file.write(line.encode() + b"\n")
@@ -145,7 +168,7 @@ def write_lines(past: Past, export: Export, file: IO[bytes]) -> int:
     return count
 
 
-def write_csv(past: Past, export: Export, file: IO[bytes]) -> int:
+def _write_csv(past: Past, export: Export, file: IO[bytes]) -> int:
     """Times are in UTC. Text that a spreadsheet would take for a formula gets a ' before it."""
     described = past.fetch(f"DESCRIBE SELECT COLUMNS('^[^_]') FROM ({export.query})")
     columns = {
@@ -156,7 +179,7 @@ def write_csv(past: Past, export: Export, file: IO[bytes]) -> int:
         writer = csv.writer(stream)
         writer.writerow(columns)
         count = 0
-        for row in fetched(past, f"SELECT {', '.join(columns.values())} FROM ({export.query})"):
+        for row in stream_rows(past, f"SELECT {', '.join(columns.values())} FROM ({export.query})"):
             writer.writerow(map(_as_cell, columns, row))
             count += 1
     return count
@@ -168,6 +191,6 @@ def _as_cell(column: str, value: Any) -> Any:
     return value if column == "value" and _NEGATIVE.fullmatch(value) else f"'{value}"
 
 
-def fetched(past: Past, query: str) -> Iterator[Any]:
+def stream_rows(past: Past, query: str) -> Iterator[Any]:
     result = past.database.execute(query)
     return chain.from_iterable(iter(lambda: result.fetchmany(_FETCHED_AT_ONCE), []))

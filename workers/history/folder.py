@@ -16,9 +16,10 @@ import duckdb
 import msgspec
 
 from workers.errors import ConfigError
+from workers.files import put_in_place
 from workers.history.streams import Gap, StreamCursor, Tombstone
 from workers.history.tables import TABLES
-from workers.sql import file_pattern, literal
+from workers.sql import file_pattern, literal, text
 
 MANIFEST_FORMAT = 1
 _PARQUET = (
@@ -56,6 +57,12 @@ class Segment(msgspec.Struct, frozen=True):
     @property
     def bytes(self) -> int:
         return sum(file.bytes for file in self.files.values())
+
+    @property
+    def damage_gap(self) -> Gap:
+        """What history lacks if one of its files is damaged."""
+        bounds = self.since_us, self.until_us, self.last_batch + 1
+        return Gap(None, *bounds, 0, "a file of the history folder is damaged or missing")
 
 
 class Manifest(msgspec.Struct):
@@ -104,7 +111,7 @@ class HistoryFolder:
         paths = ", ".join(literal(file_pattern(self.path(table, file))) for file in files)
         return f"read_parquet([{paths}], hive_partitioning = false)" if files else None
 
-    def is_sound(self, table: str, file: SegmentFile) -> bool:
+    def is_intact(self, table: str, file: SegmentFile) -> bool:
         """False if it is missing, or was cut short."""
         try:
             return self.path(table, file).stat().st_size == file.bytes
@@ -131,7 +138,7 @@ class HistoryFolder:
     def save(self, manifest: Manifest) -> None:
         draft = self.drafts / self._manifest.name
         draft.write_bytes(msgspec.json.encode(manifest))
-        _put_in_place(draft, self._manifest)
+        put_in_place(draft, self._manifest)
 
     def write(
         self, database: duckdb.DuckDBPyConnection, manifest: Manifest, queries: dict[str, str]
@@ -151,7 +158,7 @@ class HistoryFolder:
         """Put drafts in place, save a manifest that lists them, and remove what it does not."""
         for table, file in files.items():
             (self.root / table).mkdir(exist_ok=True)
-            _put_in_place(self.drafts / f"{file.number}.draft", self.path(table, file))
+            put_in_place(self.drafts / f"{file.number}.draft", self.path(table, file))
         self.save(manifest)
         self.remove_unlisted(manifest)
 
@@ -232,22 +239,3 @@ def is_forgotten(tombstones: Iterable[Tombstone]) -> str:
             "WHERE gone.frame = t.frame AND gone.entity = t.entity AND t.batch <= gone.batch)"
         )
     return f"({' OR '.join(tests)})"
-
-
-def text(name: str) -> str:
-    """A user's name as SQL. Unlike `literal`, it can hold any character."""
-    return f"decode(unhex('{name.encode().hex()}'))"
-
-
-def _put_in_place(draft: Path, path: Path) -> None:
-    _sync(draft)
-    draft.replace(path)
-    _sync(path.parent)
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -6,10 +6,10 @@ import msgspec
 
 from fusion.errors import FusionError
 from workers.config import Config, RedisSettings
-from workers.history.folder import text
 from workers.history.past import find_folder, open_past
 from workers.history.recorder import Recorder
 from workers.history.streams import Tombstone
+from workers.history.tables import rows_about
 from workers.keys import Keys
 from workers.storage.connection import AnyRedis
 from workers.storage.journal import position_of
@@ -29,7 +29,7 @@ def position_now(store: Store) -> int:
 
 
 def add_tombstone(client: AnyRedis, settings: RedisSettings, tombstone: Tombstone) -> None:
-    """From then on no answer has those rows, and every recorder removes them from its files."""
+    """From then on no query gives those rows, and every recorder removes them from its files."""
     keys = Keys(settings.namespace, 0)
     with Link(client, keys.meta, settings.wait_replicas) as link:
         if link.ask("HGET", keys.meta, "journal_number")():
@@ -38,7 +38,7 @@ def add_tombstone(client: AnyRedis, settings: RedisSettings, tombstone: Tombston
 
 def is_in_history(client: AnyRedis, config: Config, frame: str, entity: str | None) -> bool:
     """False, too, if history cannot be read: that must not keep anyone from forgetting."""
-    where = f"frame = {text(frame)}" + ("" if entity is None else f" AND entity = {text(entity)}")
+    where = rows_about(frame, entity)
     with (
         suppress(FusionError, OSError),
         open_past(client, config.redis.namespace, config.history.path, entity) as past,

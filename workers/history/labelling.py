@@ -9,10 +9,10 @@ from itertools import groupby
 from fusion.errors import InputError, show
 from fusion.limits import LAST_TIME_US
 from fusion.settings import FrameSettings
-from workers.history.exporting import Export, Selection, fetched, patched
-from workers.history.folder import text
+from workers.history.exporting import Export, Selection, stream_rows, with_fields
 from workers.history.past import Past
 from workers.history.truths import load_spans
+from workers.sql import text
 
 _HAS_READING = "(json_exists(report, 'value') OR json_exists(report, 'values'))"
 
@@ -56,7 +56,7 @@ def labelled_reports(
     """The reports that have readings, among the truths as reports of the source `target`."""
     own = _reports_with_truth(past, wanted, _ttl_us(settings))
     past.database.execute(f"CREATE TABLE readings AS FROM ({own}) WHERE {_HAS_READING}")
-    # What was rejected only for want of a model is just what a fit needs.
+    # What was rejected only because it had no model is just what a fit needs.
     rejected = past.fetch("SELECT DISTINCT source FROM readings WHERE outcome = 'rejected'")
     unmodelled = [text(name) for (name,) in rejected if name and not settings.model_of(name)]
     past.database.execute(
@@ -68,17 +68,17 @@ def labelled_reports(
             f"since: no truth of {show(wanted.frame)} is recorded for that time; "
             "give an earlier time, or record some with `dsfusion truth`"
         )
-    _drop_unheard_spans(past, note)
+    _drop_spans_without_readings(past, note)
     if not past.fetch("FROM readings LIMIT 1"):
         raise InputError(
             "since: no report with a raw `value` was recorded while a truth held; record truths "
             "for times that have some, or score reports of masses with `dsfusion compare`"
         )
     truth = f"'entity', entity, 'source', {text(target)}, 'time'"
+    timed = with_fields("report", "json_object('time', time / 1e6)")
     query = f"""
         SELECT line FROM (
-            SELECT time, 2 AS phase, {patched("report", "json_object('time', time / 1e6)")} AS line
-            FROM readings
+            SELECT time, 2 AS phase, {timed} AS line FROM readings
             UNION ALL SELECT until, 0, json_object({truth}, until / 1e6, 'value', NULL)
             FROM wanted_spans
             UNION ALL SELECT since, 1, json_object({truth}, since / 1e6, 'value', hypothesis)
@@ -86,33 +86,35 @@ def labelled_reports(
         ) ORDER BY time, phase
         """
     patterns = _shared_patterns(past, settings)
-    lines = (line for (line,) in fetched(past, query))
+    lines = (line for (line,) in stream_rows(past, query))
     return enumerate(map(partial(_renamed, patterns) if patterns else str.encode, lines), 1)
 
 
-def _drop_unheard_spans(past: Past, note: Callable[[str], None]) -> None:
+def _drop_spans_without_readings(past: Past, note: Callable[[str], None]) -> None:
     """Leave out each truth whose entity has no reading in or before it, as a mistyped one has."""
     past.database.execute(
-        "CREATE TABLE unheard AS FROM wanted_spans AS span ANTI JOIN "
-        "(SELECT entity, min(time) AS first FROM readings GROUP BY ALL) AS heard "
-        "ON heard.entity = span.entity AND first < until"
+        "CREATE TABLE unmatched AS FROM wanted_spans AS span ANTI JOIN "
+        "(SELECT entity, min(time) AS first FROM readings GROUP BY ALL) AS seen "
+        "ON seen.entity = span.entity AND first < until"
     )
-    [(until_us,)] = past.fetch("SELECT max(until) FROM unheard")
+    [(until_us,)] = past.fetch("SELECT max(until) FROM unmatched")
     if until_us is None:
         return
     # Only these need the whole of history to be searched.
     past.database.execute(
         f"""
-        DELETE FROM unheard USING (
+        DELETE FROM unmatched USING (
             SELECT entity, epoch_us(min(arrived)) AS first
-            FROM {past.rows("reports", 0, until_us)} SEMI JOIN unheard USING (frame, entity)
+            FROM {past.rows("reports", 0, until_us)} SEMI JOIN unmatched USING (frame, entity)
             WHERE try({_HAS_READING}) GROUP BY ALL
-        ) AS heard WHERE heard.entity = unheard.entity AND first < until;
-        DELETE FROM wanted_spans USING unheard
-        WHERE wanted_spans.entity = unheard.entity AND wanted_spans.since = unheard.since
+        ) AS seen WHERE seen.entity = unmatched.entity AND first < until;
+        DELETE FROM wanted_spans USING unmatched
+        WHERE wanted_spans.entity = unmatched.entity AND wanted_spans.since = unmatched.since
         """
     )
-    if names := [name for (name,) in past.fetch("SELECT DISTINCT entity FROM unheard ORDER BY 1")]:
+    if names := [
+        name for (name,) in past.fetch("SELECT DISTINCT entity FROM unmatched ORDER BY 1")
+    ]:
         note(
             f"left out truths of {show(names, 200)}, with no reading in or before their time; "
             "if a name is mistyped, record the truth again under the right one"

@@ -12,7 +12,6 @@ from fusion.limits import NEVER, TICK_MS
 from workers.config import stored_frame_names
 from workers.errors import UnavailableError
 from workers.history.folder import HistoryFolder, Manifest, Segment, without_forgotten
-from workers.history.recorder import damage_gap
 from workers.history.streams import (
     FORGOTTEN,
     TRUTHS,
@@ -22,7 +21,7 @@ from workers.history.streams import (
     journal_count,
     page_reader,
 )
-from workers.history.tables import TABLES, Rows, open_tables
+from workers.history.tables import ALL_BATCHES, TABLES, Batches, Rows, between, open_tables
 from workers.keys import Keys, shard_of
 from workers.storage.connection import AnyRedis
 from workers.storage.journal import id_at
@@ -33,13 +32,10 @@ _THREADS = 2
 _INSERTED_AT_ONCE_BYTES = 16 << 20
 _MAX_NOTES = 10
 _FIRST_SEARCHED = 16
-Batches = tuple[int, int]
-"""The first and the last position."""
-ALL_BATCHES = 0, (1 << 63) - 1
 
 
 def find_folder(redis: AnyRedis, namespace: str, path: str | None) -> HistoryFolder | None:
-    """The folder under our own config's `path`, or else the one that the recorder says it has."""
+    """The folder under our own config's `path`, or else the one that the recorder last named."""
     if path and (own := HistoryFolder.under(path, namespace)).exists():
         return own
     recorded: Any = redis.hget(Keys(namespace, 0).recorded, "path")
@@ -113,12 +109,16 @@ class Past:
         ]
         return self._rows_in(table, segments, has_tail=True)
 
+    def rows_between(self, table: str, batches: Batches, until_us: int = NEVER) -> str:
+        """A subquery with just the rows of these positions. It may leave out those after a time."""
+        return f"(FROM {self.rows(table, 0, until_us, batches)} WHERE {between(batches)})"
+
     def _rows_in(self, table: str, segments: list[Segment], has_tail: bool) -> str:
         """A subquery with the rows of some segments. The tail is what only Redis holds."""
         rows = table if has_tail else f"(FROM {table} LIMIT 0)"
         if self._folder:
-            sound = [one for one in segments if table in one.files and self._is_sound(one, table)]
-            if files := self._folder.scan(table, sound):
+            intact = [one for one in segments if table in one.files and self._is_intact(one, table)]
+            if files := self._folder.scan(table, intact):
                 rows = f"(FROM {files} UNION ALL FROM {rows})"
         return f"({without_forgotten(rows, self._tombstones)})"
 
@@ -154,10 +154,10 @@ class Past:
         first = max(cursor.id, id_at(batches[0] - 1), key=id_order)
         if id_order(first) >= id_order(last := id_at(batches[1])):
             return
-        for table in TABLES:
-            where = f"shard = {shard} AND batch BETWEEN {batches[0]} AND {batches[1]}"
-            if table != TRUTHS:
-                self.database.execute(f"DELETE FROM {table} WHERE {where}")
+        for table in TABLES.keys() - {"truths"}:
+            self.database.execute(
+                f"DELETE FROM {table} WHERE shard = {shard} AND {between(batches)}"
+            )
         cursors = {str(shard): StreamCursor(first)}
         self._load(StreamReader(self._read_page, cursors, Rows()), str(shard), last)
 
@@ -172,12 +172,12 @@ class Past:
             notes[_MAX_NOTES - 1 :] = [f"history has {len(notes) - _MAX_NOTES + 1:,} more gaps"]
         return notes
 
-    def _is_sound(self, segment: Segment, table: str) -> bool:
+    def _is_intact(self, segment: Segment, table: str) -> bool:
         assert self._folder
-        is_sound = self._folder.is_sound(table, segment.files[table])
-        if not is_sound and damage_gap(segment) not in self.gaps:
-            self.gaps.append(damage_gap(segment))
-        return is_sound
+        is_intact = self._folder.is_intact(table, segment.files[table])
+        if not is_intact and segment.damage_gap not in self.gaps:
+            self.gaps.append(segment.damage_gap)
+        return is_intact
 
     def _oldest_unread_us(self, shard: int) -> int:
         oldest = self._redis.xrange(Keys(self._namespace, shard).evidence, count=1)

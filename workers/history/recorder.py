@@ -23,6 +23,7 @@ from workers.history.folder import (
     SegmentFile,
     without_forgotten,
 )
+from workers.history.maintenance import MAX_TEXT_BYTES, Maintenance, segment_bytes
 from workers.history.streams import (
     FORGOTTEN,
     TRUTHS,
@@ -33,7 +34,6 @@ from workers.history.streams import (
     key_of,
 )
 from workers.history.tables import TABLES, Rows, open_tables
-from workers.history.upkeep import MAX_TEXT_BYTES, Upkeep, segment_bytes
 from workers.keys import Keys
 from workers.storage.connection import FAILURES, AnyRedis
 from workers.storage.in_force import read_stored
@@ -71,23 +71,23 @@ class Recorder:
         self._due_at = -math.inf
 
     def run(self, pause: Callable[[float], bool]) -> None:
-        """Record until `pause`, which sleeps, returns True. It outlasts any failure."""
+        """Record until `pause`, which sleeps, returns True. After a failure it tries again."""
         outage = Outage(self._config.redis.url)
-        trouble = ""
+        last_failure = ""
         is_last = False
         while True:
             seconds = POLL_SECONDS * min(max(1, len(self._cursors) // 8), 8)
             try:
                 if (is_last or self._is_due()) and self.step():
                     seconds = 0
-                if trouble:
+                if last_failure:
                     log.info("the history folder works again")
-                trouble = ""
+                last_failure = ""
                 outage.ended()
             except FolderError as error:
-                if str(error) != trouble:
+                if str(error) != last_failure:
                     log.error("cannot record; trying again", extra={"cause": str(error)})
-                trouble = str(error)
+                last_failure = str(error)
                 seconds = 1
             except (UnavailableError, *FAILURES) as error:
                 seconds = outage.failed(error)
@@ -96,12 +96,12 @@ class Recorder:
             is_last = pause(seconds)
 
     def drain(self) -> None:
-        """Record all that Redis holds, and finish the upkeep."""
+        """Record all that Redis holds, and finish the maintenance."""
         while self.step():
             pass
 
     def step(self) -> bool:
-        """Write at most one segment, and do a little upkeep. True if more work is waiting."""
+        """Write at most one segment, and do some maintenance. True if more work is waiting."""
         self._due_at = -math.inf
         if (stored := read_stored(self._redis, self._namespace).config) != self._stored:
             self._config = self._file_config.with_stored(stored) if stored else self._file_config
@@ -122,7 +122,7 @@ class Recorder:
         return has_more
 
     def _is_due(self) -> bool:
-        """Soon, if a quarter of what a journal holds is unread: it may be short of room."""
+        """Whether to write now: early if a quarter of a journal is unread, as it may be full."""
         if time.monotonic() >= self._due_at:
             return True
         reports = 0
@@ -146,20 +146,20 @@ class Recorder:
         self.folder.remove_unlisted(manifest)
         now_us = time_us(self._redis.time())
         with closing(open_tables(str(self.folder.drafts), threads=1)) as database:
-            upkeep = Upkeep(self.folder, database, manifest, self._config.history)
-            upkeep.expire(now_us)
+            maintenance = Maintenance(self.folder, database, manifest, self._config.history)
+            maintenance.expire(now_us)
             self._repair(database, manifest)
             is_behind = self._record(database, manifest)
             self._release(manifest, now_us)
-            upkeep.expire(now_us)
-            if upkeep.purge() or is_behind:
+            maintenance.expire(now_us)
+            if maintenance.purge() or is_behind:
                 return True
             is_purged = all(one.purged == manifest.all_tombstones for one in manifest.segments)
             if manifest.tombstones and is_purged:
                 manifest.tombstones_done = manifest.all_tombstones
                 manifest.tombstones = []
                 self.folder.save(manifest)
-            return upkeep.merge()
+            return maintenance.merge()
 
     def _load(self) -> Manifest:
         with suppress(DamagedManifestError):
@@ -221,7 +221,7 @@ class Recorder:
         """Write damaged files again, from what Redis still holds of them."""
         for at, segment in enumerate(manifest.segments):
             files = segment.files
-            if not (tables := [one for one in files if not self.folder.is_sound(one, files[one])]):
+            if not (tables := [one for one in files if not self.folder.is_intact(one, files[one])]):
                 continue
             cursors = {stream: before for stream, (before, _) in segment.sources.items()}
             reader = StreamReader(self._read_confirmed, cursors, Rows())
@@ -231,13 +231,13 @@ class Recorder:
                 is_whole &= reader.cursors[stream].id == last_id
             known = {gap.batch for gap in manifest.gaps}
             if not is_whole or any(gap.batch not in known for gap in reader.gaps):
-                _add_gap(manifest, damage_gap(segment))
+                _add_gap(manifest, segment.damage_gap)
             tombstones = StreamReader(self._read_confirmed, {}, Rows())
             list(tombstones.read(FORGOTTEN))
             manifest.tombstones += tombstones.tombstones
             files = self._write(database, manifest, reader, tables)
-            sound = {table: file for table, file in segment.files.items() if table not in tables}
-            manifest.segments[at] = replace(segment, files=sound | files)
+            intact = {table: file for table, file in segment.files.items() if table not in tables}
+            manifest.segments[at] = replace(segment, files=intact | files)
             self.folder.publish(manifest, files)
             log.error("files were damaged; wrote them again from Redis", extra={"tables": tables})
 
@@ -256,7 +256,7 @@ class Recorder:
             return [(entry_id, as_dict(fields)) for entry_id, fields in page()]
 
     def _release(self, manifest: Manifest, now_us: int) -> None:
-        """Tell the workers how far we are, and free what has had its grace."""
+        """Tell the workers how far we are, and remove from Redis what is past `GRACE_SECONDS`."""
         keep = self._config.history.keep
         for stream, cursor in manifest.cursors.items():
             # Tombstones also hide an entity's results in the output streams.
@@ -274,23 +274,14 @@ class Recorder:
         self._cursors = manifest.cursors
 
 
-def damage_gap(segment: Segment) -> Gap:
-    bounds = segment.since_us, segment.until_us, segment.last_batch + 1
-    return Gap(None, *bounds, 0, "a file of the history folder is damaged or missing")
-
-
 def _add_gap(manifest: Manifest, gap: Gap) -> None:
     """Gaps that follow each other closely become one, so that the manifest stays small."""
-    for last in _alike(manifest.gaps, gap):
+    for last in [one for one in manifest.gaps if _is_continued_by(one, gap)]:
         manifest.gaps.remove(last)
         gap = replace(gap, since_us=last.since_us, reports=last.reports + gap.reports)
     manifest.gaps.append(gap)
 
 
-def _alike(gaps: list[Gap], gap: Gap) -> list[Gap]:
-    return [
-        one
-        for one in gaps
-        if (one.shard, one.cause) == (gap.shard, gap.cause)
-        and 0 <= gap.since_us - one.until_us < _JOINED_GAPS_US
-    ]
+def _is_continued_by(first: Gap, second: Gap) -> bool:
+    is_alike = (first.shard, first.cause) == (second.shard, second.cause)
+    return is_alike and 0 <= second.since_us - first.until_us < _JOINED_GAPS_US

@@ -15,16 +15,16 @@ from fusion.engine.state import read_head
 from fusion.limits import NEVER
 from fusion.result import Result
 from workers.history.answers import order_of, utc
-from workers.history.folder import text
-from workers.history.past import ALL_BATCHES, Batches, Past
+from workers.history.past import Past
 from workers.history.player import Configs, MuteRow, ReportRow, RowPlayer, SnapshotRow
+from workers.history.tables import ALL_BATCHES, Batches, rows_about
 from workers.storage.journal import Shared
 from workers.wire import decode_result
 
-Happening = SnapshotRow | ReportRow | MuteRow
-Place = tuple[int, int]
+JournalRow = SnapshotRow | ReportRow | MuteRow
+RowPosition = tuple[int, int]
 """A `batch` and a `row`."""
-_END: Place = ALL_BATCHES[1], 0
+_END: RowPosition = ALL_BATCHES[1], 0
 _EPOCH = "shard, config, epoch_us(switched), epoch_us(woken), follows_verdict"
 _TIMERS_SLACK_US = 2_000_000
 _MAX_EPOCH_REPORTS = 300_000
@@ -46,7 +46,7 @@ class EpochRow(NamedTuple):
 class Rerun:
     """One entity's results, from some time before `since_us` to `until_us`.
 
-    With `last`, it ends with the report at that place instead. It starts no later than
+    With `last`, it ends with the report at that position instead. It starts no later than
     `start_batch`.
     """
 
@@ -58,15 +58,14 @@ class Rerun:
         entity: str,
         since_us: int,
         until_us: int,
-        last: Place = _END,
+        last: RowPosition = _END,
         start_batch: int = _END[0],
     ) -> None:
         self._past = past
-        self._until_us = until_us
-        self._of_frame = f"frame = {text(frame)}"
-        self._of_entity = f"{self._of_frame} AND entity = {text(entity)}"
+        self.until_us = until_us
+        self._of_frame = rows_about(frame)
+        self._of_entity = rows_about(frame, entity)
         self._on_shard = f"{self._of_frame} AND {zlib.crc32(entity.encode())} % shards = shard"
-        self._entity = entity
         self._last = last
         self.player = RowPlayer(configs, frame, entity)
         self.notes: list[str] = []
@@ -82,23 +81,19 @@ class Rerun:
         first_batch, first_us, config = found[0] if found else (0, 0, None)
         where = f"{self._of_entity} AND epoch_us(time) <= {until_us}"
         self._changes = sorted(self._fetch("changes", "result", where, (first_batch, last[0])))
-        self._doubted: set[int] = set()
-        """The epochs to run whole, by their position."""
+        self._whole_epochs: set[int] = set()
+        """The positions of the epochs in which the other entities' reports must be run too."""
         self._play(first_batch, config)
-        if self._doubted:
+        if self._whole_epochs:
             self.player = RowPlayer(configs, frame, entity)
             self._play(first_batch, config)
         if last != _END:
-            self._until_us = read_head(self.player.state).time_us
-        self.player.wake(self._until_us)
+            self.until_us = read_head(self.player.state).time_us
+        self.player.wake(self.until_us)
         self.mismatch = self._verify(first_us)
         self.notes += [self.mismatch] if self.mismatch else []
-        self.notes += self.player.notes + past.notes(first_us, self._until_us, first_batch)
+        self.notes += self.player.notes + past.notes(first_us, self.until_us, first_batch)
         self.notes = list(dict.fromkeys(self.notes))
-
-    @property
-    def until_us(self) -> int:
-        return self._until_us
 
     def _play(self, first_batch: int, config: int | None) -> None:
         past = self._past
@@ -106,16 +101,17 @@ class Rerun:
         epochs = [EpochRow(*found[0]) if found else EpochRow(first_batch - 1, None, config)]
         own = self._own_rows(first_batch)
         batches = epochs[0].batch + 1, self._last[0]
-        later = self._epochs(batches, self._until_us)
+        later = self._epochs(batches, self.until_us)
         if any(one.config != epochs[0].config for one in later):
             later = self._epochs(batches, NEVER)  # only the first of a config says when it came
         epochs += later
         mutes = self._mutes(batches)
         silences = self._silences(first_batch)
-        places = [one.batch for one in own]
+        own_batches = [one.batch for one in own]
         for epoch, following in pairwise([*epochs, EpochRow(self._last[0], None, None)]):
-            inside = own[bisect_right(places, epoch.batch) : bisect_right(places, following.batch)]
-            if epoch is not epochs[0] and (epoch.switched_us or 0) > self._until_us and not inside:
+            start, end = (bisect_right(own_batches, one.batch) for one in (epoch, following))
+            inside = own[start:end]
+            if epoch is not epochs[0] and (epoch.switched_us or 0) > self.until_us and not inside:
                 # Timers that were overdue at a reload ran under the new config, at their own times.
                 if not any(change[0] > epoch.batch for change in self._changes):
                     return
@@ -124,15 +120,14 @@ class Rerun:
             self._play_epoch(epoch, inside, [one for one in muting if one.shard == epoch.shard])
             published = {one[2:] for one in silences if epoch.batch < one[0] <= following.batch}
             if inside and self._needs_others(inside[-1], following, published):
-                self._doubted.add(epoch.batch)
+                self._whole_epochs.add(epoch.batch)
 
     def _epochs(self, batches: Batches, until_us: int) -> list[EpochRow]:
-        rows = self._past.rows("epochs", 0, until_us, batches)
-        where = f"{self._on_shard} AND batch BETWEEN {batches[0]} AND {batches[1]}"
-        query = f"SELECT batch, {_EPOCH} FROM {rows} WHERE {where} ORDER BY batch"
+        rows = self._past.rows_between("epochs", batches, until_us)
+        query = f"SELECT batch, {_EPOCH} FROM {rows} WHERE {self._on_shard} ORDER BY batch"
         return list(map(EpochRow._make, self._past.fetch(query)))
 
-    def _needs_others(self, last: Happening, following: EpochRow, silences: set[Any]) -> bool:
+    def _needs_others(self, last: JournalRow, following: EpochRow, silences: set[Any]) -> bool:
         """Whether the epoch that was just run for the entity alone may have gone another way."""
         events = self.player.health
         found = {(one.source, round(1e6 * one.time)) for one in events if one.state == "silent"}
@@ -144,10 +139,10 @@ class Rerun:
 
     def _silences(self, first_batch: int) -> list[Any]:
         """A source is not called silent on an entity if it has moved on to others."""
-        where = f"{self._of_entity} AND state = 'silent' AND epoch_us(time) <= {self._until_us}"
+        where = f"{self._of_entity} AND state = 'silent' AND epoch_us(time) <= {self.until_us}"
         return self._fetch("health", "source, epoch_us(time)", where, (first_batch, self._last[0]))
 
-    def _play_epoch(self, epoch: EpochRow, own: list[Happening], mutes: list[MuteRow]) -> None:
+    def _play_epoch(self, epoch: EpochRow, own: list[JournalRow], mutes: list[MuteRow]) -> None:
         player = self.player
         config = epoch.config
         if config is None:
@@ -156,39 +151,39 @@ class Rerun:
             return
         player.enter(config, self._shared(epoch), epoch.woken_us, epoch.switched_us)
         reports = [one for one in own if isinstance(one, ReportRow)]
-        is_wanted = player.engine.settings.learn or epoch.batch in self._doubted
+        is_wanted = player.engine.settings.learn or epoch.batch in self._whole_epochs
         if reports and is_wanted and (whole := self._whole_epoch(epoch, reports[-1])):
             own = whole + [one for one in own if one.batch > reports[-1].batch]
-        player.play(sorted([*own, *mutes], key=_place))
+        player.play(sorted([*own, *mutes], key=_position))
 
-    def _own_rows(self, first_batch: int) -> list[Happening]:
-        """Its snapshots and reports. It moves `_last` back to the first that is too late."""
-        rows: list[Happening] = [*self._snapshots(self._of_entity, (first_batch, self._last[0]))]
-        too_late = (one.batch for one in rows if one.time_us > self._until_us)
+    def _own_rows(self, first_batch: int) -> list[JournalRow]:
+        """Its snapshots and reports. They end before the first that is too late."""
+        rows: list[JournalRow] = [*self._snapshots(self._of_entity, (first_batch, self._last[0]))]
+        too_late = (one.batch for one in rows if one.time_us > self.until_us)
         last_batch = min(too_late, default=self._last[0])
         rows += self._reports(self._of_entity, (first_batch, last_batch))
-        rows.sort(key=_place)
+        rows.sort(key=_position)
         for index, one in enumerate(rows):
-            if one.time_us > self._until_us or _place(one) > self._last:
+            if one.time_us > self.until_us or _position(one) > self._last:
                 return rows[:index]
         return rows
 
-    def _whole_epoch(self, epoch: EpochRow, last: ReportRow) -> list[Happening]:
+    def _whole_epoch(self, epoch: EpochRow, last: ReportRow) -> list[JournalRow]:
         """The rows of all the shard's entities up to a report, or none if they are too many."""
         batches = epoch.batch + 1, last.batch
         self._past.load_batches(last.shard, batches)
         where = f"{self._of_frame} AND shard = {last.shard}"
-        [(count,)] = self._past.fetch(
-            f"SELECT count(*) FROM {self._past.rows('reports', batches=batches)} "
-            f"WHERE {where} AND batch BETWEEN {batches[0]} AND {batches[1]}"
-        )
+        rows = self._past.rows_between("reports", batches)
+        [(count,)] = self._past.fetch(f"SELECT count(*) FROM {rows} WHERE {where}")
         if count > _MAX_EPOCH_REPORTS:
             self.notes.append(
                 f"near {utc(last.time_us)} it may depend on the health of a source across other "
                 f"entities, whose {count:,} reports are too many to run again"
             )
             return []
-        reports = [one for one in self._reports(where, batches) if _place(one) <= _place(last)]
+        reports = [
+            one for one in self._reports(where, batches) if _position(one) <= _position(last)
+        ]
         lacks_some = self.player.engine.settings.learn and len(reports) != last.row + 1
         if lacks_some or epoch.shard is None:
             self.notes.append(
@@ -198,7 +193,7 @@ class Rerun:
         return [*self._snapshots(where, batches), *reports]
 
     def _snapshots(self, where: str, batches: Batches) -> list[SnapshotRow]:
-        state = f"CASE WHEN epoch_us(time) <= {self._until_us} OR {where != self._of_entity}"
+        state = f"CASE WHEN epoch_us(time) <= {self.until_us} OR {where != self._of_entity}"
         columns = f"epoch_us(time), entity, config, epoch_us(clock), {state} THEN state END"
         return list(map(SnapshotRow._make, self._fetch("snapshots", columns, where, batches)))
 
@@ -207,27 +202,23 @@ class Rerun:
         return list(map(ReportRow._make, self._fetch("reports", columns, where, batches)))
 
     def _mutes(self, batches: Batches) -> list[MuteRow]:
-        where = f"{self._of_frame} AND epoch_us(arrived) <= {self._until_us}"
+        where = f"{self._of_frame} AND epoch_us(arrived) <= {self.until_us}"
         rows = self._fetch("mutes", "epoch_us(arrived), shard, mute", where, batches)
         return list(map(MuteRow._make, rows))
 
     def _fetch(self, table: str, columns: str, where: str, batches: Batches) -> list[Any]:
-        rows = self._past.rows(table, 0, self._until_us, batches)
-        within = f"batch BETWEEN {batches[0]} AND {batches[1]}"
-        return self._past.fetch(
-            f'SELECT batch, "row", {columns} FROM {rows} WHERE {where} AND {within}'
-        )
+        rows = self._past.rows_between(table, batches, self.until_us)
+        return self._past.fetch(f'SELECT batch, "row", {columns} FROM {rows} WHERE {where}')
 
     def _shared(self, epoch: EpochRow) -> Shared:
-        rows = self._past.rows("epochs", batches=(epoch.batch, epoch.batch))
-        where = f"{self._on_shard} AND batch = {epoch.batch}"
-        found = self._past.fetch(f"SELECT shared FROM {rows} WHERE {where}")
+        rows = self._past.rows_between("epochs", (epoch.batch, epoch.batch))
+        found = self._past.fetch(f"SELECT shared FROM {rows} WHERE {self._on_shard}")
         return msgspec.msgpack.decode(found[0][0], type=Shared) if found else Shared()
 
     def _verify(self, first_us: int) -> str | None:
-        """Hold the results to the changes that were published, which are certain."""
+        """Say how the results differ from the published changes, if they do."""
         published = {order_of(one): one for one in (decode_result(row[2]) for row in self._changes)}
-        self.published = [one for order, one in published.items() if order[0] <= self._until_us]
+        self.published = [one for order, one in published.items() if order[0] <= self.until_us]
         ran_us = self._past.woken_us - _TIMERS_SLACK_US
         for order in self.player.changes - published.keys():
             if first_us < order[0] < ran_us:
@@ -236,7 +227,7 @@ class Rerun:
         for change in self.published:
             time_us = round(1e6 * change.time)
             is_in_snapshot = change.cause is None and time_us <= first_us
-            is_later = self._last != _END and time_us == self._until_us
+            is_later = self._last != _END and time_us == self.until_us
             if not (is_in_snapshot or is_later or again.get(order_of(change)) == change):
                 return (
                     f"running the engine again does not give the change that was published at "
@@ -245,5 +236,5 @@ class Rerun:
         return None
 
 
-def _place(row: Happening) -> Place:
+def _position(row: JournalRow) -> RowPosition:
     return row.batch, row.row

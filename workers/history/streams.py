@@ -108,11 +108,8 @@ class StreamReader:
                 self.bytes += size
                 try:
                     self._add(stream, entry_id.decode(), fields)
-                except (
-                    KeyError,
-                    ValueError,
-                    ZstdError,
-                ):  # in a journal, the next entry shows a gap
+                except (KeyError, ValueError, ZstdError):
+                    # Skip a damaged entry. In a journal, the next entry then shows a gap.
                     last_read = self.cursors.get(stream, StreamCursor())
                     self.cursors[stream] = replace(last_read, id=entry_id.decode())
                 yield

@@ -13,31 +13,33 @@ import numpy as np
 from fusion.engine.state import read_head
 from fusion.limits import OUTCOMES, REJECTED
 from workers.history.answers import Truth
-from workers.sql import open_database
+from workers.sql import open_database, text
 from workers.storage.journal import CommitRecord, FrameRecord, settings_id
 
 _TEXT, _TIME, _NUMBER, _BYTES = "VARCHAR", "TIMESTAMPTZ", "BIGINT", "BLOB"
 _ABOUT = {"frame": _TEXT, "entity": _TEXT}
-_PLACE = {"shard": _NUMBER, "batch": _NUMBER, "row": _NUMBER}
+_POSITION = {"shard": _NUMBER, "batch": _NUMBER, "row": _NUMBER}
 """Where a row was in the journal. An entity's rows happened in the order of `batch` and `row`."""
 
 TABLES = {
     "reports": _ABOUT
     | {"source": _TEXT, "arrived": _TIME, "report": _TEXT, "outcome": _TEXT, "cause": _TEXT}
-    | _PLACE,
+    | _POSITION,
     "changes": _ABOUT
     | {"time": _TIME, "decision": _TEXT, "status": _TEXT, "result": _TEXT}
-    | _PLACE,
-    "health": _ABOUT | {"source": _TEXT, "time": _TIME, "state": _TEXT, "detail": _TEXT} | _PLACE,
-    "truths": _ABOUT | {"hypothesis": _TEXT, "since": _TIME, "until": _TIME} | _PLACE,
-    "mutes": _ABOUT | {"arrived": _TIME, "mute": _TEXT} | _PLACE,
+    | _POSITION,
+    "health": _ABOUT
+    | {"source": _TEXT, "time": _TIME, "state": _TEXT, "detail": _TEXT}
+    | _POSITION,
+    "truths": _ABOUT | {"hypothesis": _TEXT, "since": _TIME, "until": _TIME} | _POSITION,
+    "mutes": _ABOUT | {"arrived": _TIME, "mute": _TEXT} | _POSITION,
     "snapshots": _ABOUT
     | {"time": _TIME, "config": _NUMBER, "clock": _TIME, "state": _BYTES}
-    | _PLACE,
+    | _POSITION,
     "epochs": _ABOUT
     | {"config": _NUMBER, "settings": _TEXT, "shards": _NUMBER}
     | {"switched": _TIME, "woken": _TIME, "shared": _BYTES, "follows_verdict": _NUMBER}
-    | _PLACE,
+    | _POSITION,
 }
 _CASTS = {
     _TEXT: '"{}"::VARCHAR',
@@ -46,7 +48,11 @@ _CASTS = {
     _BYTES: 'unhex("{}"::VARCHAR)',
 }
 _OUTCOME_NAMES = np.array(OUTCOMES, object)
-MEMORY_LIMIT = "400MB"
+_MEMORY_LIMIT = "400MB"
+
+Batches = tuple[int, int]
+"""The first and the last `batch` of a stretch of the journal."""
+ALL_BATCHES = 0, (1 << 63) - 1
 
 
 class _ReportColumns(msgspec.Struct, gc=False):
@@ -89,7 +95,7 @@ def open_tables(spill_folder: str, threads: int) -> duckdb.DuckDBPyConnection:
     """A database with each table, empty. What does not fit its memory goes to a folder."""
     database = open_database(
         temp_directory=spill_folder,
-        memory_limit=MEMORY_LIMIT,
+        memory_limit=_MEMORY_LIMIT,
         threads=threads,
         pandas_analyze_sample=0,  # or the type of a column of objects is guessed from a few
     )
@@ -97,6 +103,18 @@ def open_tables(spill_folder: str, threads: int) -> duckdb.DuckDBPyConnection:
         typed = ", ".join(f'"{name}" {kind}' for name, kind in columns.items())
         database.execute(f"CREATE TABLE {table} ({typed})")
     return database
+
+
+def rows_about(frame: str | None, entity: str | None = None) -> str:
+    """SQL for whether a row is about a frame and an entity. None stands for any."""
+    named = {"frame": frame, "entity": entity}
+    tests = [f"{column} = {text(name)}" for column, name in named.items() if name is not None]
+    return " AND ".join(tests) or "true"
+
+
+def between(batches: Batches) -> str:
+    """SQL for whether a row is in a stretch of the journal."""
+    return f"batch BETWEEN {batches[0]} AND {batches[1]}"
 
 
 class Rows:
@@ -109,24 +127,24 @@ class Rows:
         """About how much text they have."""
 
     def add_record(self, shard: int, batch: int, record: CommitRecord) -> None:
-        place = {"shard": shard, "batch": batch}
+        position = {"shard": shard, "batch": batch}
         for part in record.frames:
-            self._add_reports(part, place)
-            self._add_snapshots(part, place | {"clock": record.clock_us})
-        self.add_lines("changes", record.changes, place)
-        self.add_lines("health", record.health, place)
+            self._add_reports(part, position)
+            self._add_snapshots(part, position | {"clock": record.clock_us})
+        self._add_lines("changes", record.changes, position)
+        self._add_lines("health", record.health, position)
         if mute := record.mute:
             columns = {"frame": mute.frame, "entity": mute.entity, "arrived": record.since_us}
-            self._add("mutes", [0], place | columns, mute=msgspec.json.encode(mute).decode())
+            self._add("mutes", [0], position | columns, mute=msgspec.json.encode(mute).decode())
         for epoch in record.epochs:
             self.bytes += len(epoch.settings) + len(epoch.shared)
             about = {"frame": epoch.frame, "entity": None, "shards": epoch.shards}
             about |= {"follows_verdict": epoch.follows_verdict}
             config = {"config": settings_id(epoch.settings), "settings": epoch.settings}
             times = {"switched": epoch.switched_us, "woken": epoch.woken_us}
-            self._add("epochs", [0], place | about | config | times, shared=epoch.shared.hex())
+            self._add("epochs", [0], position | about | config | times, shared=epoch.shared.hex())
 
-    def add_lines(self, table: str, lines: list[bytes], place: dict[str, int]) -> None:
+    def _add_lines(self, table: str, lines: list[bytes], position: dict[str, int]) -> None:
         """Add changes or health events, as they were published."""
         if not (rows := self._may_be_wanted(lines)):
             return
@@ -137,7 +155,7 @@ class Rows:
             name: list(map(attrgetter(name), events)) for name in events[0].__struct_fields__
         }
         columns["time"] = [round(1e6 * time) for time in columns["time"]]
-        self._add(table, rows, place | columns, result=list(map(bytes.decode, lines)))
+        self._add(table, rows, position | columns, result=list(map(bytes.decode, lines)))
 
     def add_truth(self, batch: int, truth: Truth) -> None:
         until = None if truth.until is None else round(1e6 * truth.until)
@@ -157,7 +175,7 @@ class Rows:
         self._parts.clear()
         self.bytes = 0
 
-    def _add_reports(self, part: FrameRecord, place: dict[str, int]) -> None:
+    def _add_reports(self, part: FrameRecord, position: dict[str, int]) -> None:
         if not (rows := self._may_be_wanted(part.data)):
             return
         data, ids = part.data, part.ids
@@ -170,7 +188,7 @@ class Rows:
         self._add(
             "reports",
             indexes + part.first_row,
-            place,
+            position,
             frame=part.frame,
             entity=list(map(attrgetter("entity"), senders)),
             source=list(map(attrgetter("source"), senders)),
@@ -180,7 +198,7 @@ class Rows:
             cause=list(map(bytes.decode, ids)),
         )
 
-    def _add_snapshots(self, part: FrameRecord, place: dict[str, int]) -> None:
+    def _add_snapshots(self, part: FrameRecord, position: dict[str, int]) -> None:
         states = part.snapshots
         if self._entity is not None:
             states = {self._entity: states[self._entity]} if self._entity in states else {}
@@ -190,7 +208,7 @@ class Rows:
             self._add(
                 "snapshots",
                 [-1] * len(states),
-                place,
+                position,
                 frame=part.frame,
                 entity=list(states),
                 time=[

@@ -3,8 +3,8 @@
 from fusion.limits import STATUSES
 from fusion.result import Result
 from workers.history.answers import Truth
-from workers.history.folder import text
 from workers.history.past import Past
+from workers.history.tables import rows_about
 from workers.history.truths import OPEN_END_US, resolve
 from workers.wire import decode_result
 
@@ -17,7 +17,7 @@ def changes_in(
     past: Past, frame: str, entity: str, since_us: int, until_us: int
 ) -> tuple[list[Result], int]:
     """Changes from the one that was in force at `since_us` on, and how many the time really has."""
-    of_entity = f"frame = {text(frame)} AND entity = {text(entity)}"
+    of_entity = rows_about(frame, entity)
     earlier = f"{of_entity} AND epoch_us(time) < {since_us}"
     in_force = past.newest("changes", "result", earlier, since_us) if since_us else []
     rows = past.fetch(
@@ -48,7 +48,7 @@ def truths_in(past: Past, frame: str, entity: str, since_us: int, until_us: int)
     rows = past.fetch(
         f"""
         SELECT epoch_us(since), epoch_us(until), hypothesis FROM {past.rows("truths")}
-        WHERE frame = {text(frame)} AND entity = {text(entity)} ORDER BY batch
+        WHERE {rows_about(frame, entity)} ORDER BY batch
         """
     )
     return [

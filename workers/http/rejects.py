@@ -9,7 +9,7 @@ from workers.http import schemas
 from workers.http.lookups import Lookups
 from workers.keys import Keys
 from workers.storage.connection import AnyRedis
-from workers.storage.refusals import RefusalCount, add_to, read_count, read_entries
+from workers.storage.refusals import RefusalCount, read_totals
 from workers.storage.replies import id_order
 from workers.wire import read_sender
 
@@ -50,7 +50,7 @@ class RejectIndex:
             return not one.frame or query.frame in (None, one.frame)
 
         held = [one for keys in shards for one in filter(is_in_frame, self._follow(keys))]
-        totals = [*filter(is_in_frame, self._refusals(shards[0]))]
+        totals = [*filter(is_in_frame, read_totals(self._redis, shards[0], self._frames))]
         wanted = [one for one in held if query.reason in (None, one.reason)]
         page = sorted(wanted, reverse=True)[query.offset : query.offset + query.limit]
         refused = Counter[str]()
@@ -103,16 +103,6 @@ class RejectIndex:
                 detail=_text(fields, b"detail"),
                 data=_text(fields, b"data", SHOWN_BYTES),
             )
-
-    def _refusals(self, keys: Keys) -> Iterator[RefusalCount]:
-        """The worker's totals, and what it has yet to count. It may do so between the two reads."""
-        waiting = self._redis.xrange(keys.refused)
-        totals = {one.field: one for one in map(read_count, self._redis.hvals(keys.refusals))}
-        for one in read_entries(waiting, self._frames):
-            total = totals.get(one.field)
-            if total is None or id_order(one.last_entry) > id_order(total.last_entry):
-                add_to(totals, one)
-        return iter(totals.values())
 
 
 def _text(fields: dict[bytes, bytes], name: bytes, size: int | None = None) -> str:

@@ -6,9 +6,11 @@ hash `refusals`, which has a count and a few samples for each frame and reason.
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
+from typing import Any
 
 import msgspec
 
+from workers.keys import Keys
 from workers.storage.replies import id_order
 from workers.wire import REFUSAL_REASONS
 
@@ -90,3 +92,14 @@ def add_to(totals: dict[str, RefusalCount], new: RefusalCount) -> None:
     total.last_entry = new.last_entry
     for sample in new.samples:
         total.add_sample(sample, SAMPLES_KEPT)
+
+
+def read_totals(redis: Any, keys: Keys, frames: Collection[str]) -> list[RefusalCount]:
+    """The worker's totals, and what it has yet to count. It may do so between the two reads."""
+    waiting = redis.xrange(keys.refused)
+    totals = {one.field: one for one in map(read_count, redis.hvals(keys.refusals))}
+    for one in read_entries(waiting, frames):
+        total = totals.get(one.field)
+        if total is None or id_order(one.last_entry) > id_order(total.last_entry):
+            add_to(totals, one)
+    return list(totals.values())

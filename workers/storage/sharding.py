@@ -1,8 +1,10 @@
 """The stored shard count. During a reshard, the meta field `shards` holds the old and the new."""
 
 import re
+from typing import Any
 
 from workers.errors import ConfigError, UnavailableError
+from workers.keys import Keys
 
 
 def during_reshard(old: int, new: int) -> bytes:
@@ -44,6 +46,11 @@ def settled_count(stored: bytes | None, default: int) -> int:
             f"short run `dsfusion reshard --shards {new}` again"
         )
     return new
+
+
+def read_count(redis: Any, namespace: str, default: int) -> int:
+    """The `settled_count` of what Redis holds now."""
+    return settled_count(redis.hget(Keys(namespace, 0).meta, "shards"), default)
 
 
 def check_count(shards: int, stored: bytes | None) -> None:

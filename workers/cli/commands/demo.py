@@ -21,7 +21,7 @@ from workers.keys import Keys
 from workers.listening import METRICS_PORT, PAGE_PORT
 from workers.local.cleanup import temporary_folder
 from workers.local.demo import scene
-from workers.local.demo.play import STORY_SECONDS, Pace, Player
+from workers.local.demo.play import STORY_SECONDS, Pace, ScenePlayer
 from workers.local.processes import ChildProcesses, interruptible
 from workers.local.server import EmbeddedServer, run_server
 from workers.storage.address import redact
@@ -80,9 +80,10 @@ def command(
         running.enter_context(closing(children))
         _start_service(screen, children, page, metrics)
 
-        player = Player(running.enter_context(Client(url, config=config)), pace)
+        player = ScenePlayer(running.enter_context(Client(url, config=config)), pace)
         for act in islice(cycle(scene.ACTS), pace.acts):
             redis.xadd(Keys(namespace, 0).evidence, {"data": scene.TYPO})
+            player.client.publish_many([scene.TYPO])
             with Live(console=screen, auto_refresh=False, transient=screen.is_terminal) as live:
                 for share in player.play(act):
                     children.check()
@@ -126,7 +127,7 @@ def _remove_keys(redis: AnyRedis, namespace: str) -> None:
             redis.unlink(key)
 
 
-def _conclude(screen: Console, player: Player) -> None:
+def _conclude(screen: Console, player: ScenePlayer) -> None:
     screen.print()
     screen.print(demo_view.recap(player.endings))
     screen.print(

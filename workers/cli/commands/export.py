@@ -1,7 +1,6 @@
 """`dsfusion export`."""
 
 import sys
-import tempfile
 from pathlib import Path
 
 import click
@@ -68,17 +67,8 @@ def command(
     if destination == "-":
         count = exporting.write_lines(past, export, sys.stdout.buffer)
     else:
-        try:  # under another name first, so that a failure leaves no half of a file
-            with tempfile.TemporaryDirectory(dir=path.parent, prefix=".export-") as folder:
-                draft = Path(folder) / "draft"
-                if path.suffix.lower() == ".parquet":
-                    count = exporting.write_parquet(past, export, draft)
-                else:
-                    is_csv = path.suffix.lower() == ".csv"
-                    write = exporting.write_csv if is_csv else exporting.write_lines
-                    with draft.open("wb") as file:
-                        count = write(past, export, file)
-                draft.replace(path)
+        try:
+            count = exporting.write_file(past, export, path)
         except OSError as error:
             raise InputError(f"--output: {destination}: {error.strerror}; name another") from None
     history.warn_of_gaps()

@@ -32,7 +32,7 @@ class Pace:
 
 
 @dataclass
-class Player:
+class ScenePlayer:
     """Publishes each act's reports, and keeps the results that the demo shows."""
 
     client: Client

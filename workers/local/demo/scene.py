@@ -15,7 +15,7 @@ TONNES = {"car": (1.6, 0.2), "truck": (20.0, 0.6), "bus": (11.0, 0.3)}
 MISTAKEN_FOR = {"car": "truck", "truck": "car", "bus": "car"}
 
 TYPO = b'{"entity": "track-1", "source": "intern", "mass": {"cra": 0.8}}'
-"""Sent past the client's checks, so that the rejected stream has something to show."""
+"""Sent through the client and also around it, so that there is a refusal and a reject to show."""
 
 
 @dataclass(frozen=True)

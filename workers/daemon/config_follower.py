@@ -23,7 +23,7 @@ from workers.storage.in_force import (
 log = logging.getLogger(__name__)
 
 
-class Follower:
+class ConfigFollower:
     """Notices another config in force, and makes it the worker's once its kernels are loaded.
 
     Slow work is done in other threads, so that the worker goes on sending heartbeats.
@@ -45,7 +45,7 @@ class Follower:
         self._reloading = Thread()
 
     def start(self, client: AnyRedis) -> Iterator[None]:
-        """Settle which config the worker starts on. Raises `ConfigError` if it does not fit."""
+        """Decide which config the worker starts on. Raises `ConfigError` if it does not fit."""
         if self._is_starting or not read_id(client, self._namespace):
             config, file_key = self.config, ANY_FILE
             if self._file and self._is_starting:
@@ -61,7 +61,7 @@ class Follower:
         yield from check_shards(client, self.config)
 
     def poll(self, client: AnyRedis) -> None:
-        """Bring `config` a step closer to the config in force."""
+        """Start loading the config in force if it is new. Once it is loaded, it is `config`."""
         config_id = read_id(client, self._namespace)
         if not config_id:
             self._restore(client)

@@ -17,7 +17,7 @@ MAX_TEXT_BYTES = 64 << 20
 MERGED_AT_ONCE = 16
 _SEGMENTS_PER_LIMIT = 16
 _WAIT_SECONDS = 0.5
-"""For readers. One that takes longer only puts the work off."""
+"""How long to wait for readers to finish. After that, the work is left for the next step."""
 
 
 def segment_bytes(settings: HistorySettings) -> float:
@@ -25,8 +25,8 @@ def segment_bytes(settings: HistorySettings) -> float:
     return min(SEGMENT_BYTES, 1e9 * settings.max_gb / _SEGMENTS_PER_LIMIT)
 
 
-class Upkeep:
-    """The work on one state of the manifest. Its caller is the folder's writer."""
+class Maintenance:
+    """Expires, purges and merges a manifest's segments. Use it inside `HistoryFolder.writing`."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""An entity's explanation at a time, and its results in a stretch of time."""
+"""Works out an entity's explanation at a time, and its results in a stretch of time."""
 
 import json
 from functools import partial
@@ -9,10 +9,11 @@ from fusion.errors import InputError, show
 from fusion.limits import NEVER
 from fusion.result import HealthEvent, Result
 from workers.history.answers import PastExplanation, order_of, utc
-from workers.history.folder import text
 from workers.history.past import Past
 from workers.history.player import Configs
 from workers.history.rerun import Rerun
+from workers.history.tables import rows_about
+from workers.sql import text
 from workers.wire import decode_result
 
 
@@ -20,7 +21,7 @@ def explain_at(
     past: Past, configs: Configs, frame: str, entity: str, at: int | str
 ) -> PastExplanation | None:
     """`at` is microseconds, or a report's entry id. None if the entity is sure to have had none."""
-    of_entity = f"frame = {text(frame)} AND entity = {text(entity)}"
+    of_entity = rows_about(frame, entity)
     if isinstance(at, int):
         rerun = Rerun(past, configs, frame, entity, at, at)
     else:
@@ -30,7 +31,7 @@ def explain_at(
             raise InputError(detail, "not_found")
         rerun = Rerun(past, configs, frame, entity, NEVER, NEVER, found[0])
     player, at_us, notes = rerun.player, rerun.until_us, rerun.notes
-    if isinstance(at, int) and _came_twice(past, of_entity, at):
+    if isinstance(at, int) and _is_ambiguous(past, of_entity, at):
         notes = [note for note in notes if note != rerun.mismatch]
         notes.append(
             f"{utc(at)} is ambiguous: Redis's clock was set back, so more than one moment has "
@@ -44,7 +45,7 @@ def explain_at(
     then = [one for one in _results(rerun) if round(1e6 * one.time) == at_us]
     if isinstance(at, str):
         then = [one for one in then if one.cause == at]
-    explanation = explanation_with(explanation, _wrong_at(past, frame, entity, at_us))
+    explanation = explanation_with(explanation, _troubles_at(past, frame, entity, at_us))
     return PastExplanation(
         result=then[-1] if then else explanation.result,
         parts=explanation.parts,
@@ -55,7 +56,7 @@ def explain_at(
     )
 
 
-def _came_twice(past: Past, of_entity: str, at_us: int) -> bool:
+def _is_ambiguous(past: Past, of_entity: str, at_us: int) -> bool:
     """Whether the entity's shard had reached a time, and its clock then went back to it or past it.
 
     A report that finds its entity ahead, or gone, always has a snapshot, which has the clock.
@@ -98,11 +99,11 @@ def results_before(
     count: int,
     has_results: bool,
 ) -> tuple[list[Result], int, list[str]]:
-    """More than `count` results if there are so many, from when on they are whole, and notes.
+    """The newest results, the time from which none is missing, and why they may not be exact.
 
-    Without `has_results`, they are only the changes.
+    They are more than `count`, if there are so many. Without `has_results`, they are only changes.
     """
-    of_entity = f"frame = {text(frame)} AND entity = {text(entity)}"
+    of_entity = rows_about(frame, entity)
     table, column = ("reports", "arrived") if has_results else ("changes", "time")
     where = f"{of_entity} AND epoch_us({column}) BETWEEN {since_us} AND {until_us - 1}"
     if has_results:
@@ -142,7 +143,7 @@ def _results(rerun: Rerun) -> list[Result]:
     return in_snapshot + [changes.get(order, one) for order, one in again.items()]
 
 
-def _wrong_at(past: Past, frame: str, entity: str, at_us: int) -> list[HealthEvent]:
+def _troubles_at(past: Past, frame: str, entity: str, at_us: int) -> list[HealthEvent]:
     """The troubles of the entity's sources, and those across entities, that had not ended."""
     rows = past.fetch(
         f"""
