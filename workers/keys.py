@@ -21,6 +21,16 @@ class WebhookKeys(NamedTuple):
     """Stream of the events that its receiver would not accept: `stream`, `shard`, `id`, `data`."""
 
 
+class _KeyName:
+    """An attribute of `Keys` that gives the full key for a short name."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, keys: "Keys", _: type) -> str:
+        return keys.named(self._name)
+
+
 @dataclass(frozen=True)
 class Keys:
     """The keys of one shard."""
@@ -28,109 +38,52 @@ class Keys:
     namespace: str
     shard: int
 
+    evidence = _KeyName("evidence")
+    """Stream of reports, in the field `data`, and of mutes, in the field `mute`."""
+    results = _KeyName("results")
+    """Stream of results."""
+    changes = _KeyName("changes")
+    """Stream of the results whose decision or status changed."""
+    health = _KeyName("health")
+    """Stream of the starts and ends of sources' troubles."""
+    rejected = _KeyName("rejected")
+    """Stream of the entries that the worker rejected: `reason`, `detail`, `id`, `data`."""
+    refused = _KeyName("refused")
+    """Stream, on shard 0 alone: what producers refused to send, until it is counted."""
+    refusals = _KeyName("refusals")
+    """Hash, on shard 0 alone: a reason and a frame -> the count of that, and samples."""
+    outbox = _KeyName("outbox")
+    """Stream of reports on their way to another shard: `shard`, `arrived`, `data`."""
+    arrivals = _KeyName("arrivals")
+    """Stream of the batches whose times were not just those of their ids."""
+    journal = _KeyName("journal")
+    """Stream of what each commit consumed, until it is recorded: `storage/journal.py`."""
+    recorded = _KeyName("recorded")
+    """Hash: how many `journaled` entries a recorder is past, how many it `lost`, its `path`."""
+    truths = _KeyName("truths")
+    """Stream, on shard 0 alone: what was really so, until it is recorded."""
+    forgotten = _KeyName("forgotten")
+    """Stream, on shard 0 alone: the entities to remove from history, until they are."""
+    meta = _KeyName("meta")
+    """Hash: the commit id, the cursor, counts, the shard count, frames and layouts."""
+    undo = _KeyName("undo")
+    """Hash that expires: what commits have overwritten since a backup began."""
+    lease = _KeyName("lease")
+    """String that expires: the name of the worker that serves the shard."""
+    heartbeats = _KeyName("workers")
+    """Sorted set, on shard 0 alone: the workers that have sent a recent heartbeat."""
+    followers = _KeyName("config:workers")
+    """Sorted set, on shard 0 alone: each live worker, with the id of its config."""
+    config_lock = _KeyName("config:lease")
+    """String that expires, on shard 0 alone: who is changing the config in force."""
+    configs = _KeyName("configs")
+    """Stream of the shard's switches of config: `digest`, `cursor`, `woken`, `time`."""
+    mqtt_session = _KeyName("mqtt:session")
+    """String, on shard 0 alone: the client id under which the config's inputs are read."""
+
     def named(self, name: str) -> str:
         """The full key for a short name, such as a stream's."""
         return f"{self.namespace}:{{{self.shard}}}:{name}"
-
-    @property
-    def evidence(self) -> str:
-        """Stream of reports, in the field `data`, and of mutes, in the field `mute`."""
-        return self.named("evidence")
-
-    @property
-    def results(self) -> str:
-        """Stream of results."""
-        return self.named("results")
-
-    @property
-    def changes(self) -> str:
-        """Stream of the results whose decision or status changed."""
-        return self.named("changes")
-
-    @property
-    def health(self) -> str:
-        """Stream of the starts and ends of sources' troubles."""
-        return self.named("health")
-
-    @property
-    def rejected(self) -> str:
-        """Stream of refused entries: `reason`, `detail`, `id`, `data`."""
-        return self.named("rejected")
-
-    @property
-    def refused(self) -> str:
-        """Stream, on shard 0 alone: what producers refused to send, until it is counted."""
-        return self.named("refused")
-
-    @property
-    def refusals(self) -> str:
-        """Hash, on shard 0 alone: a reason and a frame -> the count of that, and samples."""
-        return self.named("refusals")
-
-    @property
-    def outbox(self) -> str:
-        """Stream of reports on their way to another shard: `shard`, `arrived`, `data`."""
-        return self.named("outbox")
-
-    @property
-    def arrivals(self) -> str:
-        """Stream of the batches whose times were not just those of their ids."""
-        return self.named("arrivals")
-
-    @property
-    def journal(self) -> str:
-        """Stream of what each commit consumed, until it is recorded: `storage/journal.py`."""
-        return self.named("journal")
-
-    @property
-    def recorded(self) -> str:
-        """Hash: how many `journaled` entries a recorder is past, how many it `lost`, its `path`."""
-        return self.named("recorded")
-
-    @property
-    def truths(self) -> str:
-        """Stream, on shard 0 alone: what was really so, until it is recorded."""
-        return self.named("truths")
-
-    @property
-    def forgotten(self) -> str:
-        """Stream, on shard 0 alone: the entities to remove from history, until they are."""
-        return self.named("forgotten")
-
-    @property
-    def meta(self) -> str:
-        """Hash: the commit id, the cursor, counts, the shard count, frames and layouts."""
-        return self.named("meta")
-
-    @property
-    def undo(self) -> str:
-        """Hash that expires: what commits have overwritten since a backup began."""
-        return self.named("undo")
-
-    @property
-    def lease(self) -> str:
-        """String that expires: the name of the worker that serves the shard."""
-        return self.named("lease")
-
-    @property
-    def heartbeats(self) -> str:
-        """Sorted set, on shard 0 alone: the workers that have sent a recent heartbeat."""
-        return self.named("workers")
-
-    @property
-    def followers(self) -> str:
-        """Sorted set, on shard 0 alone: each live worker, with the id of its config."""
-        return self.named("config:workers")
-
-    @property
-    def config_lock(self) -> str:
-        """String that expires, on shard 0 alone: who is changing the config in force."""
-        return self.named("config:lease")
-
-    @property
-    def configs(self) -> str:
-        """Stream of the shard's switches of config: `digest`, `cursor`, `woken`, `time`."""
-        return self.named("configs")
 
     def states(self, frame: str) -> str:
         """Hash: entity -> its state."""
@@ -171,11 +124,6 @@ class Keys:
     def mqtt_announced(self, client_id: str) -> str:
         """String, on shard 0 alone: the entities that Home Assistant was told of, as JSON."""
         return self.named(f"mqtt:{client_id}:announced")
-
-    @property
-    def mqtt_session(self) -> str:
-        """String, on shard 0 alone: the client id under which the config's inputs are read."""
-        return self.named("mqtt:session")
 
 
 def staged(key: str) -> str:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import os
 import re
 import tempfile
 from collections.abc import Iterator
@@ -11,7 +12,6 @@ from typing import IO, Any, NamedTuple
 
 import duckdb
 
-from workers.files import put_in_place
 from workers.history.past import Past
 from workers.history.tables import rows_about
 from workers.sql import literal
@@ -142,7 +142,7 @@ def write_file(past: Past, export: Export, path: Path) -> int:
             write = _write_csv if path.suffix.lower() == ".csv" else write_lines
             with draft.open("wb") as file:
                 count = write(past, export, file)
-        put_in_place(draft, path)
+        draft.replace(path)
     return count
 
 
@@ -152,9 +152,10 @@ def _write_parquet(past: Past, export: Export, path: Path) -> int:
     try:
         [(count,)] = past.fetch(f"COPY ({query}) TO {literal(path)} ({options})")
     except duckdb.IOException as error:
-        if str(path) not in str(error):  # it is about a file of history
+        found = re.search(r'"errno":"(\d+)"', str(error))
+        if not (found and str(path) in str(error)):  # it is about a file of history
             raise
-        raise OSError(None, str(error).rpartition(": ")[2]) from None
+        raise OSError(int(found[1]), os.strerror(int(found[1]))) from None
     return int(count)
 
 

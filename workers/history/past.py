@@ -16,8 +16,8 @@ from workers.history.streams import (
     FORGOTTEN,
     TRUTHS,
     Gap,
+    HistoryReader,
     StreamCursor,
-    StreamReader,
     journal_count,
     page_reader,
 )
@@ -159,7 +159,7 @@ class Past:
                 f"DELETE FROM {table} WHERE shard = {shard} AND {between(batches)}"
             )
         cursors = {str(shard): StreamCursor(first)}
-        self._load(StreamReader(self._read_page, cursors, Rows()), str(shard), last)
+        self._load(HistoryReader(self._read_page, cursors, Rows()), str(shard), last)
 
     def notes(self, since_us: int, until_us: int, after_batch: int = 0) -> list[str]:
         """What is missing from a stretch of time. Ask after the queries, which may find damage."""
@@ -184,7 +184,7 @@ class Past:
         return 1000 * id_order(oldest[0][0])[0] if oldest else NEVER
 
     def _read_tail(self, entity: str | None) -> None:
-        reader = StreamReader(self._read_page, self._manifest.cursors, Rows(entity))
+        reader = HistoryReader(self._read_page, self._manifest.cursors, Rows(entity))
         self._load(reader, FORGOTTEN)
         self._load(reader, TRUTHS)
         for shard in self._shards:
@@ -208,7 +208,7 @@ class Past:
             for _, due_ms in self._redis.zrange(key, 0, 0, withscores=True):
                 self.settled_us = min(self.settled_us, 1000 * (int(due_ms) - TICK_MS))
 
-    def _load(self, reader: StreamReader, stream: str, last: str = "+") -> None:
+    def _load(self, reader: HistoryReader, stream: str, last: str = "+") -> None:
         for _ in reader.read(stream, last):
             if reader.rows.bytes >= _INSERTED_AT_ONCE_BYTES:
                 reader.rows.insert(self.database)

@@ -28,8 +28,8 @@ from workers.history.streams import (
     FORGOTTEN,
     TRUTHS,
     Gap,
+    HistoryReader,
     StreamCursor,
-    StreamReader,
     journal_count,
     key_of,
 )
@@ -172,7 +172,7 @@ class Recorder:
 
     def _record(self, database: duckdb.DuckDBPyConnection, manifest: Manifest) -> bool:
         """Write what is new as one segment. True if some had to be left."""
-        reader = StreamReader(self._read_confirmed, manifest.cursors, Rows())
+        reader = HistoryReader(self._read_confirmed, manifest.cursors, Rows())
         list(reader.read(FORGOTTEN))  # first, so that all that they remove is read after them
         journals = map(str, range(journal_count(self._redis, self._namespace)))
         most_bytes = segment_bytes(self._config.history)
@@ -208,7 +208,7 @@ class Recorder:
         self,
         database: duckdb.DuckDBPyConnection,
         manifest: Manifest,
-        reader: StreamReader,
+        reader: HistoryReader,
         tables: list[str],
     ) -> dict[str, SegmentFile]:
         reader.rows.insert(database)
@@ -224,7 +224,7 @@ class Recorder:
             if not (tables := [one for one in files if not self.folder.is_intact(one, files[one])]):
                 continue
             cursors = {stream: before for stream, (before, _) in segment.sources.items()}
-            reader = StreamReader(self._read_confirmed, cursors, Rows())
+            reader = HistoryReader(self._read_confirmed, cursors, Rows())
             is_whole = True
             for stream, (_, last_id) in segment.sources.items():
                 list(reader.read(stream, last_id))
@@ -232,7 +232,7 @@ class Recorder:
             known = {gap.batch for gap in manifest.gaps}
             if not is_whole or any(gap.batch not in known for gap in reader.gaps):
                 _add_gap(manifest, segment.damage_gap)
-            tombstones = StreamReader(self._read_confirmed, {}, Rows())
+            tombstones = HistoryReader(self._read_confirmed, {}, Rows())
             list(tombstones.read(FORGOTTEN))
             manifest.tombstones += tombstones.tombstones
             files = self._write(database, manifest, reader, tables)

@@ -83,7 +83,7 @@ def page_reader(redis: Any, namespace: str) -> ReadPage:
     )
 
 
-class StreamReader:
+class HistoryReader:
     """Reads streams from their cursors, which it moves. It collects rows, and the gaps it meets."""
 
     def __init__(self, read_page: ReadPage, cursors: dict[str, StreamCursor], rows: Rows) -> None:

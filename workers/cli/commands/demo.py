@@ -31,7 +31,7 @@ from workers.storage.connection import FAILURES, AnyRedis, connect
 @click.command()
 @click.option(
     "--seconds",
-    type=click.FloatRange(0, 1e6, min_open=True),
+    type=click.FloatRange(0, 1_000_000, min_open=True),
     default=STORY_SECONDS,
     metavar="N",
     help=f"How long the scene runs, once all has started.  [default: {STORY_SECONDS:g}]",

@@ -46,8 +46,8 @@ _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
     "message",
     nargs=2,
     metavar="TOPIC PAYLOAD",
-    help="Only print the reports that this message would become. - reads the payload from "
-    "standard input.",
+    help="Only print the reports that this message would become. Give - as the PAYLOAD to read "
+    "it from standard input.",
 )
 @click.option("--frame", metavar="NAME", help="The frame of messages that name none.")
 @click.option(

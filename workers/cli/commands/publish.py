@@ -43,7 +43,7 @@ _FLAGS = "--entity, --source and either --mass or --value; or --entity and --val
     help="One report's id, so that it counts once if it is sent again.",
 )
 @click.option(
-    "--now", is_flag=True, help="Send an old file's reports in order of time, but timed now."
+    "--now", is_flag=True, help="Send an old file's reports in order, without their times."
 )
 @frame_option
 @table_options()

@@ -21,7 +21,7 @@ SHOWN_CHARACTERS = 300
 
 @click.command()
 @click.option(
-    "--limit", type=click.IntRange(1), default=20, show_default=True, help="How many to list."
+    "--limit", type=click.IntRange(1), default=20, metavar="N", help="How many.  [default: 20]"
 )
 @click.option("--reason", metavar="CODE", help="Only those with this reason, such as bad_json.")
 @click.option("--refused", is_flag=True, help="List those that never reached a worker instead.")
