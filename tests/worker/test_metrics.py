@@ -42,7 +42,7 @@ def outvoted(last, *sources):
     reports = [
         report(f"against-{source}", name, frame="vehicle", mass={hypothesis: 0.99})
         for source in sources
-        for name, hypothesis in [("one", "car"), ("two", "car"), ("three", "car"), (source, "bus")]
+        for name, hypothesis in [("one", "car"), ("two", "car"), (source, "bus")]
     ]
     arrival_ms = last.arrival_us // 1000 + 1
     return [
@@ -54,10 +54,11 @@ def outvoted(last, *sources):
 def test_counts_equal_the_oracles_and_traffic_adds_no_series(configure, redis, keys):
     entries = traffic(seed=4, count=1200)
     entries += outvoted(entries[-1], "cam-1", "walk-in")
-    expected = fold(FRAMES, entries)
+    frames = FRAMES | {"vehicle": FRAMES["vehicle"] | {"conflict": {"warn": 0.2}}}
+    expected = fold(frames, entries)
     results = [result for results in expected.results.values() for result in results]
     load(redis, keys, entries)
-    worker = Worker(configure(FRAMES), drain=True)
+    worker = Worker(configure(frames), drain=True)
     with watched(worker) as port:
         before = Scrape(port)
         worker.run()
