@@ -9,10 +9,10 @@ from fusion.errors import InputError, show
 from fusion.fitting.chen import fit_chen
 from fusion.fitting.frame_settings import with_thresholds
 from fusion.fitting.methods import fit
-from fusion.fitting.rows import judge
 from fusion.fitting.samples import Array, Samples
 from fusion.fitting.timing import UNTIMED_TTL_SECONDS
 from fusion.fitting.toml import to_toml
+from fusion.fitting.verdicts import judge
 from fusion.frame import Frame
 from fusion.limits import MAX_HYPOTHESES
 from fusion.settings import FrameSettings

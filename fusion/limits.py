@@ -40,13 +40,13 @@ MAX_STORED_SETS = 1 << 19
 MAX_RECEIPTS = 1 << 18
 """What one entity remembers of resends under keep = "all": up to two receipts a report."""
 MAX_EXACT_EXPIRIES = 256
-"""An entity with more stored reports has them expire together, in so many steps for each `ttl`."""
+"""With more stored reports, an entity expires them in groups: this many for each `ttl`."""
 TICK_MS = 250
 """Timers are grouped by ticks of this length."""
 STATE_FORMAT = 2
 """The version of the packed state that this release writes."""
 MEASURE_STEPS = 255
-"""A state keeps its conflict measure as so many steps from 0 to 1."""
+"""A state keeps its conflict measure as this many steps from 0 to 1."""
 
 # One combination.
 MAX_INPUTS = 1 << 16
@@ -99,7 +99,6 @@ DISAGREEMENT = MEASURES.index("disagreement")
 
 Criterion = Literal["pignistic", "belief", "plausibility", "interval_dominance", "cost"]
 CRITERIA: tuple[Criterion, ...] = get_args(Criterion)
-PIGNISTIC = CRITERIA.index("pignistic")
 BELIEF = CRITERIA.index("belief")
 PLAUSIBILITY = CRITERIA.index("plausibility")
 INTERVAL_DOMINANCE = CRITERIA.index("interval_dominance")
@@ -125,7 +124,7 @@ HEALTH_OFF = HEALTH_MODES.index("off")
 MAX_RUN = 65_535
 """The longest run of readings that is counted."""
 MANY_ENTITIES = 50
-"""A source that has served so many is judged across them."""
+"""A source that has served this many is judged across them."""
 
 
 class Symptom(IntEnum):
@@ -141,10 +140,15 @@ class Symptom(IntEnum):
     STEADY = 4
     """Nearly one reading, more often than `steady`."""
     ERRATIC = 5
+    """More zigzag than `noise`."""
     OUTSIDE = 6
+    """Outside its `range`."""
     GAP = 7
+    """No report for `silent_after`."""
     OUTVOTED = 8
+    """Often in conflict with the others."""
     OFFSET = 9
+    """Past `above` or `below`."""
 
 
 FAULT_STATES: tuple[HealthState, ...] = (

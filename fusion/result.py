@@ -41,7 +41,7 @@ class Assessment(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, 
     plausibility: Annotated[dict[str, float], Written(Format.PER_HYPOTHESIS)]
     """For each hypothesis, an upper bound on its probability."""
     probability: Annotated[dict[str, float], Written(Format.PER_HYPOTHESIS)]
-    """For each hypothesis, its pignistic probability."""
+    """For each hypothesis, its probability: pignistic, unless `decision.probability` differs."""
     mass: Annotated[
         dict[str, float] | None,
         Written(Format.FUSED_MASSES, when=lambda settings: settings.publish_mass),

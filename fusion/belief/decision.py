@@ -94,8 +94,7 @@ def _read(findings: Findings, name: str, written: Written, frame: Frame, sources
 def decide(mass: Mass, *, previous: str | None = None, **settings: Any) -> str | None:
     """The hypothesis to act on, or None if it is too close to call or nothing is known.
 
-    The settings are those of a config's `decision` table: criterion, margin, min_belief,
-    hysteresis, prior and costs.
+    The settings are those of a config's `decision` table, such as `margin` or `prior`.
     """
     return _judge_one(mass, settings, previous).decision
 

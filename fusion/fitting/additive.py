@@ -6,14 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from fusion.fitting.faults import Fault
-from fusion.fitting.features import FOLDS, TrainingRows
 from fusion.fitting.joint import fit_joint
 from fusion.fitting.samples import Array
-from fusion.fitting.shapes import Form
+from fusion.fitting.shapes import Form, Shapes
 from fusion.fitting.training import Trainer
+from fusion.fitting.training_rows import FOLDS, TrainingRows
 from fusion.fitting.validation import HeldOut, keeps_every_class
 from fusion.settings.joint import JointSettings
-from fusion.settings.scores import Scores
 from fusion.settings.sensor_model import SensorModel
 
 BROKEN_SHARES = (0.5, 0.25, 0.1, 0.03)
@@ -49,26 +48,25 @@ class Additive(NamedTuple):
 
 def fit_additive(rows: TrainingRows, form: Form, accurate: bool) -> Additive:
     """Unless `accurate`, it is also fitted on rows in which a source is broken."""
-    trainer = Trainer(rows, form)
-    sources = range(len(rows.timings))
-    if not trainer.shapes.size:  # no source ever varies
+    shapes = Shapes(rows, form)
+    if not shapes.size:  # no source ever varies
         nothing = np.zeros((len(rows), len(rows.prior)))
-        return Additive([Scores(kind="scores") for _ in sources], HeldOut(rows, nothing))
-    trainer.prepare()
+        return Additive(shapes.models(nothing[:0]), HeldOut(rows, nothing))
+    trainer = Trainer(rows, shapes)
     scores = trainer.solve(0)
     healthy = chosen = _validate(trainer, 0, [np.zeros_like(scores)] * FOLDS)
     enough = healthy.held_out.recalls.mean() + (_ACCURATE_JOINT_GAIN if accurate else _JOINT_GAIN)
     if form == "scores" and (found := fit_joint(rows, trainer.folds, enough)):
         # The sources' own models are then for few readings, so they must not rely on each other.
         scores = trainer.solve(0, sparse_weight=_ALONE_WEIGHT)
-        return Additive([trainer.shapes.model(index, scores) for index in sources], *found)
+        return Additive(shapes.models(scores), *found)
     faults = trainer.faults(scores)
     if not accurate:
-        start = _aim_broken_rows(trainer, faults, scores)
+        start = _break_rows(trainer, faults, scores)
         if found_robust := _most_robust(trainer, faults, healthy):
             share, chosen = found_robust
             scores = trainer.solve(share, start)
-    models = [trainer.shapes.model(index, scores * chosen.held_out.sharpness) for index in sources]
+    models = shapes.models(scores * chosen.held_out.sharpness)
     return Additive(models, chosen.held_out, None, _weakness(trainer, faults, chosen))
 
 
@@ -88,7 +86,7 @@ def _most_robust(
 ) -> tuple[float, _Validation] | None:
     """The highest share of broken rows that gives up no class, and is worth what it costs.
 
-    One that neither lessens the worst harm nor lowers the loss would only bend the odds.
+    One that lowers neither the worst harm nor the loss would only distort the probabilities.
     """
     before = healthy.held_out
     worst_harm = healthy.harms(trainer, faults, trainer.weights).max()
@@ -116,7 +114,7 @@ def _validate(trainer: Trainer, broken_share: float, starts: Sequence[Array]) ->
     return _Validation(by_fold, HeldOut(trainer.rows, sums))
 
 
-def _aim_broken_rows(trainer: Trainer, faults: Sequence[Fault], scores: Array) -> Array:
+def _break_rows(trainer: Trainer, faults: Sequence[Fault], scores: Array) -> Array:
     """Break rows by the faults that harm these scores, and then also the refitted ones."""
 
     def shares(scores: Array) -> Array:
@@ -131,12 +129,7 @@ def _aim_broken_rows(trainer: Trainer, faults: Sequence[Fault], scores: Array) -
 
 
 def _weakness(trainer: Trainer, faults: Sequence[Fault], validation: _Validation) -> Weakness:
-    rows = trainer.rows
-    harms = validation.harms(trainer, faults, rows.weights / rows.prior[rows.labels]).tolist()
-    harm, worst = max(zip(harms, faults, strict=True), key=lambda pair: pair[0])
-    own = {
-        f.kind: h
-        for h, f in zip(harms, faults, strict=True)
-        if f.source_index == worst.source_index
-    }
-    return Weakness(worst, harm, own["missing"])
+    harms = validation.harms(trainer, faults, trainer.rows.balanced_weights).tolist()
+    harm_of = {(f.source_index, f.kind): harm for f, harm in zip(faults, harms, strict=True)}
+    worst = faults[harms.index(max(harms))]
+    return Weakness(worst, max(harms), harm_of[worst.source_index, "missing"])

@@ -123,18 +123,17 @@ def _tie_breaker(samples: Samples, numeric: Sequence[int]) -> int:
     It has the least product of those hypotheses' own deviations, divided by their joint deviation.
     """
     size = len(samples.hypotheses)
-    subsample = samples.subsample(20_000)
-    votes = np.zeros((len(subsample), size), np.int64)
+    votes = np.zeros((len(samples), size), np.int16)
     for index in numeric:
         lows, highs = _bounds(*samples.readings_of(index), size)
-        column = subsample.readings[:, index, None]
+        column = samples.readings[:, index, None]
         votes += (lows <= column) & (column <= highs)
     leaders = votes == votes.max(axis=1, keepdims=True)
-    ties = Counter(tuple(np.flatnonzero(row)) for row in leaders[leaders.sum(axis=1) > 1])
-    tied = max(ties, key=ties.__getitem__, default=tuple(range(size)))
+    ties = Counter(map(bytes, leaders[leaders.sum(axis=1) > 1]))
+    tied = np.flatnonzero(list(max(ties, key=ties.__getitem__, default=[True] * size)))
 
     def overlap(index: int) -> float:
-        readings, labels = subsample.readings_of(index)
+        readings, labels = samples.readings_of(index)
         groups = [readings[labels == h] for h in tied]
         if not all(map(len, groups)):
             return np.inf

@@ -176,7 +176,7 @@ def _as_accepted(split: Split) -> tuple[Split, list[str]]:
 def _outcomes(split: Split, test: Samples, probabilities: bool) -> Outcomes:
     if split.settings is not None:
         return simulate(split.settings, test, probabilities)
-    labelled = split.train.take(split.train.labels != UNLABELLED)
+    labelled = split.train.take(split.train.is_labelled)
     totals = np.bincount(labelled.labels, labelled.weights, len(test.hypotheses))
     never = np.zeros(len(test), bool)
     shares = np.tile(totals / totals.sum(), (len(test), 1))
@@ -186,24 +186,24 @@ def _outcomes(split: Split, test: Samples, probabilities: bool) -> Outcomes:
 def _add_faults(split: Split, counts: Mapping[tuple[str, str], DecisionCounts]) -> None:
     """Count each fault of each source. Only the entities that have the source are fused again."""
     faults = [faults_of(split.train, index) for index in range(len(split.test.sources))]
-    reaches = (_reach(split, split.test, index) for index in range(len(faults)))
-    pairs = zip(faults, reaches, strict=True)
+    affected = (_affected(split, split.test, index) for index in range(len(faults)))
+    pairs = zip(faults, affected, strict=True)
     cells = sum(len(own) * int(rows.sum()) * len(sources) for own, (rows, sources) in pairs)
     test = _shortened(split.test, FAULT_CELLS / max(cells, 1))
     healthy = _outcomes(split, test, probabilities=False)
     for index, source in enumerate(test.sources):
-        rows, sources = _reach(split, test, index)
-        reached = test.take(rows).only(sources)
+        rows, sources = _affected(split, test, index)
+        part = test.take(rows).only(sources)
         others = replace(test, labels=np.where(rows, UNLABELLED, test.labels))
         for fault in faults[index]:
             counts[source, fault.kind].add(others, healthy)
-            if len(reached):
-                broken = with_fault(reached, replace(fault, source_index=sources.index(source)))
+            if len(part):
+                broken = with_fault(part, replace(fault, source_index=sources.index(source)))
                 outcomes = _outcomes(split, broken, probabilities=False)
                 counts[source, fault.kind].add(broken, outcomes)
 
 
-def _reach(split: Split, test: Samples, index: int) -> tuple[Array, list[str]]:
+def _affected(split: Split, test: Samples, index: int) -> tuple[Array, list[str]]:
     """The rows that a source's fault can change, and the sources that those rows have."""
     if test.times is None or test.entities is None or (split.settings and split.settings.learn):
         return np.ones(len(test), bool), list(test.sources)
@@ -215,9 +215,11 @@ def _reach(split: Split, test: Samples, index: int) -> tuple[Array, list[str]]:
 def _shortened(test: Samples, share: float) -> Samples:
     """A share of the rows: the last ones, or a sample if they have no times."""
     count = max(int(share * len(test)), _MIN_FAULT_ROWS)
-    if test.times is None or len(test) <= count:
-        return test.subsample(count)
-    end = np.flatnonzero(test.labels != UNLABELLED)[-1] + 1
+    if len(test) <= count:
+        return test
+    if test.times is None:
+        return test.subsample(count)[0]
+    end = np.flatnonzero(test.is_labelled)[-1] + 1
     return period(test, max(end - count, 0), end)
 
 

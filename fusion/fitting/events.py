@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from fusion.errors import InputError
-from fusion.fitting.samples import UNLABELLED, Array, Samples
+from fusion.fitting.samples import UNLABELLED, Array, Samples, run_starts
 
 MAX_CELLS = 250_000_000
 """Rows times sources: 2 GB of readings."""
-_TICKS_PER_ROW = 4
-_MAX_TICKS = 100_000
+_PARTS_PER_ROW = 4
+_MAX_PARTS = 100_000
 
 
 class EventLog(NamedTuple):
@@ -44,7 +44,7 @@ def to_samples(log: EventLog, truths: Truths) -> Samples:
         np.concatenate([log.times, truths.times]), np.concatenate([log.entities, truths.entities])
     )
     reading_rows, truth_rows = np.split(row_of_event, [len(log.times)])
-    is_first = np.append(True, entities[1:] != entities[:-1])
+    is_first = run_starts(entities)
     labels = _held_labels(is_first, truth_rows, truths.labels)
     seconds = _durations(times, is_first)
 
@@ -59,7 +59,7 @@ def to_samples(log: EventLog, truths: Truths) -> Samples:
     order = np.argsort(part_times, kind="stable")
     position = np.empty_like(order)
     position[order] = np.arange(len(order))
-    readings, withdrawn = _spread(log, position[first_parts[reading_rows]], len(order))
+    readings, withdrawn = _as_columns(log, position[first_parts[reading_rows]], len(order))
     rows = row_of_part[order]
     return Samples(
         log.sources,
@@ -79,7 +79,7 @@ def _rows(times: Array, entities: Array) -> tuple[Array, Array, Array]:
     order = np.lexsort((times, entities))
     times = times[order].astype(float)
     entities = entities[order].astype(np.int64)
-    is_new = np.append(True, (times[1:] != times[:-1]) | (entities[1:] != entities[:-1]))
+    is_new = run_starts(times) | run_starts(entities)
     row_of_event = np.empty_like(order)
     row_of_event[order] = np.cumsum(is_new) - 1
     return times[is_new], entities[is_new], row_of_event
@@ -104,12 +104,12 @@ def _durations(times: Array, is_first: Array) -> Array:
 
 def _part_counts(seconds: Array) -> Array:
     """Into how many parts to cut each row, so that the parts are short and their count bounded."""
-    step = seconds.sum() / min(_TICKS_PER_ROW * len(seconds), _MAX_TICKS) or 1.0
+    step = seconds.sum() / min(_PARTS_PER_ROW * len(seconds), _MAX_PARTS) or 1.0
     counts: Array = np.ceil(seconds / step).clip(1).astype(np.intp)
     return counts
 
 
-def _spread(log: EventLog, rows: Array, row_count: int) -> tuple[Array, Array | None]:
+def _as_columns(log: EventLog, rows: Array, row_count: int) -> tuple[Array, Array | None]:
     """The readings with a column for each source, and where they were withdrawn, if anywhere."""
     if row_count * len(log.sources) > MAX_CELLS:
         raise InputError(

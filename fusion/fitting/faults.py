@@ -29,9 +29,8 @@ class Fault:
         """One source's readings with the fault. Where it sent nothing, it still sends nothing."""
         count = len(readings)
         if self.states:
-            others = np.searchsorted(self.states, readings) + random.integers(
-                1, len(self.states), count
-            )
+            steps = random.integers(1, len(self.states), count)
+            others = np.searchsorted(self.states, readings) + steps
             is_flipped = (random.random(count) < _FLIPPED_SHARE) & ~np.isnan(readings)
             return np.where(is_flipped, np.take(self.states, others, mode="wrap"), readings)
         if self.stuck_at is not None:

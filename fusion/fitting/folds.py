@@ -28,7 +28,7 @@ def make_folds(samples: Samples, count: int) -> Folds:
     The rows of one entity are alike, and so are neighbours in time. To fit on some and test on the
     others would score a model for remembering them.
     """
-    labelled = np.flatnonzero(samples.labels != UNLABELLED)
+    labelled = np.flatnonzero(samples.is_labelled)
     if len(labelled) < 2 * (count + 1):
         raise InputError(f"--folds: {len(labelled)} rows are too few for {count}; give fewer")
     if samples.entities is not None and np.ptp(samples.entities[labelled]):
@@ -51,7 +51,7 @@ def _deal(samples: Samples, groups: Array, count: int) -> list[Array]:
     shuffled = np.random.default_rng(0).permutation(len(rarest))
     order = shuffled[np.argsort(rarest[shuffled], kind="stable")]
     most = int(np.count_nonzero(rarest < classes))
-    if ((rarest[groups] == ranks[samples.labels]) | (samples.labels == UNLABELLED)).all():
+    if ((rarest[groups] == ranks[samples.labels]) | ~samples.is_labelled).all():
         # Each group has one class. A test of fewer groups than classes would take its own class
         # out of the training rows, and so score below chance.
         most = max(most // int(np.count_nonzero(samples.counts())), 2)
@@ -75,7 +75,7 @@ def period(samples: Samples, start: int, end: int) -> Samples:
     sent = ~np.isnan(samples.readings[:start])
     if samples.withdrawn is not None:
         sent |= samples.withdrawn[:start]
-    entities = np.zeros(start) if samples.entities is None else samples.entities[:start]
+    entities = samples.series[:start]
     rows = []
     for column in sent.T:
         newest_first = np.flatnonzero(column)[::-1]

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 
 from fusion.belief.judging import configure_judge
-from fusion.fitting.features import TrainingRows
-from fusion.fitting.rows import judge
-from fusion.fitting.samples import Array, Samples
+from fusion.fitting.samples import Array, Samples, significant
 from fusion.fitting.timing import UNTIMED_TTL_SECONDS, Timing
-from fusion.fitting.training import TILT
+from fusion.fitting.training import RARITY_POWER
+from fusion.fitting.training_rows import TrainingRows
 from fusion.fitting.validation import keeps_every_class, recalls
+from fusion.fitting.verdicts import judge
 from fusion.frame import Frame
 from fusion.kernels.rows import decide_rows
 from fusion.kernels.verdict.records import Judge
@@ -46,7 +46,7 @@ def base_settings(samples: Samples, models: Sequence[SensorModel]) -> FrameSetti
 
 
 def amend(settings: FrameSettings, changes: Mapping[str, Any]) -> FrameSettings:
-    """The settings with some more, which are nested as in a config."""
+    """The settings with the changes, which are nested as in a config, merged in."""
 
     def merge(old: Any, new: Any) -> Any:
         if not (isinstance(new, dict) and old):
@@ -76,7 +76,7 @@ def with_prior(settings: FrameSettings, prior: Array) -> FrameSettings:
     decision: dict[str, object] = {"probability": "plausibility"}
     if np.ptp(prior):
         decision["prior"] = {
-            h: float(f"{p:.3g}") for h, p in zip(settings.frame, prior, strict=True)
+            h: significant(p, 3) for h, p in zip(settings.frame, prior, strict=True)
         }
     return amend(settings, {"decision": decision, "conflict": {"veto": False}})
 
@@ -84,7 +84,7 @@ def with_prior(settings: FrameSettings, prior: Array) -> FrameSettings:
 def miss_costs(frame: Frame, prior: Array, miss_cost: MissCost) -> Array:
     """Each hypothesis's. By default one that is a hundred times rarer costs ten times as much."""
     if miss_cost is None:
-        return np.array([float(f"{cost:.2g}") for cost in (prior.max() / prior) ** TILT])
+        return np.array([significant(cost, 2) for cost in (prior.max() / prior) ** RARITY_POWER])
     if isinstance(miss_cost, Mapping):
         named = frame.by_index(miss_cost, "miss cost")
         return np.array([named.get(index, 1.0) for index in range(len(frame))])

@@ -4,43 +4,59 @@ The statistics come from the engine's own kernel. No limit may mistake a hypothe
 however long it lasts.
 """
 
-import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fusion.engine.configuration import trend_limits
-from fusion.fitting.samples import UNLABELLED, Array, Samples, centre_and_spread
+from fusion.fitting.samples import (
+    UNLABELLED,
+    Array,
+    Samples,
+    centre_and_spread,
+    readable,
+    run_starts,
+    significant,
+)
+from fusion.fitting.timing import Timing
 from fusion.kernels.step.health.trend import BAND, FURTHEST, WINDOW, trace
 from fusion.kernels.step.health.watch import Trend
 from fusion.limits import MAX_RUN
 from fusion.settings import FrameSettings
 from fusion.settings.health import HealthyReadings
 
-Table = dict[str, Any]
+Limits = dict[str, Any]
+"""A `HealthyReadings` as a config has it."""
 
 LEAST_READINGS = 2 * WINDOW
 """Of one entity, or of as many entities: fewer show too little of what is healthy."""
-_LEAST_RUN = 30
+_RARE_SHARE = 0.2
+"""Of the rows. A hypothesis with fewer is rare."""
+_HYPOTHESIS_FACTOR = 1.5
+"""A limit is at least this times what is usual under any one hypothesis."""
+
+# For `stuck`. In each group, a factor multiplies the worst that the rows show.
 _REPEATS_FACTOR = 6
 _STEADY_FACTOR = 3
+_LEAST_RUN = 30
 _MOST_SORTED_RUN = 300
-"""Entities may come in any order, so equal readings may all come in a row: up to so many."""
+"""Entities may come in any order, so up to this many equal readings may come in a row."""
 _COMMON_SHARE = 0.1
+"""A reading that is this common gets a limit of its own."""
+
+# For `noisy`.
 _NOISE_FACTOR = 1.6
 _NOISE_MARGIN = 0.05
+
+# For `dissenting`.
 _OFFSET_FACTOR = 2
 _WANDERING_FACTOR = 3
 """More, for an offset that wanders slowly: the rows then show only a few of its values."""
 _LEAST_OFFSET = 1.25
-_HYPOTHESIS_FACTOR = 1.5
-_RARE_SHARE = 0.2
 _RIDGE = 0.05
 _LEAST_WEIGHT = 0.02
 _MOST_WEIGHED_SOURCES = 256
-_MISSED_REPORTS = 10
-_LEAST_SILENCE_SECONDS = 10
 
 
 class _Series(NamedTuple):
@@ -52,7 +68,7 @@ class _Series(NamedTuple):
     times_us: Array
     is_first: Array
 
-    def trends(self, table: Table) -> Array:
+    def trends(self, table: Limits) -> Array:
         trends = np.zeros(len(self.rows), Trend.dtype)
         limits = trend_limits(HealthyReadings.model_validate(table | {"repeats_at": {}}), None, {})
         trace(limits.box, self.numbers, self.times_us, self.is_first, trends)
@@ -62,24 +78,25 @@ class _Series(NamedTuple):
         return int(np.diff(np.flatnonzero(np.append(self.is_first, True))).max(initial=0))
 
 
-def health_limits(settings: FrameSettings, samples: Samples) -> dict[str, Table]:
+def health_limits(
+    settings: FrameSettings, samples: Samples, timings: Sequence[Timing]
+) -> dict[str, Limits]:
     """Each source's `healthy`, or `healthy_across`, or both. Timed rows must be `by_entity`."""
     tables = {}
     if samples.times is not None:
-        tables["healthy"] = _limits(settings, samples)
-        samples = _first_readings(samples)
+        tables["healthy"] = _limits(settings, samples, timings)
+        samples = _first_readings(samples, samples.times)
     if not tables or len(samples) >= LEAST_READINGS:
-        tables["healthy_across"] = _limits(settings, samples)
+        tables["healthy_across"] = _limits(settings, samples, [Timing()] * len(timings))
     return {
         source: {key: own[index] for key, own in tables.items()}
         for index, source in enumerate(samples.sources)
     }
 
 
-def _first_readings(samples: Samples) -> Samples:
+def _first_readings(samples: Samples, times: Array) -> Samples:
     """A row with no time for each entity, in the order in which they came."""
-    assert samples.times is not None and samples.entities is not None
-    _, starts, entities = np.unique(samples.entities, return_index=True, return_inverse=True)
+    _, starts, entities = np.unique(samples.series, return_index=True, return_inverse=True)
     readings = np.full((len(starts), len(samples.sources)), np.nan)
     for index, column in enumerate(samples.readings.T):
         rows = np.flatnonzero(~np.isnan(column))
@@ -88,23 +105,26 @@ def _first_readings(samples: Samples) -> Samples:
     untimed = Samples(
         samples.sources, samples.hypotheses, readings, samples.labels[starts], samples.states
     )
-    return untimed.take(np.argsort(samples.times[starts], kind="stable"))
+    return untimed.take(np.argsort(times[starts], kind="stable"))
 
 
-def _limits(settings: FrameSettings, samples: Samples) -> list[Table]:
+def _limits(settings: FrameSettings, samples: Samples, timings: Sequence[Timing]) -> list[Limits]:
     """Of rows with times, for each entity; of rows without, across entities."""
     tables = []
     followed = {}
-    for index, source in enumerate(samples.sources):
+    for index, (source, timing) in enumerate(zip(samples.sources, timings, strict=True)):
         series = _series(samples, index, settings.ttl_of(settings.sources[source]))
-        table = _timing(samples, series)
+        table: Limits = {"interval": timing.interval} if timing.interval else {}
+        if timing.silent_after and np.count_nonzero(~series.is_first) >= LEAST_READINGS:
+            table["silent_after"] = timing.silent_after
         tables.append(table)
         if series.longest() < LEAST_READINGS:
             continue
         if states := samples.states.get(source):
             table |= _state_repeats(series, table, list(states))
         elif settings.reads_numbers(source) and np.ptp(series.numbers / 2):
-            table |= _units(series.numbers)
+            mean, deviation = centre_and_spread(series.numbers)
+            table |= {"mean": readable(mean, deviation), "deviation": significant(deviation, 4)}
             table |= _runs(series, table, is_across=samples.times is None)
             followed[index] = series
         else:
@@ -119,45 +139,19 @@ def _series(samples: Samples, index: int, ttl: float) -> _Series:
     rows = np.flatnonzero(~np.isnan(samples.readings[:, index]))
     times_us = np.zeros(len(rows), np.int64)
     is_first = np.arange(len(rows)) == 0
-    if samples.times is not None and samples.entities is not None:
+    if samples.times is not None:
         times_us = np.round(samples.times[rows] * 1e6).astype(np.int64)
-        is_first[1:] = (np.diff(samples.entities[rows]) != 0) | (np.diff(times_us) >= ttl * 1e6)
+        is_first = run_starts(samples.series[rows])
+        is_first[1:] |= np.diff(times_us) >= ttl * 1e6
     numbers = samples.readings[rows, index].astype(float)
     return _Series(rows, numbers, samples.labels[rows], times_us, is_first)
-
-
-def _timing(samples: Samples, series: _Series) -> Table:
-    """`silent_after` is only for a source that reports at a steady rate, as long as any does."""
-    gaps = np.diff(series.times_us)[~series.is_first[1:]] / 1e6
-    if samples.times is None or samples.entities is None or not gaps.any():
-        return {}
-    usual, long = np.quantile(gaps[gaps > 0], [0.5, 0.9]).tolist()
-    table = {"interval": min(max(_rounded(0.75 * usual, 2), 0.001), 1e8)}
-    # The engine counts a silence only while the entity's other sources go on.
-    rows = np.flatnonzero(~np.isnan(samples.readings).all(axis=1))
-    starts = np.append(True, np.diff(samples.entities[rows]) != 0)
-    steps = np.diff(samples.times[rows], prepend=0).clip(0, _MISSED_REPORTS * usual / 4)
-    clock = np.cumsum(np.where(starts, 0, steps))
-    heard = np.maximum.accumulate(np.where(starts | np.isin(rows, series.rows), clock, 0))
-    longest = float((clock - heard).max())
-    is_regular = long <= 2 * usual and longest <= _MISSED_REPORTS * usual
-    if is_regular and len(gaps) >= LEAST_READINGS:
-        seconds = max(_MISSED_REPORTS * usual, 3 * longest, _LEAST_SILENCE_SECONDS)
-        table["silent_after"] = min(_rounded(seconds, 2), 1e8)
-    return table
-
-
-def _units(numbers: Array) -> Table:
-    mean, deviation = centre_and_spread(numbers)
-    digits = 3 - math.floor(math.log10(deviation))
-    return {"mean": round(mean, digits), "deviation": _rounded(deviation, 4)}
 
 
 def _run_limit(runs: Array, factor: int) -> int:
     return min(max(_LEAST_RUN, factor * (int(runs.max(initial=0)) + 1)), MAX_RUN)
 
 
-def _state_repeats(series: _Series, table: Table, states: list[str]) -> Table:
+def _state_repeats(series: _Series, table: Limits, states: list[str]) -> Limits:
     repeats = series.trends(table)["repeats"]
     limits = {
         states[int(state)]: _run_limit(repeats[series.numbers == state], _REPEATS_FACTOR)
@@ -166,21 +160,21 @@ def _state_repeats(series: _Series, table: Table, states: list[str]) -> Table:
     return {"repeats_at": limits}
 
 
-def _runs(series: _Series, table: Table, is_across: bool) -> Table:
-    """A sensor dwells at the ends of its scale and at its common readings, so those are apart."""
+def _runs(series: _Series, table: Limits, is_across: bool) -> Limits:
+    """A sensor stays long at common readings and at the ends of its scale. Those get more time."""
     trends, numbers = series.trends(table), series.numbers
     values, counts = np.unique(numbers, return_counts=True)
-    is_apart = counts >= _COMMON_SHARE * len(numbers)
-    is_apart[[0, -1]] = True
+    is_special = counts >= _COMMON_SHARE * len(numbers)
+    is_special[[0, -1]] = True
 
     def most_repeats(chosen: Array) -> int:
         limit = _run_limit(trends["repeats"][np.isin(numbers, values[chosen])], _REPEATS_FACTOR)
         in_any_order = min(int(counts[chosen].max(initial=0)), _MOST_SORTED_RUN)
         return max(limit, in_any_order) if is_across else limit
 
-    found: Table = {"repeats": most_repeats(~is_apart)}
-    apart = {f"{value!r}": most_repeats(values == value) for value in values[is_apart].tolist()}
-    if longer := {value: most for value, most in apart.items() if most > found["repeats"]}:
+    found: Limits = {"repeats": most_repeats(~is_special)}
+    special = {f"{value!r}": most_repeats(values == value) for value in values[is_special].tolist()}
+    if longer := {value: most for value, most in special.items() if most > found["repeats"]}:
         found["repeats_at"] = longer
     if not is_across and 2 * int(trends["steady"].max()) < series.longest():
         found["steady"] = _run_limit(trends["steady"], _STEADY_FACTOR)
@@ -190,6 +184,7 @@ def _runs(series: _Series, table: Table, is_across: bool) -> Table:
 
 
 def _rests(series: _Series, deviation: float, with_ranges: bool) -> Iterator[tuple[float, float]]:
+    """The reading, or the narrow range, at which each hypothesis keeps the source."""
     for own, _ in _hypotheses(series.labels):
         values, counts = np.unique(series.numbers[own], return_counts=True)
         least, most = np.quantile(series.numbers[own], [0.1, 0.9], method="nearest").tolist()
@@ -206,8 +201,8 @@ def _hypotheses(labels: Array) -> Iterator[tuple[Array, bool]]:
         yield labels == label, bool(counts[label] < _RARE_SHARE * counts.sum())
 
 
-def _noise(series: _Series, table: Table, is_across: bool) -> Table:
-    """The bound on one zigzag follows from the limit, so the two are found in turn."""
+def _noise(series: _Series, table: Limits, is_across: bool) -> Limits:
+    """The engine caps each zigzag by the limit itself, so the limit is found by iteration."""
     orders = [series]
     if is_across:  # where any order is possible, and a random one is the noisiest
         shuffled = np.random.default_rng(0).permutation(series.numbers)
@@ -223,10 +218,10 @@ def _noise(series: _Series, table: Table, is_across: bool) -> Table:
         if is_rare and usual > 3 * zigzags[~own].mean() + _NOISE_MARGIN:
             return {}  # noise is how the source shows this hypothesis
         limit = max(limit, _HYPOTHESIS_FACTOR * usual)
-    return {"noise": _rounded(limit, 2)}
+    return {"noise": significant(limit, 2)}
 
 
-def _add_offsets(samples: Samples, followed: dict[int, _Series], tables: list[Table]) -> None:
+def _add_offsets(samples: Samples, followed: dict[int, _Series], tables: list[Limits]) -> None:
     """Predict each source from the others by ridge regression, and limit what is left over."""
     levels = np.zeros((len(samples), len(followed)))
     means = np.zeros_like(levels)
@@ -248,7 +243,7 @@ def _add_offsets(samples: Samples, followed: dict[int, _Series], tables: list[Ta
         tables[index]["weights"] = {name: weight for name, weight in pairs if weight}
 
 
-def _offsets(samples: Samples, residuals: Array, offsets: Array) -> Table:
+def _offsets(samples: Samples, residuals: Array, offsets: Array) -> Limits:
     wandering = min(1.0, offsets.var() / max(residuals.var(), 1e-12))
     factor = _OFFSET_FACTOR + _WANDERING_FACTOR * wandering
     limit = max(_LEAST_OFFSET, factor * float(np.abs(offsets).max()))
@@ -260,8 +255,4 @@ def _offsets(samples: Samples, residuals: Array, offsets: Array) -> Table:
         limit = max(limit, _HYPOTHESIS_FACTOR * abs(usual))
         if is_rare and abs(usual) > 2 * residuals[~own].std():
             sides.discard("above" if usual > 0 else "below")  # the source alone shows it
-    return dict.fromkeys(sorted(sides), _rounded(limit, 3))
-
-
-def _rounded(number: float, digits: int) -> float:
-    return float(f"{number:.{digits}g}")
+    return dict.fromkeys(sorted(sides), significant(limit, 3))

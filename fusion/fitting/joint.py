@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from fusion.fitting.features import FOLDS, TrainingRows
 from fusion.fitting.samples import Array, centre_and_spread, readable
+from fusion.fitting.training_rows import FOLDS, TrainingRows
 from fusion.fitting.validation import HeldOut
 from fusion.frame import Frame
 from fusion.kernels.joint import JointModel

@@ -6,14 +6,24 @@ from typing import Literal
 import numpy as np
 
 from fusion.errors import NoInformation, printable, show
-from fusion.fitting import frame_settings as frames
 from fusion.fitting.additive import Additive, fit_additive
 from fusion.fitting.chen import fit_chen
-from fusion.fitting.features import TrainingRows
+from fusion.fitting.frame_settings import (
+    MissCost,
+    amend,
+    base_settings,
+    miss_costs,
+    with_costs,
+    with_hysteresis,
+    with_prior,
+    with_thresholds,
+    with_ttl,
+)
 from fusion.fitting.health import health_limits
 from fusion.fitting.samples import Samples
 from fusion.fitting.sentinels import fitted_range, without_sentinels
 from fusion.fitting.timing import source_timings
+from fusion.fitting.training_rows import TrainingRows
 from fusion.settings import FrameSettings
 
 Method = Literal["scores", "gaussian", "bins", "chen"]
@@ -26,7 +36,7 @@ def fit(
     samples: Samples,
     method: Method = "scores",
     accurate: bool = False,
-    miss_cost: frames.MissCost = None,
+    miss_cost: MissCost = None,
     note: Callable[[str], None] = lambda text: None,
     needs_information: bool = True,
 ) -> FrameSettings:
@@ -36,27 +46,27 @@ def fit(
     """
     _note_rare_hypotheses(samples, note)
     samples = without_sentinels(samples, note).by_entity()
-    timings = source_timings(samples)
-    # A mean of three or more states has no meaning.
+    timings = source_timings(samples, note)
+    # Only `scores` has windows, and a mean of three or more states has no meaning.
     for index, source in enumerate(samples.sources):
         if method != "scores" or len(samples.states.get(source, ())) > 2:
             timings[index] = timings[index]._replace(window=0.0)
     rows = TrainingRows(samples, timings)
-    costs = frames.miss_costs(
-        samples.frame, rows.prior, 1 if method == "chen" and miss_cost is None else miss_cost
-    )
+    if method == "chen" and miss_cost is None:
+        miss_cost = 1
+    costs = miss_costs(samples.frame, rows.prior, miss_cost)
 
     if method == "chen":
-        settings = frames.with_costs(fit_chen(samples), costs)
+        settings = with_costs(fit_chen(samples), costs)
         models = (source.model for source in settings.sources.values())
         is_informative = any(model and model.is_informative(settings.frame) for model in models)
     else:
         fitted = fit_additive(rows, method, accurate)
-        settings = frames.with_prior(frames.base_settings(samples, fitted.models), rows.prior)
-        settings = frames.with_costs(settings, costs)
-        settings = frames.with_hysteresis(settings, rows, fitted.held_out.probabilities, costs)
+        settings = with_prior(base_settings(samples, fitted.models), rows.prior)
+        settings = with_costs(settings, costs)
+        settings = with_hysteresis(settings, rows, fitted.held_out.probabilities, costs)
         if fitted.joint:
-            settings = frames.amend(settings, {"joint": fitted.joint})
+            settings = amend(settings, {"joint": fitted.joint})
         is_informative = fitted.held_out.is_informative()
         if is_informative:
             _note_findings(samples, fitted, note)
@@ -66,9 +76,9 @@ def fit(
             "on held-out rows, a model does no better than the hypotheses' shares alone; check "
             "--target, and that it lines up with the readings, or give more rows or other sources"
         )
-    settings = _with_ranges(frames.with_ttl(settings, timings), samples)
-    settings = frames.with_thresholds(settings, rows.features)
-    return frames.amend(settings, {"sources": health_limits(settings, samples)})
+    settings = _with_ranges(with_ttl(settings, timings), samples)
+    settings = with_thresholds(settings, rows.features)
+    return amend(settings, {"sources": health_limits(settings, samples, timings)})
 
 
 def _with_ranges(settings: FrameSettings, samples: Samples) -> FrameSettings:
@@ -77,7 +87,7 @@ def _with_ranges(settings: FrameSettings, samples: Samples) -> FrameSettings:
         for index, source in enumerate(samples.sources)
         if source not in samples.states and (bounds := fitted_range(samples, index))
     }
-    return frames.amend(settings, {"sources": ranges})
+    return amend(settings, {"sources": ranges})
 
 
 def _note_rare_hypotheses(samples: Samples, note: Callable[[str], None]) -> None:

@@ -1,4 +1,4 @@
-"""Puts a fitted frame in the place of the one in force, and keeps what the fit has no say in."""
+"""Replaces the frame in force by a fitted one, and keeps the settings that `fit` does not set."""
 
 from collections.abc import Callable
 from itertools import chain
@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from fusion.errors import InputError, show
+from fusion.fitting.samples import significant
 from fusion.frame import Frame
 from fusion.limits import FEATURES
 from fusion.settings import FrameSettings
@@ -36,22 +37,22 @@ def in_place_of(
     before, fitted = old.model_dump(exclude_unset=True), new.model_dump(exclude_unset=True)
     replaced: list[str] = []
 
-    def merged(kind: str, ours: Table, theirs: Table, prefix: str = "") -> Table:
+    def merged(kind: str, given: Table, fresh: Table, prefix: str = "") -> Table:
         replaced.extend(
             prefix + key
-            for key, value in ours.items()
-            if key in _FITTED[kind] and value != theirs.get(key, _DEFAULTS.get(key))
+            for key, value in given.items()
+            if key in _FITTED[kind] and value != fresh.get(key, _DEFAULTS.get(key))
         )
-        return theirs | {key: value for key, value in ours.items() if key not in _FITTED[kind]}
+        return fresh | {key: value for key, value in given.items() if key not in _FITTED[kind]}
 
     refitted = _refitted_sources(old, new, note)
     sources = dict(before.get("sources", {}))
     entries: list[Table] = [*sources.values(), {}]
     for name in refitted:
         index = old.policy_of(name)
-        ours, theirs = entries[index], fitted["sources"][name]
-        source = merged("source", ours, theirs, f"sources.{name}.") | {"model": theirs["model"]}
-        source |= _health_limits(ours, theirs, isinstance(old.model_of(name), Scores))
+        given, fresh = entries[index], fitted["sources"][name]
+        source = merged("source", given, fresh, f"sources.{name}.") | {"model": fresh["model"]}
+        source |= _health_limits(given, fresh, isinstance(old.model_of(name), Scores))
         source["ttl"] = max(old.ttl_of(old.policies[index]), new.ttl_of(new.sources[name]))
         if source["ttl"] == old.ttl:
             del source["ttl"]
@@ -106,16 +107,18 @@ def _refitted_sources(
 def _example_readings(model: SensorModel | None, frame: Frame) -> list[Any]:
     if isinstance(model, Label):
         return [*(model.labels or frame)]
-    return [] if model is None else [0.5] if model.reads_numbers else [*model.state_names()]
+    if model is None:
+        return []
+    return [0.5] if model.reads_numbers else [*model.state_names()]
 
 
-def _health_limits(ours: Table, theirs: Table, was_fitted: bool) -> Table:
+def _health_limits(given: Table, fresh: Table, was_fitted: bool) -> Table:
     """Limits beside a hand-written model stay. Of an earlier fit's, only `silent_after` does."""
     return {
-        key: theirs.get(key, {})
+        key: fresh.get(key, {})
         | {name: limit for name, limit in own.items() if not was_fitted or name == "silent_after"}
         for key in ("healthy", "healthy_across")
-        if (own := ours.get(key))
+        if (own := given.get(key))
     }
 
 
@@ -140,7 +143,7 @@ def _keep_hypotheses(table: Table, old: Frame, new: Frame, note: Callable[[str],
     if decision.get("probability") == "plausibility":
         prior = decision.get("prior") or dict.fromkeys(new, 1 / len(new))
         prior |= dict.fromkeys(unseen, _UNSEEN_SHARE * min(prior.values()))
-        decision["prior"] = {h: float(f"{p / sum(prior.values()):.4g}") for h, p in prior.items()}
+        decision["prior"] = {h: significant(p / sum(prior.values()), 4) for h, p in prior.items()}
 
 
 def _by_hypothesis(model: Table) -> list[Any]:
@@ -155,4 +158,4 @@ def _midway(entries: list[Any]) -> Any:
     if isinstance(entries[0], dict):
         keys = dict.fromkeys(key for entry in entries for key in entry)
         return {key: _midway([entry.get(key, 0) for entry in entries]) for key in keys}
-    return np.vectorize(lambda mean: float(f"{mean:.6g}"))(np.mean(entries, axis=0)).tolist()
+    return np.vectorize(significant)(np.mean(entries, axis=0), 6).tolist()

@@ -18,13 +18,15 @@ from fusion.settings.readings import Reading
 def distinct_readings(
     settings: FrameSettings, samples: Samples, index: int
 ) -> dict[float, Reading | InputError]:
-    """What a source's model makes of each of its cells, which are in rising order."""
+    """What a source's model makes of each cell, in rising order. Empty for plain numbers."""
     source, column = samples.sources[index], samples.readings[:, index]
     model = settings.model_of(source)
     if model is None:
         raise InputError(f"source {show(source)} has no model; give it one, or leave it out")
-    read = model.reader(settings.frame)
     states = samples.states.get(source)
+    if model.reads_numbers and not states:
+        return {}
+    read = model.reader(settings.frame)
     readings: dict[float, Reading | InputError] = {}
     for cell in np.unique(column[~np.isnan(column)]).tolist():
         try:
@@ -62,10 +64,9 @@ class RowEncoder:
         keys: list[int] = []
         numbers: list[float] = []
         self._ranges: dict[int, tuple[Array, Array, Array]] = {}
-        for index, source in enumerate(samples.sources):
-            if settings.reads_numbers(source) and source not in samples.states:
+        for index in range(len(samples.sources)):
+            if not (readings := distinct_readings(settings, samples, index)):
                 continue
-            readings = distinct_readings(settings, samples, index)
             starts, sizes = [], []
             for reading in readings.values():
                 starts.append(len(keys))
@@ -132,6 +133,5 @@ class RowEncoder:
             if len(self._independent) != len(batch):
                 self._independent = {str(row): row for row in range(len(batch))}
             return self._independent, np.arange(len(batch))
-        entities = np.zeros(len(batch), np.intp) if batch.entities is None else batch.entities
-        distinct, slot_of_row = np.unique(entities, return_inverse=True)
+        distinct, slot_of_row = np.unique(batch.series, return_inverse=True)
         return {str(entity): slot for slot, entity in enumerate(distinct.tolist())}, slot_of_row

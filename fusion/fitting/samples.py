@@ -14,8 +14,7 @@ Array: TypeAlias = NDArray[Any]
 
 UNLABELLED = -1
 """The label of a row whose truth is not known. Its readings are sent, but it is not scored."""
-_MIN_ROWS_PER_HYPOTHESIS = 20
-"""A subsample keeps about this many rows of a rare hypothesis."""
+_BY_ROW = ("readings", "labels", "times", "entities", "weights", "withdrawn")
 
 
 @dataclass(frozen=True)
@@ -42,29 +41,36 @@ class Samples:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def take(self, rows: Array | slice) -> Self:
-        return replace(
-            self,
-            readings=self.readings[rows],
-            labels=self.labels[rows],
-            times=None if self.times is None else self.times[rows],
-            entities=None if self.entities is None else self.entities[rows],
-            weights=None if self.weights is None else self.weights[rows],
-            withdrawn=None if self.withdrawn is None else self.withdrawn[rows],
-        )
-
     @property
     def frame(self) -> Frame:
         return Frame(self.hypotheses)
+
+    @property
+    def is_labelled(self) -> Array:
+        labelled: Array = self.labels != UNLABELLED
+        return labelled
+
+    @property
+    def row_weights(self) -> Array:
+        return np.ones(len(self)) if self.weights is None else self.weights
+
+    @property
+    def series(self) -> Array:
+        """The entity that each row is sent as. Without times, each row is an entity of its own."""
+        if self.times is None:
+            return np.arange(len(self))
+        return np.zeros(len(self), np.intp) if self.entities is None else self.entities
+
+    def take(self, rows: Array | slice) -> Self:
+        columns = {name: getattr(self, name) for name in _BY_ROW}
+        return replace(self, **{name: a[rows] for name, a in columns.items() if a is not None})
 
     def by_entity(self) -> Self:
         """Timed rows in order of entity, and then of time."""
         if self.times is None:
             return self
         timed = replace(self, times=self.times.astype(float))
-        if self.entities is None:
-            return replace(timed, entities=np.zeros(len(self), np.int64))
-        return timed.take(np.argsort(self.entities, kind="stable"))
+        return timed if self.entities is None else timed.take(self.entities.argsort(kind="stable"))
 
     def only(self, sources: Sequence[str]) -> Self:
         """The same rows with only these sources' columns."""
@@ -75,13 +81,19 @@ class Samples:
         readings = self.readings[:, indexes]
         return replace(self, sources=sources, readings=readings, withdrawn=withdrawn)
 
-    def subsample(self, rows: int) -> Self:
-        """About that many rows at most. The random choice is repeatable."""
-        if len(self) <= rows:
-            return self
-        chances = np.maximum(rows / len(self), _MIN_ROWS_PER_HYPOTHESIS / self.counts().clip(1))
-        draws = np.random.default_rng(0).random(len(self))
-        return self.take(np.flatnonzero(draws < chances[self.labels]))
+    def subsample(self, count: int, block_rows: int = 1) -> tuple[Self, Array]:
+        """About `count` rows at most, in whole blocks, and their indexes. The choice is repeatable.
+
+        Rare hypotheses keep more of their rows, and the weights make up for that.
+        """
+        blocks = np.arange(len(self)) // block_rows
+        rarity = np.append(1 / self.counts().clip(1), 0)[self.labels]  # UNLABELLED is last
+        worth = np.bincount(blocks, rarity)
+        chances = np.minimum(worth * count / block_rows / worth.sum(), 1)
+        is_chosen = np.random.default_rng(0).random(len(chances)) < chances
+        rows = np.flatnonzero(is_chosen[blocks])
+        weights = self.row_weights[rows] / chances[blocks[rows]]
+        return replace(self.take(rows), weights=weights), rows
 
     def reading_count(self) -> int:
         return int(np.count_nonzero(~np.isnan(self.readings)))
@@ -100,8 +112,13 @@ class Samples:
     def readings_of(self, source_index: int) -> tuple[Array, Array]:
         """One source's readings and their labels, without the rows in which it has no reading."""
         column = self.readings[:, source_index]
-        present = ~np.isnan(column) & (self.labels != UNLABELLED)
+        present = ~np.isnan(column) & self.is_labelled
         return column[present], self.labels[present]
+
+
+def run_starts(values: Array) -> Array:
+    """Whether each value is the first of a run of equal ones."""
+    return np.append(True, values[1:] != values[:-1])[: len(values)]
 
 
 def centre_and_spread(readings: Array) -> tuple[float, float]:
@@ -117,3 +134,7 @@ def centre_and_spread(readings: Array) -> tuple[float, float]:
 def readable(number: float, grain: float) -> float:
     """Drop the digits below a thousandth of `grain`, so that a config is easy to read."""
     return round(float(number), 3 - math.floor(math.log10(grain))) + 0.0  # never -0.0
+
+
+def significant(number: float, digits: int) -> float:
+    return float(f"{number:.{digits}g}")

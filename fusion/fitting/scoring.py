@@ -5,8 +5,8 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from fusion.fitting.samples import UNLABELLED, Array, Samples
-from fusion.fitting.simulation import Outcomes, entity_numbers, previous_rows
+from fusion.fitting.samples import Array, Samples
+from fusion.fitting.simulation import Outcomes, previous_rows
 
 CALIBRATION_BINS = 10
 
@@ -119,19 +119,17 @@ class ChangeCounts(NamedTuple):
 
 
 def count_changes(samples: Samples, outcomes: Outcomes) -> ChangeCounts:
-    labels = samples.labels
-    previous = previous_rows(entity_numbers(samples))
-    follows = (previous >= 0) & (labels != UNLABELLED) & (labels[previous] != UNLABELLED)
+    labels, is_labelled = samples.labels, samples.is_labelled
+    previous = previous_rows(samples.series)
+    follows = (previous >= 0) & is_labelled & is_labelled[previous]
     true = np.count_nonzero(follows & (labels != labels[previous]))
     if samples.times is None and samples.entities is not None:
         previous = previous_rows(samples.entities)
-    starts = ((previous < 0) | (labels != labels[previous])) & (labels != UNLABELLED)
+    starts = ((previous < 0) | (labels != labels[previous])) & is_labelled
     episodes = np.bincount(labels[starts], minlength=len(samples.hypotheses))
     return ChangeCounts(int(outcomes.changes[follows].sum()), int(true), episodes)
 
 
 def _scored(samples: Samples) -> tuple[Array, Array]:
     """Which rows count, and their weights."""
-    scored = samples.labels != UNLABELLED
-    weights = np.ones(len(samples)) if samples.weights is None else samples.weights
-    return scored, weights[scored]
+    return samples.is_labelled, samples.row_weights[samples.is_labelled]

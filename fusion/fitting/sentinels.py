@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from fusion.errors import show
-from fusion.fitting.samples import UNLABELLED, Array, Samples, readable
+from fusion.fitting.samples import Array, Samples, readable
 
 ERROR_CODES = np.array(
     [
@@ -18,10 +18,10 @@ ERROR_CODES = np.array(
 """What devices send in place of a reading. They are errors only if far from the other readings."""
 _REPEATED_SPANS = 3
 _LONE_SPANS = 10
-"""Any other value is an error this many spans of the other readings away from them."""
+"""Any other value is an error if it is this many times the others' span away from them."""
 _MIN_VALUES = 10
 """Among fewer different values, a gap says nothing."""
-_MAX_STRAYS = 8
+_MAX_OUTLIERS = 8
 _RANGE_SPANS = 5
 """A fitted `range` reaches this far past the readings..."""
 _RARE_END_SPANS = 100
@@ -75,12 +75,12 @@ def _sentinels(column: Array, samples: Samples) -> list[float]:
         is_error |= is_code & _are_far_codes(values, low, high)
     found: list[float] = values[is_error].tolist()
     values, counts = values[~is_error], counts[~is_error]
-    for _ in range(_MAX_STRAYS):
-        stray = _stray(values, counts)
-        if stray is None or _tells_the_truth(samples, column == values[stray]):
+    for _ in range(_MAX_OUTLIERS):
+        outlier = _outlier(values, counts)
+        if outlier is None or _share_a_label(samples, column == values[outlier]):
             break
-        found.append(float(values[stray]))
-        values, counts = np.delete(values, stray), np.delete(counts, stray)
+        found.append(float(values[outlier]))
+        values, counts = np.delete(values, outlier), np.delete(counts, outlier)
     return sorted(found)
 
 
@@ -91,7 +91,7 @@ def _are_far_codes(codes: Array, low: float, high: float) -> Array:
     return is_far | ((codes < 0) & (low >= 0))
 
 
-def _stray(values: Array, counts: Array) -> int | None:
+def _outlier(values: Array, counts: Array) -> int | None:
     """The index of the lowest or the highest value, if it is far from those in between."""
     if len(values) < _MIN_VALUES:
         return None
@@ -102,9 +102,9 @@ def _stray(values: Array, counts: Array) -> int | None:
     return None
 
 
-def _tells_the_truth(samples: Samples, rows: Array) -> bool:
+def _share_a_label(samples: Samples, rows: Array) -> bool:
     """Whether some rows share one label beyond chance, as the 0 of a pump that has stopped does."""
-    labels = samples.labels[rows & (samples.labels != UNLABELLED)]
+    labels = samples.labels[rows & samples.is_labelled]
     if not len(labels):
         return False
     counts = np.bincount(labels)

@@ -12,9 +12,9 @@ from typing import Literal
 import numpy as np
 from scipy import sparse
 
-from fusion.fitting.features import TrainingRows
 from fusion.fitting.likelihoods import as_masses
 from fusion.fitting.samples import Array, readable
+from fusion.fitting.training_rows import TrainingRows
 from fusion.limits import FEATURES
 from fusion.settings.models import Bins, States
 from fusion.settings.scores import Scores, Shape
@@ -36,7 +36,7 @@ _STEP_PENALTY = 3e-4
 _WINDOW_PENALTY_FACTOR = 10
 """A window feature repeats itself from row to row, so its rows are worth less."""
 _FEW_ROWS = 300
-"""With so many rows the penalties are doubled, and bends cost more."""
+"""With this many rows the penalties are doubled, and bends cost more."""
 _BEND_PENALTY = 3e-3
 
 
@@ -54,6 +54,9 @@ class Knots:
     @property
     def size(self) -> int:
         return len(self.at) + (self.form == "bins")
+
+    def own(self, scores: Array) -> Array:
+        return scores[self.first : self.first + self.size]
 
     def locate(self, values: Array) -> tuple[Array, Array]:
         """For each value, the indexes of two scores, and their weights: 0 where it is NaN."""
@@ -87,7 +90,7 @@ class Knots:
 class Shapes:
     """The knots of all a frame's sources. Fitted scores are an array of (knots, hypotheses)."""
 
-    def __init__(self, rows: TrainingRows, form: Form, weights: Array) -> None:
+    def __init__(self, rows: TrainingRows, form: Form) -> None:
         self._rows, self._form = rows, form
         self.size = 0
         self.by_source: list[list[Knots]] = []
@@ -98,15 +101,14 @@ class Shapes:
                 is_known = ~np.isnan(values)
                 known = values[is_known]
                 varies = len(known) > 0 and np.ptp(known) > _LEAST_SPAN
-                # A source that has one thing to say tells something by when it says it.
+                # A source with only one reading is still evidence if it is sometimes absent.
                 if not (varies or (feature == 0 and 0 < len(known) < len(values) * 0.99)):
                     continue
                 if states and feature == 0:
                     own.append(Knots(feature, "states", np.arange(len(states)), self.size))
                 else:
-                    own.append(
-                        Knots(feature, form, _place(known, weights[is_known], form), self.size)
-                    )
+                    at = _knot_values(known, rows.balanced_weights[is_known], form)
+                    own.append(Knots(feature, form, at, self.size))
                 self.size += own[-1].size
             self.by_source.append(own)
 
@@ -126,9 +128,7 @@ class Shapes:
 
     def penalty(self) -> sparse.csr_array:
         counts = np.unique(self._rows.labels, return_counts=True)[1]
-        rows = float(
-            len(counts) ** 2 / (1 / counts).sum()
-        )  # as many as would tell as much, if balanced
+        rows = float(len(counts) ** 2 / (1 / counts).sum())  # as many balanced rows tell as much
         blocks = [knots.penalty(rows) for own in self.by_source for knots in own]
         return sparse.csr_array(sparse.block_diag(blocks), dtype=np.float32)
 
@@ -141,15 +141,15 @@ class Shapes:
         matrix.eliminate_zeros()
         return matrix
 
-    def model(self, index: int, scores: Array) -> Scores | States | Bins:
-        """One source's part of the fitted scores, as the simplest model that can hold it."""
+    def models(self, scores: Array) -> list[Scores | States | Bins]:
+        """Each source's part of the fitted scores, as the simplest model that can hold it."""
+        return [self._model(index, scores) for index in range(len(self.by_source))]
+
+    def _model(self, index: int, scores: Array) -> Scores | States | Bins:
         samples, timing = self._rows.samples, self._rows.timings[index]
         names, states = samples.hypotheses, samples.states.get(samples.sources[index], ())
         own = {knots.feature: knots for knots in self.by_source[index]}
-        tables = {
-            feature: scores[knots.first : knots.first + knots.size].astype(float)
-            for feature, knots in own.items()
-        }
+        tables = {feature: knots.own(scores).astype(float) for feature, knots in own.items()}
         has_window = any(own)
         if states and not has_window:
             masses = as_masses(tables.get(0, np.zeros((len(states), len(names)))), names)
@@ -169,7 +169,7 @@ class Shapes:
         return Scores.model_validate(model)
 
 
-def _place(values: Array, weights: Array, form: Form) -> Array:
+def _knot_values(values: Array, weights: Array, form: Form) -> Array:
     distinct, of_row = np.unique(values, return_inverse=True)
     if len(distinct) == 1:
         return distinct[: form != "bins"]
@@ -185,8 +185,7 @@ def _place(values: Array, weights: Array, form: Form) -> Array:
     if form == "bins":
         at = at[1:-1] if len(distinct) > count else at[1:] / 2 + at[:-1] / 2
     reach = _OUTER_KNOT_SPANS * span
-    at = np.concatenate([[distinct[0] - reach], at, [distinct[-1] + reach]])
-    at = np.unique(at)
+    at = np.unique([distinct[0] - reach, *at, distinct[-1] + reach])
     gaps = [math.inf, *np.diff(at).tolist(), math.inf]
     rounded = [
         readable(knot, 10 * min(near)) for knot, near in zip(at, pairwise(gaps), strict=True)

@@ -16,7 +16,6 @@ from fusion.fitting.samples import Array, Samples
 from fusion.limits import CONFLICT, CONTESTED, NONE
 from fusion.settings import FrameSettings
 
-ABSTAINED = NONE
 _BATCH_CELLS = 50_000
 _MAX_BATCH_ROWS = 4000
 
@@ -25,7 +24,7 @@ class Outcomes(NamedTuple):
     """For each row, its entity's result as of then."""
 
     decisions: Array
-    """Indexes of the hypotheses, or ABSTAINED."""
+    """Indexes of the hypotheses, or NONE."""
     flagged: Array
     """Whether the status was `contested` or `conflict`."""
     changes: Array
@@ -48,8 +47,6 @@ def without_refusals(settings: FrameSettings, samples: Samples) -> tuple[Samples
     readings = samples.readings
     refusals: list[str] = []
     for index, source in enumerate(samples.sources):
-        if settings.reads_numbers(source) and source not in samples.states:
-            continue
         read = distinct_readings(settings, samples, index).items()
         errors = {cell: error for cell, error in read if isinstance(error, InputError)}
         if errors:
@@ -92,21 +89,14 @@ def simulate(settings: FrameSettings, samples: Samples, probabilities: bool = Tr
 def _by_row(samples: Samples, parts: Sequence[tuple[Array, ...]], shares: Array) -> Outcomes:
     """The results of timers come before that of their row, so the last one is the row's own."""
     rows, decisions, statuses = map(np.concatenate, zip(*parts, strict=True))
-    decided = np.full(len(samples), ABSTAINED)
+    decided = np.full(len(samples), NONE)
     decided[rows] = decisions
     flagged = np.zeros(len(samples), bool)
     flagged[rows] = (statuses == CONTESTED) | (statuses == CONFLICT)
-    before = previous_rows(entity_numbers(samples)[rows])
+    before = previous_rows(samples.series[rows])
     has_changed = (before >= 0) & (decisions != decisions[before])
     changes = np.bincount(rows[has_changed], minlength=len(samples))
     return Outcomes(decided, flagged, changes, shares)
-
-
-def entity_numbers(samples: Samples) -> Array:
-    """The entity that each row is sent as. Rows without times are independent, so each is one."""
-    if samples.times is None:
-        return np.arange(len(samples))
-    return np.zeros(len(samples), np.intp) if samples.entities is None else samples.entities
 
 
 def previous_rows(entities: Array) -> Array:

@@ -14,12 +14,12 @@ import numpy as np
 from scipy import linalg, optimize, sparse
 
 from fusion.fitting.faults import Fault, faults_of
-from fusion.fitting.features import TrainingRows
 from fusion.fitting.samples import Array
-from fusion.fitting.shapes import Form, Shapes
+from fusion.fitting.shapes import Shapes
+from fusion.fitting.training_rows import TrainingRows
 
-TILT = 0.5
-"""A hypothesis's rows are weighted by its share to the power of minus this."""
+RARITY_POWER = 0.5
+"""A hypothesis's rows are weighted by its rarity, 1 / share, to this power."""
 _SPARSE_WEIGHT = 0.3
 _FRESH_SHARE = 0.25
 """Of the sparse rows, these also have no history, as an entity's first reports have none."""
@@ -35,17 +35,13 @@ _CURVATURE = 0.05
 class Trainer:
     """Finds scores, as an array of (knots, hypotheses)."""
 
-    def __init__(self, rows: TrainingRows, form: Form) -> None:
-        self.rows = rows
+    def __init__(self, rows: TrainingRows, shapes: Shapes) -> None:
+        self.rows, self.shapes = rows, shapes
         self.folds = rows.folds()
-        weights = rows.weights * rows.prior[rows.labels] ** -TILT
+        weights = rows.weights * rows.prior[rows.labels] ** -RARITY_POWER
         self.weights = (weights / weights.sum()).astype(np.float32)
-        self.bias = ((1 - TILT) * np.log(rows.prior)).astype(np.float32)
-        self.shapes = Shapes(rows, form, rows.weights / rows.prior[rows.labels])
+        self.bias = ((1 - RARITY_POWER) * np.log(rows.prior)).astype(np.float32)
         self._random = np.random.default_rng(0)
-
-    def prepare(self) -> None:
-        """Call this once, if the shapes have any knots."""
         self.healthy = self.shapes.matrix(self.rows.features)
         self._sparse = self.shapes.matrix(self._sparse_features())
         self._broken = sparse.csr_array(self.healthy.shape, dtype=np.float32)
@@ -81,9 +77,7 @@ class Trainer:
                 loss, slopes = loss + more, slopes + own
                 slope += self._broken.T @ own
             more, own = _log_loss(
-                self._sparse @ scores + self.bias,
-                labels,
-                weights * sparse_weight,
+                self._sparse @ scores + self.bias, labels, weights * sparse_weight
             )
             slope += self._sparse.T @ own + self.healthy.T @ slopes
             whitened = np.vstack([matrix @ slope[part] for part, matrix in self._whiteners])
@@ -98,7 +92,7 @@ class Trainer:
     def faults(self, scores: Array) -> list[Fault]:
         """Those of the sources whose scores vary most."""
         spreads = {
-            index: sum(np.ptp(scores[k.first : k.first + k.size], axis=0).max() for k in own)
+            index: sum(np.ptp(knots.own(scores), axis=0).max() for knots in own)
             for index, own in enumerate(self.shapes.by_source)
             if own
         }
@@ -154,7 +148,7 @@ class Trainer:
         return features
 
     def _whiten(self) -> list[tuple[slice, Array]]:
-        """Coordinates in which the loss is about round, so that few steps find its least.
+        """A preconditioner: coordinates in which few steps find the least loss.
 
         Among very many knots, each block of them has its own.
         """

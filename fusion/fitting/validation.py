@@ -6,18 +6,19 @@ from functools import cached_property
 import numpy as np
 from scipy import optimize, special
 
-from fusion.fitting.features import TrainingRows
 from fusion.fitting.samples import Array
-from fusion.fitting.training import TILT
+from fusion.fitting.training import RARITY_POWER
+from fusion.fitting.training_rows import TrainingRows
 
 _SHARPNESS_BOUNDS = (0.1, 1.25)
 """More would suit complete rows that lie far apart, but blow up the noise in all others."""
 _CLEAR = 0.8
+"""A row is a clear case if its truth gets this probability."""
 _CLEAR_CASES_LOST = 0.12
 
 
 class HeldOut:
-    """Each row's sum of scores under a model of the other folds, made into honest probabilities."""
+    """Each row's sum of scores under a model of the other folds, as calibrated probabilities."""
 
     def __init__(self, rows: TrainingRows, sums: Array) -> None:
         self._rows, self._sums = rows, sums.astype(float)
@@ -46,7 +47,7 @@ class HeldOut:
     @cached_property
     def recalls(self) -> Array:
         """With the default costs."""
-        decisions = (self.probabilities * self._rows.prior**-TILT).argmax(axis=1)
+        decisions = (self.probabilities * self._rows.prior**-RARITY_POWER).argmax(axis=1)
         return recalls(self._rows, decisions)
 
     def keeps_clear_cases(self, before: "HeldOut") -> bool:
@@ -65,12 +66,12 @@ class HeldOut:
         if self.is_empty:
             return True
         alone = self._loss(0)
-        by_chance = max(3 / len(self._rows), 1 / self._rows.episodes[-1])
+        by_chance = max(3 / len(self._rows), 1 / self._rows.independent_cases)
         least_gain = float(np.clip(by_chance, 0.01 * alone, 0.25 * alone))
         return alone - self.loss > least_gain
 
     def _loss(self, sharpness: float) -> float:
-        """Each label is doubted a little, or classes that lie apart would get 0 and 1."""
+        """With label smoothing. Without it, classes that lie apart would get 0 and 1."""
         logs = self._log_probabilities(sharpness)
         doubt = 1 / (len(logs) + 2)
         own = logs[np.arange(len(logs)), self._rows.labels]

@@ -27,11 +27,11 @@ class HealthyReadings(Strict):
     deviation: Positive | None = None
     """The standard deviation of its numbers: the unit of `noise`, the offsets and `weights`."""
     repeats: Run | None = None
-    """It is stuck when it has repeated one reading so many times."""
+    """It is stuck when it has repeated one reading this many times."""
     repeats_at: dict[str, Run] = Field(default={}, max_length=MAX_STATES)
     """The same for particular numbers or states."""
     steady: Run | None = None
-    """It is stuck when so many readings have stayed within half a deviation."""
+    """It is stuck when this many readings have stayed within half a deviation."""
     rests: list[Pair] = Field(default=[], max_length=MAX_STATES)
     """Each [least, most] at which some hypothesis keeps it, so that it is not stuck there."""
     noise: Positive | None = None

@@ -34,7 +34,7 @@ USUAL_CONFIDENCE = 0.8
 """The mass of a set that is named without one."""
 _FAR_DEVIATIONS = 10
 _FAR_SPANS = 3
-"""A `gaussian` says nothing of a reading so many deviations, and spans of its means, past them."""
+"""A `gaussian` ignores a reading this many deviations, plus spans of its means, past them."""
 UNION_TAGS = ("(a table)", "(a number)")
 """pydantic puts these in an error's path, though no config has them."""
 

@@ -12,6 +12,7 @@ from fusion.engine.core import Engine
 from fusion.fitting.frame_settings import amend
 from fusion.fitting.health import health_limits
 from fusion.fitting.samples import Samples
+from fusion.fitting.timing import source_timings
 
 SWITCH = {"kind": "states", "states": {"on": {"busy": 0.9}, "off": {"idle": 0.7}}}
 METER = {"kind": "sigmoid", "threshold": 5, "scale": 1, "above": "busy"}
@@ -153,7 +154,8 @@ def machine(count, seed, worn):
 
 def fitted_events(readings, **options):
     frame = settings({name: {"model": METER} for name in "abc"})
-    limits = health_limits(frame, machine(2000, 0, slice(900, 920)).by_entity())
+    samples = machine(2000, 0, slice(900, 920))
+    limits = health_limits(frame, samples, source_timings(samples))
     rows = [dict(zip("abc", row, strict=True)) for row in readings.tolist()]
     return send(Tracker(amend(frame, {"sources": limits})), rows, **options)
 

@@ -142,6 +142,19 @@ def test_a_number_has_eight_faults_for_the_whole_test_unless_it_is_very_long(mon
     assert {fault.rows for fault in score(settings, samples, True).faults} == {120}
 
 
+def test_faults_on_a_sample_of_the_rows_keep_the_share_of_a_rare_class(monkeypatch):
+    monkeypatch.setattr(evaluation_module, "FAULT_CELLS", 1)
+    labels = (np.arange(4000) % 200 == 0).astype(int)
+    faults = {one.fault: one for one in score(frame(), seen(labels, labels), True).faults}
+    assert faults["stuck at empty"].rows < 200
+    assert faults["stuck at empty"].accuracy == pytest.approx(0.995, abs=0.003)
+
+
+def test_a_plot_in_a_missing_folder_is_refused_before_the_files_are_read():
+    failed = cli("evaluate", "absent.csv", "--target", "state", "--plot", "no/figure.png")
+    assert 'there is no folder "no"' in failed.stderr
+
+
 def test_a_fault_is_scored_over_all_entities_and_changes_only_those_with_the_source():
     settings = frame(**{"eye*": {"model": "label"}})
     readings = np.array([[0, NAN], [NAN, 1], [NAN, 1], [NAN, 1]])

@@ -10,9 +10,9 @@ import pytest
 
 from fusion.fitting.evaluation import Split, evaluate
 from fusion.fitting.methods import fit
-from fusion.fitting.rows import judge
 from fusion.fitting.samples import Samples
 from fusion.fitting.toml import to_toml
+from fusion.fitting.verdicts import judge
 from tests.sensing.scenes import ROOM, office, write_table
 from tests.support import cli
 from workers.config import load_config, parse_config
@@ -138,6 +138,7 @@ def test_the_config_has_readable_durations_and_explains_its_settings(ttl, writte
             ["--target", "state", "-o", "no/c.toml"],
             'there is no folder "no"',
         ),
+        ("a,state\n1,x\n2,y\n", ["--target", "state", "--miss-cost", "nan"], "give a cost"),
         ("a,state\n1,?\n2,\n", ["--target", "state"], 'every row lacks "state"'),
         ("1,x\n2,y\n3,x\n", ["--target", "state"], "no header, so give a number"),
     ],

@@ -9,13 +9,13 @@ import pytest
 
 from fusion.errors import NoInformation
 from fusion.fitting.evaluation import Split, evaluate
-from fusion.fitting.features import TrainingRows
 from fusion.fitting.methods import fit
-from fusion.fitting.rows import judge
 from fusion.fitting.samples import Samples
 from fusion.fitting.sentinels import without_sentinels
 from fusion.fitting.timing import source_timings
 from fusion.fitting.toml import to_toml
+from fusion.fitting.training_rows import TrainingRows
+from fusion.fitting.verdicts import judge
 from fusion.report import Report
 from fusion.tracker import Tracker
 from tests.sensing.scenes import ROOM, START, office, say
@@ -209,6 +209,17 @@ def test_sensors_that_merely_wander_are_not_taken_for_information():
         fit(replace(samples, times=START + np.arange(float(len(labels)))), accurate=True)
 
 
+@pytest.mark.parametrize(("entities", "rows", "is_timed"), [(30, 20, False), (12, 4000, True)])
+def test_readings_that_only_identify_the_entity_are_no_information(entities, rows, is_timed):
+    """The timed rows are so many that only a sample of them is fitted."""
+    random, entity = np.random.default_rng(6), np.repeat(np.arange(entities), rows)
+    a, b = random.normal(size=(2, entities))[:, entity] + random.normal(0, 0.01, len(entity))
+    samples = table(random.permutation(np.arange(entities) % 2)[entity], a=a, b=b)
+    times = START + np.arange(len(entity)) if is_timed else None
+    with pytest.raises(NoInformation):
+        fit(replace(samples, entities=entity, times=times), accurate=True)
+
+
 def test_a_class_with_almost_no_rows_gets_a_note():
     notes = []
     fit(machine(0, 150), note=notes.append)
@@ -250,6 +261,24 @@ def test_a_table_made_from_changes_gets_a_ttl_that_outlasts_them():
     ttls = {name: settings.ttl_of(source) for name, source in settings.sources.items()}
     assert ttls["pir"] > 100 * 60
     assert ttls["co2"] > 20 * 60
+
+
+@pytest.mark.parametrize("is_log", [False, True])
+def test_a_state_that_is_polled_does_not_outlast_its_logger(is_log):
+    samples = office(900)
+    door = replace(samples, sources=["door"], readings=1.0 * samples.labels[:, None])
+    weights = np.full(900, 60.0) if is_log else None
+    tracker = Tracker(fit(replace(door, states={"door": ["closed", "open"]}, weights=weights)))
+    assert tracker.push([say("door", "open", START)])[0].decision == "occupied"
+    assert tracker.advance(START + 301)[-1].status == "unknown"
+
+
+def test_in_a_log_the_ttl_follows_a_heartbeat_and_not_how_long_a_state_lasts():
+    times = START + np.cumsum(np.resize([600.0, 600, 20], 900))
+    labels = np.arange(900) // 300 % 2
+    log = replace(table(labels, door=1.0 * labels), times=times, weights=np.ones(900))
+    (timing,) = source_timings(replace(log, states={"door": ["closed", "open"]}))
+    assert (timing.holds, timing.ttl) == (True, 3600)
 
 
 def test_a_long_series_is_sampled_and_keeps_its_rare_class_and_its_prior():

@@ -1,5 +1,7 @@
 """The options that `fit` and `evaluate` share."""
 
+from pathlib import Path
+
 import click
 
 from fusion.errors import show
@@ -11,7 +13,9 @@ def _parse_miss_cost(
     costs = {}
     for text in given:
         name, _, number = text.rpartition("=")
-        costs[name.strip()] = click.FloatRange(1e-6, 1e12)(number, parameter, context)
+        cost = costs[name.strip()] = click.FLOAT(number, parameter, context)
+        if not 1e-6 <= cost <= 1e12:
+            raise click.BadParameter(f"{show(text)}: give a cost from 1e-6 to 1e12")
     if "" in costs and len(given) > 1:
         raise click.BadParameter(f"{show(given)}: give one number, or NAME=COST for each")
     return costs.get("", costs or None)
@@ -30,19 +34,26 @@ def check_input(
         raise click.UsageError("--since and --until read history; leave out FILE and --target")
 
 
-files_argument = click.argument("files", metavar="[FILE...]", nargs=-1)
-target_option = click.option(
+def check_folder(option: str, path: Path) -> None:
+    """Before any slow work is done for that file."""
+    if not path.parent.is_dir():
+        problem = f"there is no folder {show(str(path.parent), 200)}; create it, or name another"
+        raise click.BadParameter(problem, param_hint=option)
+
+
+files = click.argument("files", metavar="[FILE...]", nargs=-1)
+target = click.option(
     "--target", metavar="NAME", help="The column or source that says what was true."
 )
-method_option = click.option(
+method = click.option(
     "--method",
     type=click.Choice(["scores", "gaussian", "bins", "chen"]),
     help="The model of a numeric source.  [default: scores]",
 )
-accurate_option = click.option(
+accurate = click.option(
     "--accurate", is_flag=True, help="Fit for healthy sources only: one that breaks may mislead."
 )
-miss_cost_option = click.option(
+miss_cost = click.option(
     "--miss-cost",
     metavar="[NAME=]COST",
     multiple=True,

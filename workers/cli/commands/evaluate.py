@@ -7,17 +7,9 @@ from typing import TYPE_CHECKING
 import click
 
 from fusion.errors import show
-from workers.cli import output
+from workers.cli import fit_options, output
 from workers.cli.deployment import Deployment, deployment_options
 from workers.cli.evaluation_view import describe
-from workers.cli.fit_options import (
-    accurate_option,
-    check_input,
-    files_argument,
-    method_option,
-    miss_cost_option,
-    target_option,
-)
 from workers.cli.history_options import open_history, period_options
 from workers.cli.options import Exit, frame_option, json_option
 from workers.cli.table_options import table_options
@@ -36,8 +28,8 @@ _SPLITS = {
 
 
 @click.command()
-@files_argument
-@target_option
+@fit_options.files
+@fit_options.target
 @period_options("In place of files: score on the recorded truths from this time on.")
 @deployment_options
 @frame_option
@@ -47,9 +39,9 @@ _SPLITS = {
     type=click.IntRange(2, 100),
     help=f"Fit afresh on this many splits.  [default with no config: {_FOLDS}]",
 )
-@method_option
-@accurate_option
-@miss_cost_option
+@fit_options.method
+@fit_options.accurate
+@fit_options.miss_cost
 @click.option("--faults/--no-faults", default=True, help="Also break each source in turn.")
 @click.option(
     "--plot",
@@ -81,7 +73,7 @@ def command(
     each split is tested on entities that were not fitted, or else on later or other rows.
     With --since and no --config, the config is the one in force.
     """
-    check_input(files, target, since, until)
+    fit_options.check_input(files, target, since, until)
     refits = fold_count or method or accurate or miss_cost
     if refits and deployment.config_path and files:
         raise click.UsageError(
@@ -89,6 +81,8 @@ def command(
         )
     if picture and picture.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise click.BadParameter("name a .png, .svg or .pdf file", param_hint="--plot")
+    if picture:
+        fit_options.check_folder("--plot", picture)
     config = None if refits or not (files or deployment.config_path) else deployment.optional_config
     settings = config.frames[frame_of(frame, config.frames)] if config else None
 

@@ -7,17 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from fusion.errors import InputError, show
-from workers.cli import output
+from fusion.errors import InputError
+from workers.cli import fit_options, output
 from workers.cli.deployment import Deployment, deployment_options
-from workers.cli.fit_options import (
-    accurate_option,
-    check_input,
-    files_argument,
-    method_option,
-    miss_cost_option,
-    target_option,
-)
 from workers.cli.history_options import open_history, period_options
 from workers.cli.options import DEFAULT_CONFIG
 from workers.cli.table_options import table_options
@@ -30,8 +22,8 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@files_argument
-@target_option
+@fit_options.files
+@fit_options.target
 @click.option(
     "--output",
     "-o",
@@ -43,9 +35,9 @@ if TYPE_CHECKING:
 @click.option("--frame", metavar="NAME", help="The frame's name.  [default: the target's]")
 @period_options("In place of files: fit the recorded truths from this time on.")
 @deployment_options
-@method_option
-@accurate_option
-@miss_cost_option
+@fit_options.method
+@fit_options.accurate
+@fit_options.miss_cost
 @table_options()
 def command(
     files: tuple[str, ...],
@@ -67,12 +59,11 @@ def command(
 
     With --since, it writes the config in force, with the frame's evidence fitted afresh.
     """
-    check_input(files, target, since, until)
+    fit_options.check_input(files, target, since, until)
     if destination != "-" and Path(destination).resolve() in {Path(f).resolve() for f in files}:
         raise click.BadParameter("that is the table itself; name another", param_hint="--output")
-    if not (folder := Path(destination).parent).is_dir():
-        fault = f"there is no folder {show(str(folder), 200)}; create it, or name another"
-        raise click.BadParameter(fault, param_hint="--output")
+    fit_options.check_folder("--output", Path(destination))
+    method = method or "scores"
 
     from fusion.fitting.methods import fit
     from fusion.fitting.refitting import in_place_of
@@ -89,7 +80,7 @@ def command(
     notes: list[str] = []
     try:
         with output.loading():
-            settings = fit(samples, method or "scores", accurate, miss_cost, notes.append)
+            settings = fit(samples, method, accurate, miss_cost, notes.append)
     finally:
         for note in notes:
             output.warn(note)
@@ -98,7 +89,7 @@ def command(
         settings = in_place_of(history.frames[name], settings, miss_cost is not None, output.warn)
         others = history.archive.tables_in_force(_file_tables(deployment.config_path))
     parse_config({"frames": {name: settings}}, "--frame")  # checks the name
-    flags = f"--method {method or 'scores'}{' --accurate' if accurate else ''}"
+    flags = f"--method {method}{' --accurate' if accurate else ''}"
     if samples.weights is None:
         size = output.counted(len(samples), "row")
     else:  # a log, to which rows were added in its silences
@@ -106,15 +97,12 @@ def command(
     heading = f"# Fitted by dsfusion on {size}, with {flags}.\n\n"
     text = heading + to_toml(settings, name, others)
     _write(destination, text)
-    output.warn(
-        f"fitted {output.counted(len(samples.sources), 'source')} and "
-        f"{len(samples.hypotheses)} hypotheses on {size}; "
-        + (
-            "`dsfusion evaluate` scores the config on another table"
-            if others is None
-            else "`dsfusion compare` shows what it would have decided"
-        )
-    )
+    if others is None:
+        hint = "`dsfusion evaluate` scores the config on another table"
+    else:
+        hint = "`dsfusion compare` shows what it would have decided"
+    sources = output.counted(len(samples.sources), "source")
+    output.warn(f"fitted {sources} and {len(samples.hypotheses)} hypotheses on {size}; {hint}")
 
 
 def _file_tables(path: Path | None) -> dict[str, Any]:
