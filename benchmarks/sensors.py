@@ -3,7 +3,6 @@
 The data folder holds sensors/NAME/train.csv and test.csv.
 """
 
-import time
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
@@ -36,35 +35,32 @@ PEERS = {
 
 def run(data: Path) -> Iterator[str]:
     """Each cell has the accuracy, the balanced accuracy, the worst fault's, and the calibration."""
-    yield f"| Set | dsfusion | {' | '.join(PEERS)} | `fit` takes |"
-    yield "|---|" + "--:|" * (len(PEERS) + 2)
+    yield f"| Set | dsfusion | {' | '.join(PEERS)} |"
+    yield "|---|" + "--:|" * (len(PEERS) + 1)
     sets = sorted((data / "sensors").iterdir())
-    _ours(sets[0])  # compiles
     scores = []
     for path in sets:
-        train, test, ours, seconds = _ours(path)
+        train, test, ours = _ours(path)
         scores.append([ours, *(_peer(model, train, test) for model in PEERS.values())])
-        yield _row(path.name, scores[-1], f"{seconds:.1f} s")
-    yield _row("**Mean**", np.mean(scores, axis=0), "")
+        yield _row(path.name, scores[-1])
+    yield _row("**Mean**", np.mean(scores, axis=0))
 
 
-def _row(name: str, scores, seconds: str) -> str:
+def _row(name: str, scores) -> str:
     cells = (" / ".join(f"{100 * share:.1f}" for share in own) for own in scores)
-    return f"| {name} | {' | '.join(cells)} | {seconds} |"
+    return f"| {name} | {' | '.join(cells)} |"
 
 
 def _ours(path: Path):
     """Through the config as it is written, and the service's engine."""
-    start = time.perf_counter()
     _, train = read_labelled(str(path / "train.csv"), "state", TableOptions(), print)
     text = to_toml(fit(train), "state")
-    seconds = time.perf_counter() - start
     settings = parse_config(tomllib.loads(text)).frames["state"]
     _, test = read_labelled(str(path / "test.csv"), "state", TableOptions(), print, settings)
     found = evaluate([Split(settings, train, test)])
     worst = min(fault.accuracy for fault in found.faults)
     scores = found.accuracy, found.balanced_accuracy, worst, found.calibration_error
-    return train, test, scores, seconds
+    return train, test, scores
 
 
 def _peer(model, train, test):
