@@ -14,6 +14,7 @@ def test_a_mute_is_listed_and_streamed_until_it_ends(api, config):
     drain(config)
     assert api.get("/v1/entities/a").json()["decision"] == "bus"
     assert api.get("/v1/health?limit=1").json()["matches"] == 2
+    assert len(api.get(f"/v1/health?per_source={2**63}").json()["unhealthy"]) == 2
     (muted,) = api.get("/v1/health?entity=a").json()["unhealthy"]
     assert (muted["source"], muted["entity"], muted["state"]) == ("radar", None, "muted")
     api.post("/v1/unmute?source=radar")

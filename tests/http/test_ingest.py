@@ -8,7 +8,7 @@ import pytest
 
 from tests.http.helpers import report
 from tests.support import VEHICLE, drain, read_stream, wait_for, write_config
-from workers.http import ingest
+from workers.http import bodies, ingest
 from workers.local.server import run_server
 from workers.storage.connection import connect
 
@@ -81,10 +81,10 @@ def test_a_body_that_cannot_be_used_stores_nothing(api, redis, keys):
         (f"[\n{json.dumps(ONE)},\n{json.dumps(TWO)}\n", 400, "bad_json"),
         (lines(ONE, TWO, end=""), 400, "bad_json"),
         (b"[" * 10**6, 400, "too_deep"),
-        (lines(ONE) + "{}\n" * ingest.MAX_REPORTS, 413, "too_large"),
-        (b"[" + b"1," * ingest.MAX_REPORTS + b"1]", 413, "too_large"),
+        (lines(ONE) + "{}\n" * bodies.MAX_REPORTS, 413, "too_large"),
+        (b"[" + b"1," * bodies.MAX_REPORTS + b"1]", 413, "too_large"),
         (b"[" + b"1," * 8_000_000 + b"1]", 413, "too_large"),
-        (b" " * (ingest.MAX_BODY_BYTES + 1), 413, "too_large"),
+        (b" " * (bodies.MAX_BODY_BYTES + 1), 413, "too_large"),
         (endless(), 413, "too_large"),
     ]
     for body, status, reason in cases:

@@ -8,9 +8,12 @@ import pytest
 from fusion.limits import STATUSES
 from tests.http.helpers import fuse, report, split
 from tests.support import VEHICLE, wait_for
+from workers.config import load_config
 from workers.http import index
-from workers.http.entity_table import EntityTable, Filter
+from workers.http.entity_table import EntityTable
 from workers.http.lookups import IndexFields, Summary
+from workers.http.paging import Filter
+from workers.http.server import HttpServer
 
 DECISIONS = ["car", "bus", None]
 
@@ -160,3 +163,16 @@ def test_the_index_is_dropped_when_nobody_looks(api, monkeypatch):
     (sweeper,) = [one for one in set(threading.enumerate()) - before if one.name == "index"]
     sweeper.join(30)
     assert not sweeper.is_alive() and api.server.backend.index("vehicle")._view is None
+
+
+def test_a_server_that_stops_waits_for_its_sweep(config, monkeypatch):
+    def sweep(own):
+        own._closing.wait()
+        done.append(own._client.position())
+
+    done = []
+    monkeypatch.setattr(index.Index, "_sweep_in_background", sweep)
+    server = HttpServer(None, load_config(config))
+    with server.in_thread():
+        server.backend.index("vehicle").conflicted(None, 1)
+    assert done and not any(server.backend.blocking._sockets._idle.values())

@@ -11,7 +11,7 @@ from tests.http.helpers import fuse, report, split
 from tests.support import VEHICLE, send, wait_for, write_config
 from workers.client.reader import Reader
 from workers.history import timeline
-from workers.http import sources
+from workers.http import listing
 from workers.http.server import HttpServer
 from workers.local.server import run_server
 
@@ -167,7 +167,7 @@ def test_a_timeline_has_the_changes_stream_when_history_is_off(serve, config_fil
 
 
 def test_the_entities_that_a_source_opposes_come_in_pages(api, config, monkeypatch):
-    monkeypatch.setattr(sources, "_SEARCHED_AT_ONCE", 2)
+    monkeypatch.setattr(listing, "_SEARCHED_AT_ONCE", 2)
     tie = [report("tie", "radar", car=0.9), report("tie", "camera", bus=0.9)]
     others = [report("others", "radar", car=0.95), report("others", "lidar", bus=0.9)]
     fuse(config, [*tie, *others, *split("a", 0.9), *split("b", 0.85), report("calm", "camera")])

@@ -11,8 +11,9 @@ from tests.http.helpers import TOKEN, events, fuse, report
 from tests.support import VEHICLE, cli, drain, read_stream, wait_for
 from workers import Client
 from workers.config import ConfigFile
-from workers.http import app, queries, schemas
+from workers.http import app, schemas
 from workers.http.routes import ENDPOINTS, Endpoint
+from workers.http.status import alive
 from workers.token_settings import digest_of
 
 FRAMES = VEHICLE + '[frames.vehicle.sources."*"]\nmodel = "label"\n'
@@ -80,7 +81,7 @@ def test_each_route_lets_in_exactly_the_tokens_that_have_its_scope(serve, config
 
 
 def test_a_route_that_declares_no_scope_is_refused_to_all(serve, config, monkeypatch):
-    new = Endpoint("GET", "/v1/new", queries.alive, schemas.Query, schemas.Health)
+    new = Endpoint("GET", "/v1/new", alive, schemas.Query, schemas.Health)
     monkeypatch.setattr(app, "ENDPOINTS", [*ENDPOINTS, new])
     assert serve(config, token=TOKEN).get("/v1/new", headers=bearer(TOKEN)).status_code == 403
 

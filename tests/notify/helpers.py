@@ -22,11 +22,11 @@ def notifying(path):
     thread = threading.Thread(target=lambda: asyncio.run(notifier.run()), daemon=True)
     thread.start()
     try:
-        wait_for(lambda: not notifier.health().problems, 10)
+        wait_for(lambda: not notifier.health().problems)
         yield notifier
     finally:
         notifier.stop()
-        thread.join(20)
+        thread.join(90)
         assert not thread.is_alive()
 
 

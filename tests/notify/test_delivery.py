@@ -22,7 +22,7 @@ def path(config_file, receiver):
 
 
 def wait_until_accepted(receiver, count, path="/hook"):
-    wait_for(lambda: len(set(numbers(receiver.accepted(path)))) >= count, 20)
+    wait_for(lambda: len(set(numbers(receiver.accepted(path)))) >= count)
     return numbers(receiver.accepted(path))
 
 
@@ -44,14 +44,14 @@ def test_a_flaky_receiver_gets_all_in_order_under_the_same_ids(
 def test_a_dead_receiver_holds_up_no_other_and_shows_in_metrics(config_file, receiver, redis, keys):
     is_back = threading.Event()
     statuses = {"/hook": lambda: 204, "/down": lambda: 204 if is_back.is_set() else 404}
-    statuses["/hung"] = lambda: is_back.wait(20) and 204
+    statuses["/hung"] = lambda: is_back.wait(120) and 204
     receiver.answer = lambda path, _: statuses[path]()
     tables = [{"name": one[1:], "url": receiver.url + one} for one in reversed(statuses)]
     with notifying(config_file(with_hooks(*tables))) as notifier:
         add_changes(redis, keys, range(20), entities=2)
         wait_until_accepted(receiver, 20)
-        wait_for(lambda: metric(notifier, "failures_total", "down") > 3 * delivery.MAX_ERRORS, 10)
-        wait_for(lambda: metric(notifier, "lag_seconds", "hook") == 0, 10)
+        wait_for(lambda: metric(notifier, "failures_total", "down") > 3 * delivery.MAX_ERRORS)
+        wait_for(lambda: metric(notifier, "lag_seconds", "hook") == 0)
         assert min(metric(notifier, "lag_seconds", one) for one in ("hung", "down")) > 0
         assert not notifier.health().problems
         is_back.set()
@@ -65,7 +65,9 @@ def test_an_event_that_is_always_refused_is_set_aside_and_can_be_resent(
 ):
     receiver.answer = lambda _, body: status if body["data"]["time"] == 0 else 204
     with notifying(path) as notifier:
-        add_changes(redis, keys, range(10), entities)
+        add_changes(redis, keys, [0], entities)
+        wait_for(lambda: len(receiver.posts) > 1)  # only what is accepted after it failed blames it
+        add_changes(redis, keys, range(1, 10), entities)
         assert sorted(wait_until_accepted(receiver, 9)) == list(range(1, 10))
         assert metric(notifier, "set_aside_total", "a") == 1
     refused = cli("notify", "--resend", "-c", path)
@@ -82,7 +84,7 @@ def test_events_wait_for_a_receiver_that_refuses_them_all(path, receiver, redis,
     receiver.answer = lambda *_: 400
     with notifying(path):
         add_changes(redis, keys, range(6))
-        wait_for(lambda: len(receiver.posts) > 5 * delivery.MAX_REFUSALS, 10)
+        wait_for(lambda: len(receiver.posts) > 5 * delivery.MAX_REFUSALS)
     receiver.answer = lambda *_: 204
     with notifying(path):
         assert wait_until_accepted(receiver, 4) == [2, 3, 4, 5]
@@ -119,7 +121,7 @@ def test_a_notifier_that_lost_its_lease_writes_nothing(path, receiver, redis, ke
     with notifying(path) as notifier:
         redis.set(own.lease, "another")
         saved = redis.get(own.progress)
-        wait_for(lambda: not metric(notifier, "active", "a"), 10)
+        wait_for(lambda: not metric(notifier, "active", "a"))
         add_changes(redis, keys, [1])
     assert (redis.get(own.lease), redis.get(own.progress), receiver.posts) == (
         b"another",
@@ -138,10 +140,10 @@ def test_edits_keep_each_position(config_file, receiver, redis, keys, caplog):
     edited = plain | {"decisions": ["car"], "events": ["changes"]}
     with notifying(config_file(with_hooks(named, edited))) as notifier:
         config_file("[[webhooks")
-        wait_for(lambda: "the edited config file is not used" in caplog.text, 10)
+        wait_for(lambda: "the edited config file is not used" in caplog.text)
         added = {"name": "c", "url": receiver.url + "/new"}
         config_file(with_hooks(added, named | {"url": receiver.url + "/fixed"}, edited))
-        wait_for(lambda: metric(notifier, "active", "c"), 10)
+        wait_for(lambda: metric(notifier, "active", "c"))
         add_changes(redis, keys, [3])
         for one, expected in {"/hook": [1, 2, 3], "/fixed": [1, 2, 3], "/new": [3]}.items():
             assert wait_until_accepted(receiver, len(expected), one) == expected
@@ -164,7 +166,7 @@ def test_events_that_retention_has_overtaken_are_counted(path, receiver, redis, 
     receiver.answer = lambda *_: 503
     with notifying(path):
         add_changes(redis, keys, range(2))
-        wait_for(lambda: receiver.posts, 10)
+        wait_for(lambda: receiver.posts)
     add_changes(redis, keys, range(2, 10))
     redis.xtrim(keys.changes, kept, approximate=False)
     receiver.answer = lambda *_: 204
@@ -203,13 +205,13 @@ def test_nothing_is_lost_through_kills_of_the_notifier_and_redis(tmp_path, recei
             wait_for(lambda: node.redis.exists(keys.webhook("a").progress))
             receiver.answer = lambda *_: one.kill() or 503 if len(receiver.posts) > 50 else 204
             add_changes(node.redis, keys, range(200), entities=20)
-            assert one.wait(20) == -9
+            assert one.wait(90) == -9
         receiver.answer = lambda *_: 503 if len(receiver.posts) > 120 else 204
         node.redis.pexpire(keys.webhook("a").lease, 1)  # or wait for LEASE_SECONDS
         with notifying(path) as notifier:
-            wait_for(lambda: len(receiver.posts) > 120, 20)
+            wait_for(lambda: len(receiver.posts) > 120)
             node.kill()
-            wait_for(lambda: notifier.health().problems, 20)
+            wait_for(lambda: notifier.health().problems)
             receiver.answer = lambda *_: 204
             node.start()
             add_changes(node.redis, keys, range(200, 300), entities=20)

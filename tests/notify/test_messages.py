@@ -33,7 +33,7 @@ def test_events_are_posted_whole_and_signed_with_each_secret(
         client.publish(report("Küche", "car"))
         client.mute("camera")
         drain(path)
-        wait_for(lambda: len(receiver.posts) == 2, 10)
+        wait_for(lambda: len(receiver.posts) == 2)
     got = {}
     for post in receiver.posts:
         body = Webhook(SECRETS[0]).verify(post.body, post.headers)
@@ -70,7 +70,7 @@ def test_filters_choose_and_tables_of_one_url_send_an_event_once(
     with notifying(path):
         for number, (key, event) in enumerate(events):
             redis.xadd(key, {"data": json.dumps(event | {"entity": "e", "time": number})})
-        wait_for(lambda: len(receiver.posts) >= 7, 10)
+        wait_for(lambda: len(receiver.posts) >= 7)
     assert expected == {
         name: sorted(post.data["time"] for post in receiver.accepted(f"/{name}"))
         for name in filters
@@ -82,7 +82,7 @@ def test_events_with_the_same_data_have_different_ids(config_file, receiver, red
     with notifying(config_file(with_hooks({"url": receiver.url + "/hook"}))):
         for state in ("out_of_range", "ok", "out_of_range"):
             redis.xadd(keys.health, {"data": json.dumps(event | {"state": state})})
-        wait_for(lambda: len(receiver.posts) == 3, 10)
+        wait_for(lambda: len(receiver.posts) == 3)
     assert len({post.headers["webhook-id"] for post in receiver.posts}) == 3
 
 
@@ -92,9 +92,9 @@ def test_names_stay_text_in_slack(config_file, receiver, redis, keys):
     with notifying(path):
         send(redis, keys.namespace, report("<!channel> & *b* :x:", "car"))
         drain(path)
-        wait_for(lambda: receiver.posts, 10)
+        wait_for(lambda: receiver.posts)
         redis.xadd(keys.health, {"data": json.dumps(event | {"detail": "has\n" + "<" * 900})})
-        wait_for(lambda: len(receiver.posts) == 2, 10)
+        wait_for(lambda: len(receiver.posts) == 2)
     change, health = (json.loads(post.body) for post in receiver.posts)
     assert change["text"] == "&lt;!channel&gt; &amp; *b* :x: (vehicle): car, probability 93%"
     assert change["mrkdwn"] is False
@@ -121,7 +121,7 @@ def test_no_url_or_secret_reaches_logs_metrics_commands_or_redis(
         with notifying(path) as notifier:
             add_changes(redis, keys, [1])
             labels = [sample.labels["webhook"] for sample in next(notifier.collect()).samples]
-            wait_for(lambda: all(metric(notifier, "failures_total", one) for one in labels), 10)
+            wait_for(lambda: all(metric(notifier, "failures_total", one) for one in labels))
     causes = {record.cause for record in caplog.records if hasattr(record, "cause")}
     assert causes == {"it answered 302", "TLS failed", "Connection refused"}
     assert {post.path for post in receiver.posts} == {"/hush-hush"}

@@ -34,7 +34,7 @@ def send_truth(
     truth = Truth(
         frame=frame,
         entity=check_name("entity", entity),
-        hypothesis=_one_hypothesis(frames[frame], hypothesis),
+        hypothesis=one_hypothesis(frames[frame], "hypothesis", hypothesis, "name one", "bad_truth"),
         since=since_us / 1e6,
         until=None if until_us is None else until_us / 1e6,
     )
@@ -59,9 +59,10 @@ def _period(since: Moment | None, until: Moment | None, now_us: int) -> tuple[in
     return since_us, until_us
 
 
-def _one_hypothesis(settings: FrameSettings, name: str) -> str:
-    bits = settings.frame.bits(name, "hypothesis")
+def one_hypothesis(settings: FrameSettings, field: str, name: str, remedy: str, reason: str) -> str:
+    """The name as its frame spells it. Raises `InputError` for a set of several."""
+    bits = settings.frame.bits(name, field)
     if bits.bit_count() != 1:
-        remedy = suggest(name, settings.frame.hypotheses, "name one")
-        raise InputError(f"hypothesis: {show(name)} is not one hypothesis; {remedy}", "bad_truth")
+        remedy = suggest(name, settings.frame.hypotheses, remedy)
+        raise InputError(f"{field}: {show(name)} is not one hypothesis; {remedy}", reason)
     return settings.frame.key(bits)

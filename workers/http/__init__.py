@@ -1,5 +1,5 @@
 """The HTTP API and the live page.
 
-A request passes guard.py, is matched in routes.py, and is answered by ingest.py, queries.py or
-events.py. Lists of entities come from index.py.
+A request passes guard.py, and routes.py names the handler that answers it. What handlers share is
+in backend.py. Lists of entities come from index.py.
 """

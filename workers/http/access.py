@@ -17,29 +17,28 @@ OfSource = TypeVar("OfSource", Part, HealthEvent, SourceHealth)
 
 
 class Access(NamedTuple):
-    """What a route declares. It is refused to a token with a limit that it does not keep to.
+    """What a route declares. It is refused to a token with a limit that it does not enforce.
 
     A query's `frame` is checked for every route. Any other use of a limit is up to the handler.
     """
 
     scope: TokenScope | None
-    keeps_to_frames: bool = False
-    keeps_to_sources: bool = False
+    enforces_frames: bool = False
+    enforces_sources: bool = False
 
 
-ANYONE = Access(None, keeps_to_frames=True, keeps_to_sources=True)
+ANYONE = Access(None, enforces_frames=True, enforces_sources=True)
 """Under /v1, anyone who has a token."""
-PUBLISH = Access("publish", keeps_to_frames=True, keeps_to_sources=True)
-READ = Access("read", keeps_to_frames=True, keeps_to_sources=True)
+PUBLISH = Access("publish", enforces_frames=True, enforces_sources=True)
+READ = Access("read", enforces_frames=True, enforces_sources=True)
 READ_ALL = Access("read")
-OPERATE = Access("operate", keeps_to_frames=True, keeps_to_sources=True)
-OPERATE_FRAME = Access("operate", keeps_to_frames=True)
-OPERATE_ALL = Access("operate")
+OPERATE = Access("operate", enforces_frames=True, enforces_sources=True)
+OPERATE_FRAME = Access("operate", enforces_frames=True)
 
 
 @dataclass(frozen=True)
 class Grant:
-    """The rights of one caller. Each check raises an `InputError` that names only its own."""
+    """The rights of one caller. A failed check raises an `InputError` that names no other's."""
 
     name: str | None = None
     scopes: Sequence[TokenScope] = ()
@@ -55,9 +54,9 @@ class Grant:
             raise InputError("this route has declared no scope; report that as a bug", "forbidden")
         if access.scope and access.scope not in self.scopes:
             raise self._refusal(f'lacks the scope "{access.scope}"', "that has it")
-        if self.frames and not access.keeps_to_frames:
+        if self.frames and not access.enforces_frames:
             raise self._refusal("is limited to some frames", "with no `frames` for this route")
-        if self.sources and not access.keeps_to_sources:
+        if self.sources and not access.enforces_sources:
             raise self._refusal("is limited to some sources", "with no `sources` for this route")
 
     def frame(self, name: str | None) -> str | None:
@@ -80,10 +79,11 @@ class Grant:
             own = show(self.sources, 200)
             raise self._refusal(f"has only the sources {own}", f"for {show(source)}")
 
-    def own(self, items: Iterable[OfSource]) -> list[OfSource]:
+    def visible(self, items: Iterable[OfSource]) -> list[OfSource]:
+        """Those of the sources that the caller has."""
         return [item for item in items if self.has_source(item.source)]
 
-    def wording(self, reason: str, detail: str) -> str:
+    def safe_detail(self, reason: str, detail: str) -> str:
         """An error's text, without the names of others' frames or the address of Redis."""
         if reason == "unknown_frame" and self.frames:
             return f"frame: missing, or not in force; give one of {show(self.frames, 200)}"

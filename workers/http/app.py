@@ -70,7 +70,7 @@ class EndpointApp:
         except ProblemError as error:
             response = error.response
         except InputError as error:
-            problem = Problem(error.reason, grant.wording(error.reason, str(error)))
+            problem = Problem(error.reason, grant.safe_detail(error.reason, str(error)))
             response = answer(problem, _STATUSES.get(error.reason, 400))
         except (UnavailableError, ConfigError) as error:
             response = _unavailable(error, grant)
@@ -90,7 +90,9 @@ class EndpointApp:
 
 
 def _unavailable(error: Exception, grant: Grant) -> Response:
-    return answer(Problem("unavailable", grant.wording("unavailable", str(error))), 503, RETRY_SOON)
+    return answer(
+        Problem("unavailable", grant.safe_detail("unavailable", str(error))), 503, RETRY_SOON
+    )
 
 
 def _read_query(request: Request, query_type: type[Query]) -> Query:

@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, TypeVar, get_args
 
+from fusion.settings import FrameSettings
 from workers.client import AsyncClient, Client
 from workers.client.subscribing import Stream
 from workers.config import Config
@@ -19,8 +20,10 @@ from workers.http.feeds import SharedFeed
 from workers.http.ingest import Ingest
 from workers.http.lookups import Lookups
 from workers.http.preload import load_lookup_kernels
+from workers.http.problems import ProblemError
 from workers.http.rejects import RejectIndex
 from workers.storage.connection import connect
+from workers.wire import frame_of
 
 if TYPE_CHECKING:
     from workers.http.index import Index
@@ -53,10 +56,22 @@ class Backend:
         self._redis = connect(self.client.url)
         self._indexes: dict[str, Index] = {}
         self._threads = defaultdict[str, ThreadPoolExecutor](lambda: ThreadPoolExecutor(1))
+        self._lookups = defaultdict[str, Lookups](self._new_lookups)
 
     async def run_on(self, thread: str, work: Callable[[], T]) -> T:
         """Run blocking work on the named thread, so that a compile or a sweep delays no other."""
         return await asyncio.wrap_future(self._threads[thread].submit(work))
+
+    async def look_up(self, thread: str, query: Callable[[Lookups], T]) -> T:
+        """`run_on`, with that thread's own `Lookups`."""
+        return await self.run_on(thread, partial(query, self._lookups[thread]))
+
+    async def find_frame(self, name: str | None) -> tuple[str, FrameSettings]:
+        if not (frames := await self.client.frames()):
+            cause = "no worker has run here yet, so there are no frames"
+            raise ProblemError(404, "no_frames", f"{cause}; start one, or give --config")
+        name = frame_of(name, frames)
+        return name, frames[name]
 
     async def load_kernels(self) -> None:
         """Load the frames' kernels, at the start and whenever the frames change. Never returns."""
@@ -76,23 +91,9 @@ class Backend:
         from workers.http.index import Index  # loads numpy, which ingestion does not need
 
         if frame not in self._indexes:
-            self._indexes[frame] = Index(frame, self.blocking, self._new_lookups, self.closing)
+            new = Index(frame, self.blocking, self._new_lookups, self.closing)
+            self._indexes.setdefault(frame, new)  # another thread may have been quicker
         return self._indexes[frame]
-
-    @cached_property
-    def lookups(self) -> Lookups:
-        """Not thread-safe: use it only on the thread "lookups"."""
-        return self._new_lookups()
-
-    @cached_property
-    def past(self) -> Lookups:
-        """The same for the thread "past", so that a long question delays no other lookup."""
-        return self._new_lookups()
-
-    @cached_property
-    def opposing(self) -> Lookups:
-        """The same for the thread "opposing"."""
-        return self._new_lookups()
 
     @cached_property
     def rejects(self) -> RejectIndex:
@@ -106,6 +107,8 @@ class Backend:
         self.closing.set()
         for thread in self._threads.values():
             thread.shutdown(wait=False, cancel_futures=True)
+        for index in list(self._indexes.values()):  # a sweep would open its connections again
+            await asyncio.to_thread(index.join)
         await self.client.aclose()
         self.blocking.close()
         self._redis.close()

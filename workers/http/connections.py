@@ -8,7 +8,7 @@ from typing import Any
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from workers.http.ingest import BODY_SECONDS
+from workers.http.bodies import BODY_SECONDS
 from workers.storage.open_files import SPARE, raise_file_limit, require_files
 
 MAX_CONNECTIONS = 1000

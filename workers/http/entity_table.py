@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from fusion.limits import MEASURE_STEPS, STATUSES
 from fusion.memo import Memo
 from workers.http.lookups import IndexFields, Summary
+from workers.http.paging import Cursor, Filter
 
 MAX_NATURAL = 5000
 """In a frame of up to so many, equal ranks are ordered by `natural_key`. It costs more."""
@@ -36,22 +37,6 @@ def rank(entity: IndexFields | Summary) -> int:
 def natural_key(name: bytes) -> tuple[bytes, bytes]:
     """Puts "sensor-5" before "sensor-10", by writing each number's length before it."""
     return re.sub(rb"[0-9]+", lambda digits: b"%03d%b" % (len(digits[0]), digits[0]), name), name
-
-
-class Filter(NamedTuple):
-    """Which entities a listing wants."""
-
-    status: str | None = None
-    decisions: tuple[str | None, ...] = ()
-    """Empty for any."""
-    search: str = ""
-
-
-class Cursor(NamedTuple):
-    """A point in a listing. When the order is by name, every rank is 0."""
-
-    rank: int
-    entity: str
 
 
 class TablePage(NamedTuple):

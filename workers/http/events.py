@@ -18,7 +18,6 @@ from workers.http.access import Grant, grant_of
 from workers.http.backend import Backend
 from workers.http.feeds import SharedFeed, UpdateBatch
 from workers.http.problems import RETRY_SOON, Problem, ProblemError
-from workers.http.queries import find_frame
 from workers.http.schemas import StreamQuery
 from workers.wire import decode_event, read_subject
 
@@ -99,7 +98,6 @@ async def _open(backend: Backend, stream: Stream, request: Request, query: Strea
     A browser stops reconnecting after any answer but 200. So a request that resumes is answered
     without asking Redis, which may be down.
     """
-
     grant = grant_of(request)
     authorization = request.headers.get("authorization", "")
 
@@ -110,7 +108,7 @@ async def _open(backend: Backend, stream: Stream, request: Request, query: Strea
         held.enter_context(_counted(backend))
         after = request.headers.get("last-event-id")
         if not after and query.frame is not None:
-            await find_frame(backend, query.frame)
+            await backend.find_frame(query.frame)
         after = after or query.after
         subscriber = ShortSubscriber(backend.client, stream, after)
         if request.method == "HEAD":
@@ -155,7 +153,7 @@ async def _events(
                     yield text or b":\n\n"
                     sent_at = time.monotonic()
     except UnavailableError as error:
-        yield _notice("unavailable", wanted.grant.wording("unavailable", str(error)))
+        yield _notice("unavailable", wanted.grant.safe_detail("unavailable", str(error)))
 
 
 def _notice(kind: str, detail: str) -> bytes:

@@ -16,8 +16,9 @@ from typing import NamedTuple
 from fusion.errors import FusionError
 from workers.client import Client, GapError
 from workers.errors import UnavailableError
-from workers.http.entity_table import Cursor, EntityTable, Filter, TablePage, natural_key, rank
+from workers.http.entity_table import EntityTable, TablePage, natural_key, rank
 from workers.http.lookups import IndexFields, Lookups, Summary
+from workers.http.paging import Cursor, Filter
 from workers.storage.connection import FAILURES
 from workers.wire import Subject, read_subject
 
@@ -98,6 +99,11 @@ class Index:
             table = self._current_view(must_be_complete=False).table
             cursors = table.select(Filter(), True, after, limit).cursors
         return [one for one in cursors if one.rank < rank(IndexFields("ok", None, 1.0))]
+
+    def join(self) -> None:
+        """Wait for the background sweep to end, once `closing` is set."""
+        if sweeper := self._sweeper:
+            sweeper.join()
 
     def _current_view(self, must_be_complete: bool) -> _View:
         view = self._view if self._view and not self._view.is_cheap else None

@@ -1,13 +1,9 @@
 """POST /v1/reports."""
 
-import asyncio
-import codecs
-import io
 import math
 import time
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import islice
 from operator import attrgetter
 
 import msgspec
@@ -20,16 +16,11 @@ from workers import wire
 from workers.client import AsyncClient, PublishError, Receipt, Refusal
 from workers.client.preparing import ReportLike
 from workers.http.access import Grant, grant_of
+from workers.http.bodies import read_body, split
 from workers.http.grouping import FutureReceipt, GroupWriter
 from workers.http.problems import RETRY_SOON, Problem, ProblemError, answer
-from workers.inputs.json_splitting import array_items, is_one_value, numbered_lines
 from workers.storage.refusals import SAMPLE_SIZE
 
-MAX_BODY_BYTES = 16 * 1024 * 1024
-MAX_REPORTS = 100_000
-MAX_ARRAY_COMMAS = 2_000_000
-"""An array must be split before its items can be counted. This limits the memory for that."""
-BODY_SECONDS = 60
 WRITE_IN_SCOPE = "dsfusion.write"
 """Where a request has the receipt of its reports, if `start_write` has taken them."""
 BACKLOG_SECONDS = 0.25
@@ -59,7 +50,7 @@ class Ingest:
             return None
         reports: Sequence[ReportLike] = (texts := split(body))
         if grant.is_limited:
-            reports = [_within(grant, wire.decode(text)) for text in texts]
+            reports = [_authorize(grant, wire.decode(text)) for text in texts]
         if write := self._writer.join(reports):
             self._backlog += len(reports)
         return write
@@ -70,12 +61,12 @@ class Ingest:
             receipt = await (request.scope.get(WRITE_IN_SCOPE) or self._store(request, grant))
         except PublishError as error:
             done = error.receipt
-            detail = grant.wording("unavailable", str(error))
-            body = Interrupted("unavailable", detail, done.accepted, _worded(grant, done))
+            detail = grant.safe_detail("unavailable", str(error))
+            body = Interrupted("unavailable", detail, done.accepted, _safe_refusals(grant, done))
             return answer(body, 503, RETRY_SOON)
         if not receipt.refused:
             return answer(receipt, 202)
-        receipt.refused = _worded(grant, receipt)
+        receipt.refused = _safe_refusals(grant, receipt)
         if receipt.accepted:
             return answer(receipt, 207)
         if all(refusal.reason == "forbidden" for refusal in receipt.refused):
@@ -88,35 +79,35 @@ class Ingest:
         reports = await self._read_reports(request)
         await self._check_backlog()
         if grant.is_limited:
-            receipt = await self._publish_within(grant, reports)
+            receipt = await self._publish_authorized(grant, reports)
         else:
             receipt = await self._writer.publish(reports)
         self._backlog += receipt.accepted
         return receipt
 
-    async def _publish_within(self, grant: Grant, texts: list[bytes]) -> Receipt:
+    async def _publish_authorized(self, grant: Grant, texts: list[bytes]) -> Receipt:
         """Rights are checked first, so no other check can tell anything of another's source."""
         allowed: dict[int, Report] = {}
         refused = []
         for index, text in enumerate(texts):
             try:
-                allowed[index] = _within(grant, wire.decode(text))
+                allowed[index] = _authorize(grant, wire.decode(text))
             except InputError as error:
                 refused.append(Refusal(index, error.reason, str(error)))
         await self._client.count_refusals(
             (one.reason, one.detail, texts[one.index]) for one in refused
         )
 
-        def completed(receipt: Receipt) -> Receipt:
+        def with_forbidden(receipt: Receipt) -> Receipt:
             indexes = list(allowed)
             others = (replace(one, index=indexes[one.index]) for one in receipt.refused)
             receipt.refused = sorted([*refused, *others], key=attrgetter("index"))
             return receipt
 
         try:
-            return completed(await self._writer.publish(list(allowed.values())))
+            return with_forbidden(await self._writer.publish(list(allowed.values())))
         except PublishError as error:
-            completed(error.receipt)
+            with_forbidden(error.receipt)
             raise
 
     async def _read_reports(self, request: Request) -> list[bytes]:
@@ -146,11 +137,13 @@ class Ingest:
             raise ProblemError(429, "backlog", detail, RETRY_SOON)
 
 
-def _worded(grant: Grant, receipt: Receipt) -> list[Refusal]:
-    return [replace(one, detail=grant.wording(one.reason, one.detail)) for one in receipt.refused]
+def _safe_refusals(grant: Grant, receipt: Receipt) -> list[Refusal]:
+    return [
+        replace(one, detail=grant.safe_detail(one.reason, one.detail)) for one in receipt.refused
+    ]
 
 
-def _within(grant: Grant, report: Report) -> Report:
+def _authorize(grant: Grant, report: Report) -> Report:
     """The report, with its frame filled in. Raises unless the token has each of its sources."""
     report.frame = grant.frame(report.frame)
     if report.source is not None:
@@ -159,60 +152,3 @@ def _within(grant: Grant, report: Report) -> Report:
         for source in report.values:
             grant.check_source(source)
     return report
-
-
-async def read_body(request: Request) -> bytes:
-    if request.headers.get("content-encoding", "identity").lower() != "identity":
-        raise ProblemError(415, "bad_encoding", "Content-Encoding: send the body uncompressed")
-    declared = int(request.headers.get("content-length", 0))
-    body = bytearray()
-    chunks = request.stream()
-    try:
-        async with asyncio.timeout(BODY_SECONDS):
-            while max(declared, len(body)) <= MAX_BODY_BYTES:
-                if (chunk := await anext(chunks, None)) is None:
-                    return bytes(body)
-                body += chunk
-    except TimeoutError:
-        detail = f"body: it took over {BODY_SECONDS} s; send what you have, a request at a time"
-        raise ProblemError(408, "too_slow", detail, {"Connection": "close"}) from None
-    raise _too_large(f"{MAX_BODY_BYTES:,} bytes")
-
-
-def split(body: bytes) -> list[bytes]:
-    """The reports of a body that is one report, an array or JSON Lines. None is checked here."""
-    body = body.removeprefix(codecs.BOM_UTF8).strip()
-    if not body:
-        raise ProblemError(400, "no_data", "body: empty; send a report, an array or JSON Lines")
-    reports = _split_array(body) if body.startswith(b"[") else _split_lines(body)
-    if len(reports) > MAX_REPORTS:
-        raise _too_large(f"{MAX_REPORTS:,} reports")
-    return reports
-
-
-def _split_array(body: bytes) -> list[bytes]:
-    if body.count(b",") > MAX_ARRAY_COMMAS:
-        raise _too_large(f"{MAX_ARRAY_COMMAS:,} values in one array")
-    try:
-        return list(islice(array_items(body), MAX_REPORTS + 1))
-    except RecursionError:
-        raise ProblemError(400, "too_deep", "body: it nests too deep; send flat reports") from None
-    except msgspec.DecodeError as error:
-        if is_one_value(body.partition(b"\n")[0]):
-            return _split_lines(body)
-        detail = f"body: not a JSON array ({error}); nothing was stored, so fix it and send it all"
-        raise ProblemError(400, "bad_json", detail) from None
-
-
-def _split_lines(body: bytes) -> list[bytes]:
-    if is_one_value(body):
-        return [body]
-    if b"\n" not in body and b"}{" in body:
-        detail = "body: reports run together; put one on each line (curl: --data-binary, not -d)"
-        raise ProblemError(400, "bad_json", detail)
-    return [line for _, line in islice(numbered_lines(io.BytesIO(body)), MAX_REPORTS + 1)]
-
-
-def _too_large(limit: str) -> ProblemError:
-    detail = f"body: it has over {limit}; nothing was stored, so send it in several requests"
-    return ProblemError(413, "too_large", detail)

@@ -9,7 +9,7 @@ from starlette.responses import Response
 from fusion.result import Explanation, HealthEvent, Result
 from workers.client import HistoryPage, Receipt, Truth
 from workers.history.answers import Timeline
-from workers.http import access, events, health, queries, schemas, sources
+from workers.http import access, entities, events, listing, schemas, sources, status
 from workers.http.access import Access, Grant
 from workers.http.backend import Backend
 
@@ -56,11 +56,11 @@ ENDPOINTS = (
     ),
     *_needing(
         access.READ,
-        Endpoint("GET", "/v1/entities", queries.entities, schemas.ListQuery, schemas.Listing),
-        Endpoint("GET", f"{_ENTITY}/explain", queries.explain, schemas.ExplainQuery, Explanation),
-        Endpoint("GET", f"{_ENTITY}/history", queries.history, schemas.HistoryQuery, HistoryPage),
-        Endpoint("GET", f"{_ENTITY}/timeline", queries.timeline, schemas.PeriodQuery, Timeline),
-        Endpoint("GET", _ENTITY, queries.get, schemas.EntityQuery, Result),
+        Endpoint("GET", "/v1/entities", listing.entities, schemas.ListQuery, schemas.Listing),
+        Endpoint("GET", f"{_ENTITY}/explain", entities.explain, schemas.ExplainQuery, Explanation),
+        Endpoint("GET", f"{_ENTITY}/history", entities.history, schemas.HistoryQuery, HistoryPage),
+        Endpoint("GET", f"{_ENTITY}/timeline", entities.timeline, schemas.PeriodQuery, Timeline),
+        Endpoint("GET", _ENTITY, entities.get, schemas.EntityQuery, Result),
         Endpoint(
             "GET", "/v1/changes", events.changes, schemas.StreamQuery, Result, _EVENTS, _STREAM
         ),
@@ -68,8 +68,8 @@ ENDPOINTS = (
             "GET", "/v1/results", events.results, schemas.StreamQuery, Result, _EVENTS, _STREAM
         ),
         Endpoint("GET", "/v1/sources", sources.sources, schemas.FrameQuery, schemas.Sources),
-        Endpoint("GET", "/v1/opposed", sources.opposed, schemas.OpposedQuery, schemas.Opposed),
-        Endpoint("GET", "/v1/health", health.health, schemas.HealthQuery, schemas.Unhealthy),
+        Endpoint("GET", "/v1/opposed", listing.opposed, schemas.OpposedQuery, schemas.Opposed),
+        Endpoint("GET", "/v1/health", sources.health, schemas.HealthQuery, schemas.Unhealthy),
         Endpoint(
             "GET",
             "/v1/health/events",
@@ -79,29 +79,29 @@ ENDPOINTS = (
             _HEALTH_EVENTS,
             _STREAM,
         ),
-        Endpoint("GET", "/v1/status", queries.status, schemas.Query, schemas.Overview),
+        Endpoint("GET", "/v1/status", status.status, schemas.Query, schemas.Overview),
     ),
     *_needing(
         access.OPERATE,
-        Endpoint("POST", "/v1/mute", health.mute, schemas.MuteQuery, schemas.MuteReceipt, _MUTES),
+        Endpoint("POST", "/v1/mute", sources.mute, schemas.MuteQuery, schemas.MuteReceipt, _MUTES),
         Endpoint(
-            "POST", "/v1/unmute", health.unmute, schemas.UnmuteQuery, schemas.MuteReceipt, _MUTES
+            "POST", "/v1/unmute", sources.unmute, schemas.UnmuteQuery, schemas.MuteReceipt, _MUTES
         ),
     ),
     *_needing(
         access.OPERATE_FRAME,
         Endpoint(
-            "POST", "/v1/truth", queries.truth, schemas.Query, Truth, {201: "It is recorded."}
+            "POST", "/v1/truth", entities.truth, schemas.Query, Truth, {201: "It is recorded."}
         ),
     ),
     *_needing(
         access.READ_ALL,
-        Endpoint("GET", "/v1/rejected", queries.rejected, schemas.RejectedQuery, schemas.Rejects),
+        Endpoint("GET", "/v1/rejected", status.rejected, schemas.RejectedQuery, schemas.Rejects),
     ),
     *_needing(
         access.ANYONE,
-        Endpoint("GET", "/v1/token", queries.token, schemas.Query, Grant),
-        Endpoint("GET", "/healthz", queries.alive, schemas.Query, schemas.Health),
-        Endpoint("GET", "/readyz", queries.ready, schemas.Query, schemas.Health),
+        Endpoint("GET", "/v1/token", status.token, schemas.Query, Grant),
+        Endpoint("GET", "/healthz", status.alive, schemas.Query, schemas.Health),
+        Endpoint("GET", "/readyz", status.ready, schemas.Query, schemas.Health),
     ),
 )

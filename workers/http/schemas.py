@@ -1,5 +1,6 @@
 """What each route takes in its query, and what it answers. The OpenAPI schemas come from these."""
 
+import math
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, field
@@ -11,6 +12,11 @@ from workers.token_settings import TokenScope
 
 Limit = Annotated[int, Meta(ge=1, le=1000, description="How many to give at most.")]
 Time = Annotated[str, Meta(description="RFC 3339, Unix seconds, or how long ago, such as 24h.")]
+
+
+def finite(seconds: float) -> float | None:
+    """JSON has no infinity, so "never" is null."""
+    return None if seconds == math.inf else seconds
 
 
 class Query(Struct, kw_only=True):

@@ -79,25 +79,25 @@ class HttpServer(uvicorn.Server):
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
         self._listener.listen(_LISTEN_QUEUE)  # asyncio takes one number for both
-        self._chores = [asyncio.create_task(self.backend.load_kernels())]
+        self._tasks = [asyncio.create_task(self.backend.load_kernels())]
         if self._file:
-            self._chores.append(asyncio.create_task(follow_edits(self._file, self._take_tokens)))
+            self._tasks.append(asyncio.create_task(follow_edits(self._file, self._take_tokens)))
 
     async def _take_tokens(self, config: Config) -> None:
         self.backend.keyring.replace(config.http.tokens)
 
     async def on_tick(self, counter: int) -> bool:
-        for chore in self._chores:
-            if chore.done():
-                chore.result()  # a server that could never be ready, or revoke a token, must stop
+        for task in self._tasks:
+            if task.done():
+                task.result()  # a server that could never be ready, or revoke a token, must stop
         if counter % 10 == 0:
             for connection in list(self.server_state.connections):
                 cast(HttpConnection, connection).drop_if_stalled()
         return await super().on_tick(counter)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        for chore in self._chores:
-            chore.cancel()
+        for task in self._tasks:
+            task.cancel()
         self.backend.closing.set()  # event streams never end by themselves
         await super().shutdown(sockets)
         await self.backend.close()

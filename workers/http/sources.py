@@ -1,62 +1,63 @@
-"""The routes about sources: their statistics, and the entities that one opposes."""
+"""The routes about sources: their statistics, their health, and mutes."""
 
-import time
+from itertools import groupby
+from operator import attrgetter
 
-import msgspec
+from msgspec.structs import asdict
 from starlette.requests import Request
+from starlette.responses import Response
 
 from workers.http import schemas
 from workers.http.access import grant_of
 from workers.http.backend import Backend
-from workers.http.queries import find_frame, finite, read_cursor, row_of, write_cursor
-
-SEARCH_SECONDS = 0.2
-"""How long one request looks for the entities that a source opposes."""
-_SEARCHED_AT_ONCE = 1000
+from workers.http.problems import answer
+from workers.wire import Subject
 
 
 async def sources(backend: Backend, request: Request, query: schemas.FrameQuery) -> schemas.Sources:
     """What the workers have seen of each source, in one frame or in all."""
-
-    def read() -> schemas.Sources:
-        rows = []
-        found = grant_of(request).own(backend.lookups.sources(query.frame))
-        frames = backend.lookups.frames()
-        for source in found:
-            settings = frames[source.frame]
+    found, frames = await backend.look_up(
+        "sources", lambda lookups: (lookups.sources(query.frame), lookups.frames())
+    )
+    rows = []
+    for source in grant_of(request).visible(found):
+        if settings := frames.get(source.frame):  # unless a reload has just removed it
             ttl = settings.ttl_of(settings.policies[settings.policy_of(source.source)])
-            rows.append(
-                schemas.SourceEntry(**msgspec.structs.asdict(source), ttl_seconds=finite(ttl))
-            )
-        return schemas.Sources(rows)
-
-    return await backend.run_on("lookups", read)
+            rows.append(schemas.SourceEntry(**asdict(source), ttl_seconds=schemas.finite(ttl)))
+    return schemas.Sources(rows)
 
 
-async def opposed(
-    backend: Backend, request: Request, query: schemas.OpposedQuery
-) -> schemas.Opposed:
-    """The contested and conflicting entities whose result a source opposes, the worst first."""
+async def health(
+    backend: Backend, request: Request, query: schemas.HealthQuery
+) -> schemas.Unhealthy:
+    """Each source that is unhealthy or muted now."""
+    wrong = [
+        event
+        for event in await backend.look_up("sources", lambda lookups: lookups.health(query.frame))
+        if query.source in (None, event.source)
+        and Subject(event.frame, event.entity).matches(None, query.entity)
+    ]
+    wrong = grant_of(request).visible(wrong)
+    shown = [
+        event
+        for _, own in groupby(wrong, attrgetter("frame", "source"))
+        for event in list(own)[: query.per_source]
+    ]
+    return schemas.Unhealthy(shown[: query.limit], len(wrong))
+
+
+async def mute(backend: Backend, request: Request, query: schemas.MuteQuery) -> Response:
+    """Leave a source out of results, for one entity or all."""
     grant_of(request).check_source(query.source)
-    frame, _ = await find_frame(backend, query.frame)
-    start = read_cursor(query.after, "conflict") if query.after else None
+    about = query.source, query.entity, query.frame
+    return _receipt(await backend.client.mute(*about, query.duration))
 
-    def search() -> schemas.Opposed:
-        from workers.http.entity_table import Cursor
 
-        after = start and Cursor(*start)
-        rows: list[schemas.Row] = []
-        candidates = backend.index(frame).conflicted(after, _SEARCHED_AT_ONCE)
-        deadline = time.monotonic() + SEARCH_SECONDS
-        lookups = backend.opposing
-        heard = lookups.with_source(frame, [one.entity for one in candidates], query.source)
-        for cursor in candidates:
-            if cursor.entity in heard and lookups.opposes(frame, cursor.entity, query.source):
-                summaries = lookups.summaries(frame, [cursor.entity], dated=True)
-                rows += map(row_of, filter(None, summaries.values()))
-            is_enough = len(rows) == query.limit or time.monotonic() > deadline
-            if is_enough or cursor in candidates[_SEARCHED_AT_ONCE - 1 :]:
-                return schemas.Opposed(rows, write_cursor("conflict", *cursor))
-        return schemas.Opposed(rows, None)
+async def unmute(backend: Backend, request: Request, query: schemas.UnmuteQuery) -> Response:
+    """End a source's mute for one entity, or all of its mutes."""
+    grant_of(request).check_source(query.source)
+    return _receipt(await backend.client.unmute(query.source, query.entity, query.frame))
 
-    return await backend.run_on("opposing", search)
+
+def _receipt(is_applied: bool) -> Response:
+    return answer(schemas.MuteReceipt(is_applied), 200 if is_applied else 202)

@@ -84,7 +84,7 @@ class WebhookSender:
                 await asyncio.sleep(pause_seconds)
 
     async def _send_under_lease(self, session: aiohttp.ClientSession) -> None:
-        stored = await self._lease(b"take")
+        stored = await self._lease(b"take", LEASE_SECONDS)
         if stored is None:
             self.has_started = True
             self.outage.ended()
@@ -137,30 +137,29 @@ class WebhookSender:
         while delivery.in_flight and time.monotonic() < deadline:
             await asyncio.sleep(SAVE_SECONDS)
             await self._save(reader, delivery)
-        await self._save(reader, delivery, is_forced=True, lease_seconds=0)
+        await self._save(reader, delivery, is_forced=True, is_last=True)
 
     async def _save(
         self,
         reader: WebhookReader,
         delivery: Delivery,
         is_forced: bool = False,
-        lease_seconds: float = LEASE_SECONDS,
+        is_last: bool = False,
     ) -> None:
+        """Save the progress if it is new, and renew the lease if that is due."""
         progress = msgspec.json.encode(Progress(reader.positions, list(delivery.unsent)))
         is_new = is_forced or progress != self._saved
         if not is_new and time.monotonic() < self._leased_until - LEASE_SECONDS + RENEW_SECONDS:
             return
         set_aside = delivery.set_aside
         delivery.set_aside = []
-        if await self._lease(progress if is_new else b"", lease_seconds, set_aside) is None:
+        seconds = 0 if is_last else LEASE_SECONDS
+        if await self._lease(progress if is_new else b"", seconds, set_aside) is None:
             raise LeaseEnded
         self._saved = progress
 
     async def _lease(
-        self,
-        progress: bytes,
-        seconds: float = LEASE_SECONDS,
-        set_aside: Sequence[WebhookEvent] = (),
+        self, progress: bytes, seconds: float, set_aside: Sequence[WebhookEvent] = ()
     ) -> Any:
         """Take, renew or give up the lease, as webhook.lua says. None if it is not ours."""
         asked_at = time.monotonic()
