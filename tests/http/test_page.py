@@ -14,7 +14,7 @@ def test_an_operator_finds_the_faulty_source_and_sees_it_recover(api, config):
         page.goto(str(api.base_url))
         rows, detail = page.locator("a.row"), page.locator("#entity")
         expect(rows).to_have_text(["torn", "calm"])
-        expect(page.locator("#vitals")).to_contain_text("3 in all")
+        expect(page.locator("#overview")).to_contain_text("3 in all")
 
         rows.first.click()
         expect(detail.locator("tr.suspect")).to_contain_text("camera")

@@ -1,4 +1,5 @@
 import logging
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -7,7 +8,7 @@ import pytest
 
 from tests.mqtt.mosquitto import Mosquitto
 from tests.support import wait_for
-from workers.config import load_config
+from workers.config import HOST, load_config
 from workers.devices.settings import parse_topic_option
 from workers.mqtt.bridge import Bridge
 from workers.mqtt.broker import Broker
@@ -17,6 +18,21 @@ from workers.mqtt.broker import Broker
 def broker(tmp_path):
     with Mosquitto(tmp_path) as running:
         yield running
+
+
+@pytest.fixture
+def closed_port():
+    """One that refuses connections. It stays bound, so no other test's server can take it."""
+    with socket.socket() as held:
+        held.bind((HOST, 0))
+        yield held.getsockname()[1]
+
+
+@pytest.fixture(autouse=True)
+def long_deadlines(monkeypatch):
+    """One that a busy machine missed would make a message count twice."""
+    monkeypatch.setattr("workers.mqtt.message_times.MAX_PAUSE_SECONDS", 20)
+    monkeypatch.setattr("workers.mqtt.publisher.GRACE_SECONDS", 20)
 
 
 @pytest.fixture

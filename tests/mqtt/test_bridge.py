@@ -19,7 +19,7 @@ from tests.mqtt.mosquitto import device
 from tests.support import cli_process, drain, read_stream, send, wait_for, write_config
 from workers import Client
 from workers.keys import Keys
-from workers.local.server import free_port, run_server
+from workers.local.server import run_server
 from workers.storage.connection import connect
 
 
@@ -206,7 +206,9 @@ def test_edits_of_the_inputs_keep_the_session(bridge, broker, config_file, redis
     assert [report["entity"] for report in read_stream(redis, keys.evidence)] == list("abc")
 
 
-def test_a_running_bridge_follows_edits_and_outlasts_sighup(broker, config_file, redis, keys):
+def test_a_running_bridge_follows_edits_and_outlasts_sighup(
+    broker, closed_port, config_file, redis, keys
+):
     def edit(topic, url=broker.url):
         table = f'[mqtt]\nbroker = "{url.replace("//", "//ann:s3cret@")}"'
         return config_file(inputs(topic) + table)
@@ -220,7 +222,7 @@ def test_a_running_bridge_follows_edits_and_outlasts_sighup(broker, config_file,
         process.send_signal(signal.SIGHUP)
         edit("new/{entity}/{source}")
         until("new/+/+")
-        edit("new/{entity}/{source}", f"mqtt://127.0.0.1:{free_port()}")
+        edit("new/{entity}/{source}", f"mqtt://127.0.0.1:{closed_port}")
         until("cannot be reached")
         with device(broker) as sensor:
             sensor.send("new/hall/camera", "empty")

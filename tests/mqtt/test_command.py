@@ -7,7 +7,6 @@ import pytest
 from tests.mqtt.mosquitto import MOSQUITTO, Mosquitto, device
 from tests.support import cli, cli_process, drain, read_stream, send, wait_for
 from workers.local.packages import install
-from workers.local.server import free_port
 
 PASSWORD = "s3cret w@rd"
 TOPIC = ("--topic", "home/{entity}/{source}")
@@ -85,8 +84,8 @@ def test_a_change_that_the_broker_refuses_is_not_dropped(secure, config_file, re
     assert redis.get(keys.mqtt_position("b-out")) == before == b"changes:0-0.0"
 
 
-def test_a_broker_that_is_not_there_gives_one_message(config_file):
-    url = f"mqtt://ann:s3cret@127.0.0.1:{free_port()}"
+def test_a_broker_that_is_not_there_gives_one_message(config_file, closed_port):
+    url = f"mqtt://ann:s3cret@127.0.0.1:{closed_port}"
     with run("-c", config_file(), "--broker", url, *TOPIC, password="") as process:
         (said,) = process.stderr.readlines()
         assert process.wait() == 2
@@ -103,7 +102,7 @@ def test_a_broker_that_is_not_there_gives_one_message(config_file):
         (("--frame", "vehicel", *TOPIC), 'did you mean "vehicle"'),
     ],
 )
-def test_a_wrong_call_is_explained(config_file, arguments, message):
-    result = cli("mqtt", "-c", config_file(), "--broker", f"127.0.0.1:{free_port()}", *arguments)
+def test_a_wrong_call_is_explained(config_file, closed_port, arguments, message):
+    result = cli("mqtt", "-c", config_file(), "--broker", f"127.0.0.1:{closed_port}", *arguments)
     assert result.exit_code == 2
     assert message in result.stderr and "s3cret" not in result.stderr

@@ -4,6 +4,7 @@ import json
 import re
 import time
 from datetime import datetime
+from itertools import pairwise
 from zoneinfo import ZoneInfo
 
 from tests.docs.pages import documented_rights
@@ -13,7 +14,9 @@ from tests.notify.helpers import notifying
 from tests.notify.receiver import Receiver
 from tests.support import ROOT, cli, drain, send, wait_for, worker_thread
 from workers import Client
+from workers.client.reader import Reader
 from workers.keys import Keys
+from workers.mqtt.connection import BrokerConnection
 
 EXAMPLE = (ROOT / "config/home/dsfusion.toml").read_text()
 ROOMS = {f"room_{number}": number % 3 == 0 for number in range(30)}
@@ -181,3 +184,20 @@ def test_with_nothing_retained_and_the_least_rights_home_assistant_is_told_when_
             panel.topics = {}
             listener.send("homeassistant/status", "online")
             wait_for(lambda: panel.states("decision") == {"hall": "empty"}, 30)
+
+
+def test_the_connection_is_kept_alive_between_lookups(
+    bridge, config_file, redis, namespace, monkeypatch
+):
+    def record(kind, method):
+        real = getattr(kind, method)
+        monkeypatch.setattr(kind, method, lambda *given: calls.append(method) or real(*given))
+
+    calls, config = [], config_file(ROOM)
+    send(redis, namespace, *({"entity": n, "source": "camera", "value": "empty"} for n in range(5)))
+    drain(config)
+    record(Reader, "explain")
+    record(BrokerConnection, "poll")
+    with bridge(config, home_assistant=True):
+        wait_for(lambda: calls.count("explain") >= 5)
+    assert ("explain", "explain") not in pairwise(calls)

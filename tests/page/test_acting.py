@@ -17,7 +17,7 @@ def test_what_is_broken_comes_first_and_can_be_muted(page, service):
     line = page.locator("#trouble li").first
     expect(line).to_contain_text(f"out of rangescale {event.detail}On hall in vehicle since")
     assert float(line.locator("time").get_attribute("data-time")) == event.time
-    assert line.bounding_box()["y"] < page.locator("#vitals").bounding_box()["y"]
+    assert line.bounding_box()["y"] < page.locator("#overview").bounding_box()["y"]
 
     page.locator("#tabs").get_by_text("Health").click()
     line = page.locator("#health li")

@@ -152,7 +152,7 @@ def test_all_works_behind_a_proxy_that_strips_a_prefix(page, service):
         page.locator("#source .title button").click()
         page.locator("#mute .primary").click()
         expect(page.locator("#source .title .pill")).to_have_text("muted")
-        expect(page.locator("#pulse")).to_have_text("live")
+        expect(page.locator("#status")).to_have_text("live")
         assert page.url.startswith(f"{url}{prefix}/#")
         page.goto("about:blank")
     assert outside == []

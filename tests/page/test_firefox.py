@@ -25,7 +25,7 @@ VISIT = """(async () => {
         }
         throw new Error(`no ${selector} with "${text}"`);
     };
-    await find("#pulse", "live");
+    await find("#status", "live");
     (await find("a.row", "torn")).click();
     await find("tr.suspect", "camera");
     const widths = [".lanes", ".interval.won .believed"].map(

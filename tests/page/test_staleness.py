@@ -9,7 +9,7 @@ from tests.faults.servers import Node
 from tests.page.service import report, split
 from tests.support import wait_for
 
-AGE = re.compile(r"as of \d+ (s|min) ago")
+AGE = re.compile(r"as of \d+ (s|min|h) ago")
 
 
 @pytest.fixture
@@ -28,19 +28,20 @@ def test_each_outage_is_named_and_dims_what_is_shown(page, node, own_service):
     service = own_service(url=node.url)
     service.fuse(*(report(f"e{number}", f"s{number}") for number in range(40)))
     page.goto(service.link(entity="e1"))
-    pulse, notice = page.locator("#pulse"), page.locator("#notice")
+    status, notice = page.locator("#status"), page.locator("#notice")
     expect(page.locator(".lanes")).to_be_visible()
-    expect(pulse).to_have_text("live")
+    expect(status).to_have_text("live")
     expect(page.locator("[data-stale]")).to_have_count(0)
 
     node.freeze()
     with page.expect_request(re.compile("/v1/status")):
         page.clock.fast_forward(1000)
     page.clock.fast_forward(2500)
-    expect(pulse).to_have_text("Redis down", timeout=4000)
+    expect(status).to_have_text("Redis down")
+    # Only the page's own timer says this. The server's late answer has other words.
     expect(notice).to_contain_text("The server answers, but Redis does not")
     node.thaw()
-    expect(pulse).to_have_text("live")
+    expect(status).to_have_text("live")
     expect(page.locator("[data-stale]")).to_have_count(0)
 
     page.locator("#tabs").get_by_text("Sources").click()
@@ -49,17 +50,17 @@ def test_each_outage_is_named_and_dims_what_is_shown(page, node, own_service):
     service.stop_worker()
     node.kill()
     expect(notice).to_contain_text("Redis at redis://")
-    expect(pulse).to_have_text("Redis down")
+    expect(status).to_have_text("Redis down")
 
     service.server.should_exit = True
-    expect(pulse).to_have_text("offline")
-    page.clock.fast_forward("05:00")
-    expect_dimmed(page, "vitals", "rows", "entity")
-    expect(page.locator("#rows time").first).to_have_text("5 min ago")
+    expect(status).to_have_text("offline")
+    page.clock.fast_forward("05:00:00")
+    expect_dimmed(page, "overview", "rows", "entity")
+    expect(page.locator("#rows time").first).to_have_text("5 h ago")
     page.mouse.wheel(0, 5000)
     wait_for(lambda: page.evaluate("scrollY > 500"))
     expect(notice).to_be_in_viewport()
-    expect(notice).to_contain_text("from 5 min ago")
+    expect(notice).to_contain_text("from 5 h ago")
 
     page.locator("#tabs").get_by_text("Sources").click()
     expect_dimmed(page, "source-list")
@@ -78,7 +79,7 @@ def test_one_request_that_hangs_dims_its_own_panel(page, service):
     page.clock.fast_forward(2400)
     expect_dimmed(page, "rows")
     expect(page.locator("#entity")).not_to_have_attribute("data-stale", AGE)
-    expect(page.locator("#pulse")).to_have_text("live")
+    expect(page.locator("#status")).to_have_text("live")
     page.unroute_all(behavior="ignoreErrors")
 
 
@@ -86,19 +87,19 @@ def test_the_pill_says_whether_decisions_are_current_and_stays_in_view(phone, no
     service = own_service(url=node.url)
     service.fuse(*(report(source=f"s{number}") for number in range(30)))
     phone.goto(service.link(entity="track-7"))
-    pulse = phone.locator("#pulse")
+    status = phone.locator("#status")
     phone.locator(".changes").scroll_into_view_if_needed()
-    expect(pulse).to_have_text("live")
+    expect(status).to_have_text("live")
 
     node.redis.config_set("maxmemory", 1)
-    expect(pulse).to_have_text("Redis full")
+    expect(status).to_have_text("Redis full")
     node.redis.config_set("maxmemory", 0)
-    expect(pulse).to_have_text("live")
+    expect(status).to_have_text("live")
 
     service.stop_worker()
-    expect(pulse).to_have_text("no worker")
-    expect(pulse).to_have_class("pill conflict")
-    expect(pulse).to_be_in_viewport()
+    expect(status).to_have_text("no worker")
+    expect(status).to_have_class("pill conflict")
+    expect(status).to_be_in_viewport()
     assert phone.evaluate("scrollY") > 500
     expect(phone.locator("#notice code")).to_have_text("dsfusion worker")
     expect(phone.locator("#notice")).not_to_contain_text("`")
@@ -106,8 +107,8 @@ def test_the_pill_says_whether_decisions_are_current_and_stays_in_view(phone, no
     keys = service.client._core.keys(0)
     node.redis.set(keys.lease, "a worker that hangs")
     node.redis.delete(keys.evidence)
-    node.redis.xadd(keys.evidence, {"data": "{}"}, f"{node.redis.time()[0] - 600}000-0")
-    expect(pulse).to_have_text("10 min behind")
+    node.redis.xadd(keys.evidence, {"data": "{}"}, f"{node.redis.time()[0] - 36_000}000-0")
+    expect(status).to_have_text("10 h behind")
 
 
 def test_decay_shows_in_the_chart_and_is_no_new_report(page, service):
@@ -163,7 +164,14 @@ def test_a_trickle_is_no_rate_of_zero(page, service):
     expect(page.locator("#rows tr", has_text="b").locator("time").last).to_have_text(
         re.compile("[5-9] s|\\d\\d")
     )
-    expect(rate).to_have_text(re.compile(r"^0\.\d+ reports/s"), timeout=100)
+    expect(rate).to_have_text(re.compile(r"^0\.\d+ reports/s"))
+    rate.evaluate(  # a burst shows for only a few seconds, so keep each figure
+        """figure => {
+            window.figures = [];
+            const keep = () => figures.push(figure.textContent);
+            new MutationObserver(keep).observe(figure, { characterData: true, subtree: true });
+        }"""
+    )
     service.fuse(*[report()] * 3000)
-    expect(rate).to_have_text(re.compile(r"^[1-9][\d,]+ reports/s"))
+    wait_for(lambda: any(re.match(r"[1-9][\d,]+ ", one) for one in page.evaluate("figures")))
     expect(rate).to_have_text(re.compile(r"^0\.\d+ reports/s"))

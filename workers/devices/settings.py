@@ -144,10 +144,12 @@ class MqttSettings(Strict):
         if self.retain and not self.changes:
             raise InputError("retain applies to changes; give that too")
         if self.changes:
-            refuse_overlap(
-                patterns_of(self.inputs), Destination(self.changes), "come back as reports"
-            )
+            self.refuse_feedback(Destination(self.changes))
         return self
+
+    def refuse_feedback(self, output: Pattern) -> None:
+        """Raise `InputError` if an input could read what is published to these topics."""
+        refuse_overlap(patterns_of(self.inputs), output, "come back as reports")
 
     @property
     def has_work(self) -> bool:

@@ -13,7 +13,7 @@ from workers.client import Client
 from workers.config import Config
 from workers.config_watch import POLL_SECONDS
 from workers.devices.settings import MqttSettings, patterns_of
-from workers.devices.topics import Destination, refuse_overlap
+from workers.devices.topics import Destination
 from workers.keys import Keys
 from workers.mqtt.broker import Broker
 from workers.mqtt.connection import BrokerConnection
@@ -40,9 +40,6 @@ class Bridge:
     """Whether the inputs are from `--topic`, so that other bridges may run beside this one."""
     on_ready: Callable[[], object] = field(default=lambda: None, compare=False)
     """Is called whenever the broker has accepted all the subscriptions."""
-
-    def inputs(self, note: Note) -> Inputs:
-        return Inputs(self.settings.inputs, note, self.frame, self.has_topic_options)
 
     def run(
         self,
@@ -87,7 +84,8 @@ class Bridge:
             if not (self.has_topic_options or settings.client_id):  # so it outlasts any edit
                 name = SavedText(redis, Keys(client.namespace, 0).mqtt_session).setdefault(name)
             mqtt = open_connection(name, keep_session=True)
-            inbound = Inbound(mqtt, settings.inputs, self.inputs(_log_once()), client, redis)
+            inputs = Inputs(settings.inputs, _log_once(), self.frame, self.has_topic_options)
+            inbound = Inbound(mqtt, settings.inputs, inputs, client, redis)
             inbound.on_subscribed = self.on_ready
             parts.append(inbound.run)
         else:
@@ -100,7 +98,7 @@ class Bridge:
         if settings.home_assistant:
             discovery = Discovery(settings.home_assistant_prefix, client.namespace)
             for pattern in discovery.patterns:
-                refuse_overlap(patterns_of(settings.inputs), pattern, "come back as reports")
+                settings.refuse_feedback(pattern)
             name = self._client_id(client, "ha", [settings.home_assistant_prefix])
             will = discovery.availability, b"offline"
             mqtt = open_connection(name, keep_session=False, will=will)

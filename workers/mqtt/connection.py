@@ -31,7 +31,7 @@ _TAKEN_OVER, _NO_RETAIN = 0x8E, 0x9A
 log = logging.getLogger(__name__)
 
 
-class Terms(NamedTuple):
+class BrokerLimits(NamedTuple):
     """What a broker grants in its CONNACK, under the standard's names and with its defaults."""
 
     ReceiveMaximum: int = 65535
@@ -46,10 +46,8 @@ class BrokerConnection:
     """One connection to the broker, driven by one thread that calls `poll`.
 
     If the first attempt to connect fails, that is an error. Later failures are retried, each with
-    a new paho client, so that nothing is sent again on the terms of an earlier connection.
+    a new paho client, so that nothing is sent again under the limits of an earlier connection.
     """
-
-    paho: Client
 
     def __init__(
         self,
@@ -63,11 +61,11 @@ class BrokerConnection:
         self.broker = broker
         self.client_id = client_id
         self.stop = stop or threading.Event()
-        self.terms = Terms()
+        self.limits = BrokerLimits()
         self.connections = 0
         """How often we have connected. A packet id is valid only on the connection it came on."""
         self.is_connected = False
-        self.hang_up: ReasonCode | None = None
+        self.disconnect_reason: ReasonCode | None = None
         """Why the broker ended the last connection, if it said."""
         self.on_connect: Callable[[bool], None] = lambda _has_session: None
         self.on_message: Callable[[Any, Any, MQTTMessage], None] | None = None
@@ -102,12 +100,12 @@ class BrokerConnection:
         if self.broker.tls:
             paho.tls_set_context(self.broker.tls)
         if self._will:
-            paho.will_set(*self._will, retain=bool(self.terms.RetainAvailable))
+            paho.will_set(*self._will, retain=bool(self.limits.RetainAvailable))
         return paho
 
     def _connect(self) -> None:
         last_failure = self._failure
-        self._failure = self.hang_up = None
+        self._failure = self.disconnect_reason = None
         deadline = time.monotonic() + CONNECT_SECONDS
         before = self.connections
         properties = Properties(PacketTypes.CONNECT)  # type: ignore[no-untyped-call]
@@ -134,8 +132,10 @@ class BrokerConnection:
         self._retry_at = time.monotonic() + RETRY_SECONDS
         if self.connections > before:
             return
-        if self.hang_up == _NO_RETAIN and self.terms.RetainAvailable:  # it refused our last will
-            self.terms = Terms(RetainAvailable=0)
+        if (
+            self.disconnect_reason == _NO_RETAIN and self.limits.RetainAvailable
+        ):  # it refused our last will
+            self.limits = BrokerLimits(RetainAvailable=0)
             self._connect()
             return
         self._failure = (
@@ -148,18 +148,20 @@ class BrokerConnection:
 
     def _on_connect(self, _: Any, _user: Any, flags: Any, reason: ReasonCode, granted: Any) -> None:
         if reason.is_failure:
-            self.hang_up = reason
+            self.disconnect_reason = reason
             self._failure = f"refused us ({reason}); check the user and password, and for MQTT 5"
             return
-        self.terms = Terms._make(getattr(granted, *item) for item in Terms._field_defaults.items())
+        self.limits = BrokerLimits._make(
+            getattr(granted, *item) for item in BrokerLimits._field_defaults.items()
+        )
         if self.connections and self._keeps_session and not flags.session_present:
             log.error("the broker forgot our session and any messages in it; turn on persistence")
-        if self._keeps_session and self.terms.SessionExpiryInterval < SESSION_SECONDS:
+        if self._keeps_session and self.limits.SessionExpiryInterval < SESSION_SECONDS:
             log.warning(
                 "the broker keeps messages for under a day while the bridge is away",
-                extra={"seconds": self.terms.SessionExpiryInterval},
+                extra={"seconds": self.limits.SessionExpiryInterval},
             )
-        if not self.terms.MaximumQoS:
+        if not self.limits.MaximumQoS:
             log.warning("the broker allows only QoS 0, so messages can be lost; raise its max_qos")
         self.connections += 1
         self.is_connected = True
@@ -172,11 +174,11 @@ class BrokerConnection:
         if not self.is_connected:
             return
         self.is_connected = False
-        self.hang_up = reason if flags.is_disconnect_packet_from_server else None
+        self.disconnect_reason = reason if flags.is_disconnect_packet_from_server else None
         if not self.stop.is_set():
             fields = {"broker": str(self.broker), "cause": str(reason)}
             log.warning("lost the broker; reconnecting", extra=fields)
-        if self.hang_up == _TAKEN_OVER:
+        if self.disconnect_reason == _TAKEN_OVER:
             log.error(
                 "another client has this id; stop it, or give one of the two its own client_id",
                 extra={"id": self.client_id},
@@ -186,21 +188,21 @@ class BrokerConnection:
         """Raise `ConfigError` for a packet that the broker would hang up on."""
         body = len(topic.encode()) + len(payload) + 5 + (not payload)
         size = 1 + (body.bit_length() + 6) // 7 + body
-        if size > self.terms.MaximumPacketSize:
+        if size > self.limits.MaximumPacketSize:
             raise ConfigError(
                 f"{what} {show(topic, 200)} needs a packet of {size:,} bytes, and the broker takes "
-                f"{self.terms.MaximumPacketSize:,}; raise its limit (Mosquitto: max_packet_size)"
+                f"{self.limits.MaximumPacketSize:,}; raise its limit (Mosquitto: max_packet_size)"
             )
 
     def subscribe(self, topic_filter: str, *, repeat_retained: bool) -> int | None:
         """Returns the packet id. Retained messages come if asked for, or if the filter is new."""
         self.check_size("the subscription to", topic_filter)
-        if set(topic_filter) & set("+#") and not self.terms.WildcardSubscriptionAvailable:
+        if set(topic_filter) & set("+#") and not self.limits.WildcardSubscriptionAvailable:
             raise ConfigError(
                 f"the broker allows no wildcards, as in {show(topic_filter, 200)}; "
                 "allow them there, or give each topic in full"
             )
-        qos = min(1, self.terms.MaximumQoS)
+        qos = min(1, self.limits.MaximumQoS)
         options = SubscribeOptions(qos=qos, retainHandling=0 if repeat_retained else 1)
         return self.paho.subscribe(topic_filter, options=options)[1]
 

@@ -1,4 +1,4 @@
-"""Keeps Home Assistant's picture of the entities current.
+"""Announces the entities to Home Assistant, and keeps their states current.
 
 The changes stream gives each decision and status at once. Lookups in turn give the rest: the
 probability, the sources' health, and the end of an entity.
@@ -37,7 +37,7 @@ Key = tuple[str, str]
 
 
 @dataclass
-class _Shown:
+class _Announced:
     """What Home Assistant has been told of an entity."""
 
     result: Result | None = None
@@ -60,8 +60,8 @@ class HomeAssistant:
         self._reader = Reader(redis, client.namespace)
         self._saved = SavedText(redis, Keys(client.namespace, 0).mqtt_announced(mqtt.client_id))
         saved = json.loads(self._saved.get() or "[]")
-        self._shown = {(frame, entity): _Shown() for frame, entity in saved}
-        self._turns: deque[Key] = deque()
+        self._announced = {(frame, entity): _Announced() for frame, entity in saved}
+        self._to_look_up: deque[Key] = deque()
         self._unsent: list[Message] = []
         self._changes: Iterator[list[Update]] | None = None
         """None when all must be looked up and announced afresh."""
@@ -69,24 +69,24 @@ class HomeAssistant:
         self._has_left_out = self._has_warned = False
         self._availability = b""
         self._round_at = 0.0
-        self._is_forgotten = False
+        self._must_start_over = False
         mqtt.on_connect = self._on_connect
         mqtt.on_message = self._on_birth
 
     def _on_connect(self, _has_session: bool) -> None:
-        self._is_forgotten = True  # the broker may have lost what was retained
+        self._must_start_over = True  # the broker may have lost what was retained
         self._mqtt.subscribe(self._discovery.birth, repeat_retained=False)
 
     def _on_birth(self, paho: Any, _user: Any, message: MQTTMessage) -> None:
         paho.ack(message.mid, message.qos)
-        self._is_forgotten |= message.payload == b"online" and not message.retain
+        self._must_start_over |= message.payload == b"online" and not message.retain
 
     def run(self) -> None:
         outage = Outage(self._client.url)
         while not self._mqtt.stop.wait(RETRY_SECONDS if outage.cause else 0):
             self._mqtt.poll(0)
-            if self._is_forgotten:
-                self._is_forgotten = False
+            if self._must_start_over:
+                self._must_start_over = False
                 self._changes = None
                 self._availability = b""
             with outage.survived():
@@ -101,15 +101,15 @@ class HomeAssistant:
     @property
     def _is_retained(self) -> bool:
         """If not, states are repeated, since Home Assistant subscribes only after discovery."""
-        return bool(self._mqtt.terms.RetainAvailable)
+        return bool(self._mqtt.limits.RetainAvailable)
 
     def _follow(self) -> None:
         if self._changes is None:
             changes = self._client.batches("changes")  # from before the lookups, so none is missed
-            for key in list(self._shown)[self._cap :]:
+            for key in list(self._announced)[self._cap :]:
                 self._remove(key)
-            self._shown = {key: _Shown() for key in self._shown}
-            for key in list(self._shown):
+            self._announced = {key: _Announced() for key in self._announced}
+            for key in list(self._announced):
                 self._look_up(key)
             self._admit_stored()
             self._changes = changes
@@ -121,17 +121,17 @@ class HomeAssistant:
             self._changes = None
         if time.monotonic() >= self._round_at:
             self._round_at = time.monotonic() + ROUND_SECONDS
-            self._turns = self._turns or deque(self._shown)
-            for _ in range(min(LOOKUPS, len(self._turns))):
-                self._look_up(self._turns.popleft())
-            if self._has_left_out and len(self._shown) < self._cap:
+            self._to_look_up = self._to_look_up or deque(self._announced)
+            for _ in range(min(LOOKUPS, len(self._to_look_up))):
+                self._look_up(self._to_look_up.popleft())
+            if self._has_left_out and len(self._announced) < self._cap:
                 self._admit_stored()
 
     def _admit(self, key: Key) -> bool:
-        """Whether an entity has one of the places, or could be given one."""
-        if len(self._shown) < self._cap:
-            self._shown.setdefault(key, _Shown())
-        elif key not in self._shown:
+        """Add an entity if the cap allows. Returns whether it is one of those announced."""
+        if len(self._announced) < self._cap:
+            self._announced.setdefault(key, _Announced())
+        elif key not in self._announced:
             if not self._has_warned:
                 log.warning(
                     "some entities are not announced to Home Assistant; raise "
@@ -139,25 +139,27 @@ class HomeAssistant:
                     extra={"cap": self._cap},
                 )
             self._has_left_out = self._has_warned = True
-        return key in self._shown
+        return key in self._announced
 
     def _admit_stored(self) -> None:
-        others = (key for key in self._reader.entities() if key not in self._shown)
-        keys = list(islice(others, self._cap - len(self._shown) + 1))
+        others = (key for key in self._reader.entities() if key not in self._announced)
+        keys = list(islice(others, self._cap - len(self._announced) + 1))
         self._has_left_out = False
         for key in filter(self._admit, keys):
             self._look_up(key)
 
     def _change(self, result: Result) -> None:
         key = result.frame, result.entity
-        if result.status == "unknown" and key not in self._shown:
+        if result.status == "unknown" and key not in self._announced:
             return  # an entity's last result
         if self._admit(key):
-            self._show(key, result)
+            self._announce(key, result)
 
     def _look_up(self, key: Key) -> None:
-        if not (shown := self._shown.get(key)):
+        if not (announced := self._announced.get(key)):
             return
+        if self._mqtt.is_connected:  # or thousands of lookups in a row could outlast the keepalive
+            self._mqtt.poll(0)
         frame, entity = key
         try:
             found = self._reader.explain(entity, frame) if frame in self._reader.frames() else None
@@ -166,26 +168,26 @@ class HomeAssistant:
         if found is None:
             self._remove(key)
             return
-        shown.health = found.health
+        announced.health = found.health
         # Another decision or status may be ahead of changes that are still to be read.
-        last = shown.result or found.result
+        last = announced.result or found.result
         is_same = (last.decision, last.status) == (found.result.decision, found.result.status)
-        self._show(key, found.result if is_same else last)
+        self._announce(key, found.result if is_same else last)
 
-    def _show(self, key: Key, result: Result) -> None:
-        shown = self._shown[key]
-        shown.result = result
-        if (hypotheses := tuple(result.probability)) != shown.hypotheses:
-            shown.hypotheses = hypotheses
+    def _announce(self, key: Key, result: Result) -> None:
+        announced = self._announced[key]
+        announced.result = result
+        if (hypotheses := tuple(result.probability)) != announced.hypotheses:
+            announced.hypotheses = hypotheses
             configs = self._discovery.configs(*key, hypotheses)
             self._unsent += zip(self._discovery.config_topics(*key), configs, strict=True)
-        state = state_payload(result, shown.health)
-        if state != shown.state or not self._is_retained:
-            shown.state = state
+        state = state_payload(result, announced.health)
+        if state != announced.state or not self._is_retained:
+            announced.state = state
             self._unsent.append((self._discovery.state_topic(*key), state))
 
     def _remove(self, key: Key) -> None:
-        del self._shown[key]
+        del self._announced[key]
         self._ended.add(key)
         topics = [*self._discovery.config_topics(*key), self._discovery.state_topic(*key)]
         self._unsent += ((topic, b"") for topic in topics)
@@ -194,7 +196,7 @@ class HomeAssistant:
         """The saved list has every entity that the broker may hold, so a restart can remove it."""
         if not self._unsent:
             return
-        self._saved.set(json.dumps(list(self._shown | dict.fromkeys(self._ended))))
+        self._saved.set(json.dumps(list(self._announced | dict.fromkeys(self._ended))))
         if self._publisher.send(self._unsent, self._is_retained):
             self._unsent = []
             self._ended.clear()

@@ -104,7 +104,7 @@ class Inbound:
 
     def _on_connect(self, has_session: bool) -> None:
         mqtt = self._mqtt
-        self._times.connected(has_session, mqtt.terms.MaximumQoS == 2)
+        self._times.connected(has_session, mqtt.limits.MaximumQoS == 2)
         self._unanswered = {}
         for text in self._filters:
             is_retained = any(map(Pattern(text).overlaps, self._retained))

@@ -56,7 +56,7 @@ class Input:
         self._templates = {
             name: Template(text) for name in NAMES if (text := getattr(settings, name))
         }
-        self._heard: dict[tuple[Any, ...], _Device] = {}
+        self._devices: dict[tuple[Any, ...], _Device] = {}
         self._offline: dict[tuple[str, ...], None] = {}
         self._withdrawn_at: dict[tuple[str, ...], float] = {}
 
@@ -118,7 +118,7 @@ class Input:
             if values:
                 report |= _evidence(device.sources, values)
             if self.availability:
-                key = self._hear(device, report)
+                key = self._remember_device(device, report)
                 if is_retained and key in self._offline:  # its state is from before
                     continue
                 if time is not None and not is_retained:
@@ -155,15 +155,15 @@ class Input:
         assert self.availability
         return tuple(names.get(name, "") for name in self.availability.names)
 
-    def _hear(self, device: _Device, report: Fields) -> tuple[str, ...]:
-        """Remember the device, and return its key."""
+    def _remember_device(self, device: _Device, report: Fields) -> tuple[str, ...]:
+        """Returns its key."""
         fields = {name: report[name] for name in NAMES if name in report}
         key = self._key(device.fields | device.names)
         identity = key, encode([fields, device.sources])
-        _remember(self._heard, identity, _Device({}, fields, device.sources))
+        _remember(self._devices, identity, _Device({}, fields, device.sources))
         return key
 
-    def note_availability(self, names: Names, content: Any) -> bool:
+    def record_availability(self, names: Names, content: Any) -> bool:
         """Remember whether a device is offline, and return that."""
         if says_offline(content):
             _remember(self._offline, self._key(names), None)
@@ -171,16 +171,16 @@ class Input:
         self._offline.pop(self._key(names), None)
         return False
 
-    def withdrawer(self, names: Names) -> Read:
-        """As `reader`, for an availability topic."""
+    def availability_reader(self, names: Names) -> Read:
+        """As `reader`. A device that goes offline has its readings withdrawn."""
         key = self._key(names)
 
         def withdraw(content: Any, now: float, _is_retained: bool) -> list[Fields]:
-            if not self.note_availability(names, content):
+            if not self.record_availability(names, content):
                 return self._skip("the device is not offline, so nothing is withdrawn")
             _remember(self._withdrawn_at, key, now)
             devices = self._named_by(names) or [
-                device for (its_key, _), device in self._heard.items() if its_key == key
+                device for (its_key, _), device in self._devices.items() if its_key == key
             ]
             return [
                 one.fields | {"time": now} | _evidence(one.sources, [None] * len(one.sources))
@@ -248,7 +248,7 @@ class Inputs:
         for one in self._inputs:
             # Availability comes first, since a topic such as `zigbee2mqtt/#` matches it too.
             if one.availability and (names := one.availability.match(topic)) is not None:
-                readers.append(one.withdrawer(names))
+                readers.append(one.availability_reader(names))
             elif (names := one.topic.match(topic)) is not None:
                 readers.append(one.reader(names))
         return readers
@@ -258,7 +258,7 @@ class Inputs:
         for one in self._inputs:
             if one.availability and (names := one.availability.match(topic)) is not None:
                 with suppress(ValueError, RecursionError):
-                    one.note_availability(names, parse_payload(payload))
+                    one.record_availability(names, parse_payload(payload))
 
     def entries(self, topic: str, payload: bytes, time_us: int, is_retained: bool) -> list[bytes]:
         """The JSON of a message's reports, dated `time_us` unless they have their own time."""

@@ -23,7 +23,7 @@ from workers.mqtt.connection import SESSION_SECONDS, WINDOW
 _RECORD = struct.Struct("<HIq")
 """Packet id, a checksum of topic and payload, and the time in microseconds."""
 _KEPT = 2 * WINDOW
-PATIENCE_SECONDS = 2.0
+MAX_PAUSE_SECONDS = 2.0
 """How long a run of duplicates may pause before it is taken to have ended."""
 
 Timed = tuple[MQTTMessage, int]
@@ -52,8 +52,8 @@ class MessageTimes:
             self._unsaved.clear()
             self._is_saved_stale = True
         ids = {packet_id for packet_id, _, _ in self._recent}
-        is_sound = offers_qos_2 and len(ids) == len(self._recent) > 1
-        self._expected = deque(self._recent) if is_sound else deque()
+        are_ids_stable = offers_qos_2 and len(ids) == len(self._recent) > 1
+        self._expected = deque(self._recent) if are_ids_stable else deque()
 
     def stamp(self, message: MQTTMessage) -> list[Timed]:
         """The messages whose times are settled by this one's coming, in order."""
@@ -68,7 +68,7 @@ class MessageTimes:
         if not (message.dup and self._expected and self._expected[0][:2] == identity):
             return [*self._give_up(), self._as_new(message)]
         self._held.append((message, self._expected.popleft()[2]))
-        self._give_up_at = time.monotonic() + PATIENCE_SECONDS
+        self._give_up_at = time.monotonic() + MAX_PAUSE_SECONDS
         if self._expected:
             return []
         run = [(one, time_us or self._clock.reserve()) for one, time_us in self._held]

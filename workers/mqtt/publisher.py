@@ -13,9 +13,9 @@ from workers.mqtt.connection import BrokerConnection
 
 IN_FLIGHT = 100
 GRACE_SECONDS = 2.0
-"""How long a bridge that is told to stop goes on with the messages in hand."""
+"""How long a bridge that is told to stop goes on with the messages that it has begun to send."""
 _REFUSALS = (0x87, 0x90, 0x95, 0x99, 0x9A, 0x9B)
-"""Reasons for hanging up that a second try would meet again."""
+"""Reasons for a disconnect that a second try would meet again."""
 
 Message = tuple[str, bytes]
 
@@ -38,14 +38,18 @@ class Publisher:
                 give_up_at = min(give_up_at, time.monotonic() + GRACE_SECONDS)
                 if not mqtt.is_connected or time.monotonic() > give_up_at:
                     return False
-            window = min(IN_FLIGHT, mqtt.terms.ReceiveMaximum)
+            window = min(IN_FLIGHT, mqtt.limits.ReceiveMaximum)
             while waiting and mqtt.is_connected and len(self._in_flight) < window:
                 self._publish(waiting.popleft(), retain)
             if mqtt.is_connected:
                 mqtt.poll(0.2 if self._in_flight else 0)
             if not mqtt.is_connected:
-                if self._in_flight and mqtt.hang_up and mqtt.hang_up.value in _REFUSALS:
-                    raise _refusal(next(iter(self._in_flight.values())), mqtt.hang_up)
+                if (
+                    self._in_flight
+                    and mqtt.disconnect_reason
+                    and mqtt.disconnect_reason.value in _REFUSALS
+                ):
+                    raise _refusal(next(iter(self._in_flight.values())), mqtt.disconnect_reason)
                 waiting.extendleft(reversed(self._in_flight.values()))
                 self._in_flight.clear()
                 mqtt.poll(0.2)
@@ -53,13 +57,13 @@ class Publisher:
 
     def _publish(self, message: Message, retain: bool) -> None:
         mqtt = self._mqtt
-        if retain and not mqtt.terms.RetainAvailable:
+        if retain and not mqtt.limits.RetainAvailable:
             raise ConfigError(
                 "the broker keeps no retained messages; leave out retain, "
                 "or allow them there (Mosquitto: retain_available)"
             )
         mqtt.check_size("a message for", *message)
-        sent = mqtt.paho.publish(*message, qos=min(1, mqtt.terms.MaximumQoS), retain=retain)
+        sent = mqtt.paho.publish(*message, qos=min(1, mqtt.limits.MaximumQoS), retain=retain)
         if sent.rc or not sent.is_published():  # at QoS 0, it is done once it is written
             self._in_flight[sent.mid] = message
 

@@ -143,9 +143,7 @@ def _settings(
     if settings.retain and not settings.changes:
         raise ConfigError("--retain applies to --changes; give that too")
     if settings.changes:
-        refuse_overlap(
-            patterns_of(settings.inputs), Destination(settings.changes), "come back as reports"
-        )
+        settings.refuse_feedback(Destination(settings.changes))
     return settings
 
 

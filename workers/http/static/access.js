@@ -26,7 +26,7 @@ export function askForToken(reason) {
   byId("wrong-token").hidden = !token.get();
   render(byId("wrong-token"), REFUSALS[reason]);
   token.clear();
-  for (const id of ["service", "sign-out", "frame", "tabs", "pulse", "notice"])
+  for (const id of ["service", "sign-out", "frame", "tabs", "status", "notice"])
     byId(id).hidden = true;
   byId("sign-in").hidden = false;
   byId("token").focus();
@@ -38,7 +38,7 @@ export function listenToSignIn(onSignIn) {
     token.set(byId("token").value.trim(), byId("remember").checked);
     byId("token").value = "";
     byId("sign-in").hidden = true;
-    byId("pulse").hidden = false;
+    byId("status").hidden = false;
     onSignIn();
   };
   byId("sign-out").onclick = () => {

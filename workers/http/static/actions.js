@@ -32,18 +32,18 @@ onAction("mute", ({ frame, source, entity }) => {
   if (entity) scopes.unshift([entity, `Only ${entity}`]);
   fill(byId("mute").querySelector("[name=entity]"), scopes, entity ?? "");
   ask("mute", ["Mute ", name(source)], async (fields) =>
-    tellOfMute(source, "muted", await post("mute", { frame, source, ...fields })),
+    confirmMute(source, "muted", await post("mute", { frame, source, ...fields })),
   );
 });
 
 onAction("unmute", ({ frame, source, entity }) =>
   post("unmute", { frame, source, entity }).then(
-    (receipt) => tellOfMute(source, "unmuted", receipt),
+    (receipt) => confirmMute(source, "unmuted", receipt),
     (problem) => toast("Nothing was unmuted: ", prose(problem.message)),
   ),
 );
 
-function tellOfMute(source, state, { applied }) {
+function confirmMute(source, state, { applied }) {
   toast(name(source), applied ? ` is ${state}.` : ` will be ${state} once a worker reaches that.`);
 }
 

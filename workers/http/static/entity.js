@@ -2,7 +2,7 @@
 
 import { get } from "./api.js";
 import { byId, h, render } from "./dom.js";
-import { keepUpdated, setSubject } from "./freshness.js";
+import { QUICK_MS, SLOW_MS, keepUpdated, setSubject } from "./freshness.js";
 import { troubles } from "./health.js";
 import { extendResults, recentResults } from "./history.js";
 import {
@@ -24,8 +24,6 @@ import { currentRoute, link, linkWith } from "./route.js";
 import { ago, moment } from "./time.js";
 import { changeList, listenToTimeline, renewTimeline, timeline } from "./timeline.js";
 
-const QUICK_MS = 400;
-const SLOW_MS = 1000;
 const MOST_HYPOTHESES = 8;
 const NO_ENTITY = ["not_found", "bad_entity"];
 

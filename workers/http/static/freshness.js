@@ -5,7 +5,11 @@ import { byId, render } from "./dom.js";
 import { empty } from "./parts.js";
 import { now, span } from "./time.js";
 
-export const PATIENCE_MS = 2500;
+/** The pauses between polls. */
+export const QUICK_MS = 400;
+export const SLOW_MS = 1000;
+/** A request that takes longer makes its panels out of date. */
+export const OVERDUE_MS = 2500;
 
 /** By element's id: what it is about, and when it was last right. */
 const panels = new Map();
@@ -42,7 +46,7 @@ export const firstProblem = () => [...polls].find((state) => state.problem)?.pro
 
 export function markStale(isAllStale) {
   const failing = [...polls]
-    .filter((state) => state.problem || performance.now() - state.askedAt > PATIENCE_MS)
+    .filter((state) => state.problem || performance.now() - state.askedAt > OVERDUE_MS)
     .flatMap((state) => state.ids);
   for (const [id, { time }] of panels) {
     if (time && (isAllStale || failing.includes(id)))

@@ -4,19 +4,19 @@ import { may } from "./access.js";
 import { muteButton } from "./actions.js";
 import { get } from "./api.js";
 import { byId, h, render } from "./dom.js";
-import { isHeld } from "./hold.js";
+import { isHeld } from "./row_order.js";
 import { byName, count, empty, entityLink, healthPill, prose, sourceLink } from "./parts.js";
-import { service } from "./pulse.js";
+import { service } from "./status.js";
 import { currentRoute, link, linkWith, viewOf } from "./route.js";
 import { ago, moment } from "./time.js";
 
 const ROWS = 200;
 const PER_SOURCE = 5;
+const FIRST_LINES = 3;
 
 /** The server gives a mute's end in UTC, and the page shows local times. */
 const withLocalEnd = (detail) =>
   detail.replace(/\d{4}-\S+Z$/, (end) => moment(Date.parse(end) / 1000));
-const FIRST_LINES = 3;
 
 /** Returns how many troubles there are. */
 export async function showHealth(frame, signal) {

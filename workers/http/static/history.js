@@ -3,7 +3,7 @@
 import { get } from "./api.js";
 import { h } from "./dom.js";
 import { chart, hue, line, plural, section } from "./parts.js";
-import { lagSeconds, service } from "./pulse.js";
+import { lagSeconds, service } from "./status.js";
 import { ago } from "./time.js";
 
 const KEPT = 120;

@@ -3,8 +3,8 @@
 import { get } from "./api.js";
 import { byId, h, render } from "./dom.js";
 import { example } from "./example.js";
-import { holder } from "./hold.js";
-import { STATUSES, chip, decision, empty, meter, name, pager, pill, sum, table } from "./parts.js";
+import { holder } from "./row_order.js";
+import { STATUSES, chip, decision, empty, meter, name, pager, pill, table, total } from "./parts.js";
 import { currentRoute, linkToDetail, linkWith } from "./route.js";
 import { ago, span } from "./time.js";
 
@@ -40,7 +40,7 @@ function chips(counts, chosen) {
   return h(
     "nav.bar.chips",
     { id: "statuses", "aria-label": "Status" },
-    one(undefined, "all", sum(Object.values(counts))),
+    one(undefined, "all", total(counts)),
     STATUSES.map((status) => one(status, status, counts[status])),
   );
 }
@@ -71,7 +71,7 @@ export function entityTable(frame, rows, opener) {
 }
 
 function nothing(frame, listing, search) {
-  if (!search && !sum(Object.values(listing.counts))) return example(frame);
+  if (!search && !total(listing.counts)) return example(frame);
   const cleared = linkWith({ search: null, status: null, decision: null, after: null });
   const past = { href: linkToDetail({ entity: search }) };
   return empty(

@@ -4,23 +4,21 @@ import { askForToken, listenToSignIn, may } from "./access.js";
 import { Problem, token } from "./api.js";
 import { byId, fill, h, render } from "./dom.js";
 import { openEntity } from "./entity.js";
-import { keepUpdated, setSubject } from "./freshness.js";
+import { QUICK_MS, SLOW_MS, keepUpdated, setSubject } from "./freshness.js";
 import { showHealth } from "./health.js";
-import { listenToUse } from "./hold.js";
+import { listenToUse } from "./row_order.js";
 import { listenToKeys } from "./keys.js";
 import { showList } from "./list.js";
 import { count, empty } from "./parts.js";
-import { linkToView, navigate } from "./place.js";
-import { service, showPulse, watchService } from "./pulse.js";
+import { linkToView, navigate } from "./navigation.js";
+import { service, showStatus, watchService } from "./status.js";
 import { countRejected, showRejected } from "./rejected.js";
 import { VIEWS, currentRoute, detailOf, link, viewOf } from "./route.js";
 import { listenToFilters, showFilters } from "./search.js";
 import { openSources } from "./sources.js";
-import { showVitals } from "./vitals.js";
+import { showOverview } from "./overview.js";
 
 const TICK_MS = 250;
-const QUICK_MS = 400;
-const SLOW_MS = 1000;
 const BADGE_MS = 3000;
 
 let session = new AbortController();
@@ -34,7 +32,7 @@ const currentFrame = () =>
 function start() {
   session = new AbortController();
   opened = null;
-  const ticker = setInterval(showPulse, TICK_MS);
+  const ticker = setInterval(showStatus, TICK_MS);
   watchService(session.signal, onStatus, (reason) => {
     clearInterval(ticker);
     session.abort();
@@ -49,7 +47,7 @@ function onStatus() {
   const basis = JSON.stringify([service.status.frames, Boolean(service.outage)]);
   if (basis !== opened) open();
   opened = basis;
-  showVitals(service.status, currentFrame());
+  showOverview(service.status, currentFrame());
 }
 
 /** Show the panels of the current route, and stop polling for the others. */
@@ -63,7 +61,7 @@ function open() {
   const view = viewOf(route);
   const frame = currentFrame();
   showControls(route, view, frame);
-  showVitals(service.status, frame);
+  showOverview(service.status, frame);
   if (!frame) keepUpdated([], SLOW_MS, signal, () => Promise.reject(noFrame(route)));
   if (may.seeRejected()) openRejected(view, frame, signal);
   if (!frame) return;

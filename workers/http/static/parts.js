@@ -1,7 +1,7 @@
 // Small pieces that several panels show.
 
 import { h } from "./dom.js";
-import { link, linkToDetail } from "./route.js";
+import { link, linkToDetail, linkWith } from "./route.js";
 
 export const STATUSES = ["conflict", "contested", "ok", "unknown"];
 const CHOSEN_HUES = 8;
@@ -10,7 +10,8 @@ const GOLDEN_ANGLE = 137.508;
 export const count = (number) => Math.round(number).toLocaleString("en-US");
 export const share = (number) => number.toFixed(2);
 export const percent = (number) => `${(100 * number).toFixed(2)}%`;
-export const sum = (numbers) => numbers.reduce((total, number) => total + number, 0);
+export const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
+export const total = (counts) => sum(Object.values(counts));
 export const plural = (number, one, many = `${one}s`) =>
   `${count(number)} ${number === 1 ? one : many}`;
 export const byName = new Intl.Collator("en", { numeric: true }).compare;
@@ -79,6 +80,13 @@ export function pager({ offset, shown, total, previous, next }, ...notes) {
     h("span", h("b", `${range} of ${count(total)}`), notes),
     (previous || next) && [turn("Previous", previous), turn("Next", next)],
   );
+}
+
+/** The footer of a list that the route's `offset` pages through, `size` rows at a time. */
+export function offsetPager({ offset, size, shown, total }, ...notes) {
+  const previous = offset > 0 && linkWith({ offset: Math.max(0, offset - size) });
+  const next = offset + size < total && linkWith({ offset: offset + size });
+  return pager({ offset, shown, total, previous, next }, ...notes);
 }
 
 /** The head of an entity's or a source's panel. */

@@ -2,18 +2,17 @@
 
 import { get } from "./api.js";
 import { byId, h, hasSelection, render } from "./dom.js";
-import { chip, count, empty, pager, prose, sum } from "./parts.js";
+import { chip, count, empty, offsetPager, prose, total } from "./parts.js";
 import { currentRoute, linkWith } from "./route.js";
 import { ago } from "./time.js";
 
 const ROWS = 50;
 const MOST_SAMPLES = 5;
 
-const total = (counts) => sum(Object.values(counts));
+const countAll = (answer) => total(answer.refused_counts) + total(answer.rejected_counts);
 
 export async function countRejected(frame, signal) {
-  const answer = await get("rejected", { frame: frame?.name, limit: 1 }, signal);
-  return total(answer.rejected_counts) + total(answer.refused_counts);
+  return countAll(await get("rejected", { frame: frame?.name, limit: 1 }, signal));
 }
 
 /** Returns how many there are, of any reason. */
@@ -24,7 +23,7 @@ export async function showRejected(frame, signal) {
   const answer = await get("rejected", { frame: frame?.name, reason, offset, limit: ROWS }, signal);
   const chosen = (counts) => (reason ? (counts[reason] ?? 0) : total(counts));
   const [refusals, rejects] = [answer.refused_counts, answer.rejected_counts].map(chosen);
-  const all = total(answer.refused_counts) + total(answer.rejected_counts);
+  const all = countAll(answer);
   if (hasSelection(byId("rejected"))) return all;
   render(
     byId("rejected"),
@@ -73,13 +72,7 @@ function rejected(entries, number, offset) {
       "Once the cause is fixed, `dsfusion rejected --redrive` sends them again.",
     ),
     h("ol.rejects", entries.map(item)),
-    pager({
-      offset,
-      shown: entries.length,
-      total: number,
-      previous: offset > 0 && linkWith({ offset: Math.max(0, offset - ROWS) }),
-      next: offset + ROWS < number && linkWith({ offset: offset + ROWS }),
-    }),
+    offsetPager({ offset, size: ROWS, shown: entries.length, total: number }),
   ];
 }
 

@@ -3,9 +3,9 @@
 import { muteButton } from "./actions.js";
 import { get } from "./api.js";
 import { byId, h, render } from "./dom.js";
-import { keepUpdated, setSubject } from "./freshness.js";
+import { SLOW_MS, keepUpdated, setSubject } from "./freshness.js";
 import { troubles } from "./health.js";
-import { holder } from "./hold.js";
+import { holder } from "./row_order.js";
 import { entityTable } from "./list.js";
 import {
   byName,
@@ -17,18 +17,17 @@ import {
   healthTone,
   meter,
   name,
-  pager,
+  offsetPager,
   section,
   share,
   table,
   title,
 } from "./parts.js";
-import { lagSeconds, service } from "./pulse.js";
+import { lagSeconds, service } from "./status.js";
 import { linkToDetail, linkWith } from "./route.js";
 import { ago, span } from "./time.js";
 
 const ROWS = 50;
-const PAUSE_MS = 1000;
 const SEARCH_PAUSE_MS = 3000;
 const DISSENT = "How far it has lately been at odds with the other sources";
 const TRUST = "What was learned of it, or else its configured reliability";
@@ -50,12 +49,12 @@ export function openSources(frame, route, signal) {
   const choose = empty("Choose a source", "See where it is unhealthy, and what it opposes.");
   setSubject("source-list", frame.name);
   setSubject("source", [frame.name, source], source ? [title(source), empty("Loading")] : choose);
-  keepUpdated(source ? ["source-list", "source"] : ["source-list"], PAUSE_MS, signal, async () => {
+  keepUpdated(source ? ["source-list", "source"] : ["source-list"], SLOW_MS, signal, async () => {
     // Taken first, since the status may move on while the sources are read.
-    const heardUntil = readUntil();
+    const countedUntil = readUntil();
     const { sources } = await get("sources", { frame: frame.name }, signal);
     for (const one of sources) {
-      const isOverdue = one.last_report + (one.ttl_seconds ?? Infinity) < heardUntil;
+      const isOverdue = one.last_report + (one.ttl_seconds ?? Infinity) < countedUntil;
       if (isOverdue && one.state === "ok") one.state = "silent";
     }
     showList(frame, sources, route);
@@ -107,17 +106,11 @@ function showList(frame, sources, route) {
           h("span.faint", ago(time)),
         ]),
   ];
-  const pages = {
-    offset,
-    shown: page.length,
-    total: sources.length,
-    previous: offset > 0 && linkWith({ offset: Math.max(0, offset - ROWS) }),
-    next: offset + ROWS < sources.length && linkWith({ offset: offset + ROWS }),
-  };
+  const pages = { offset, size: ROWS, shown: page.length, total: sources.length };
   render(
     byId("source-list"),
     sources.length
-      ? [table(COLUMNS, rows.map(cells)), pager(pages, note)]
+      ? [table(COLUMNS, rows.map(cells)), offsetPager(pages, note)]
       : empty("No source has reported yet", "Each appears here with its first report."),
   );
 }

@@ -1,4 +1,4 @@
-"""The user's place is kept."""
+"""Routes, scrolling and focus are kept."""
 
 import pytest
 from playwright.sync_api import expect
@@ -63,7 +63,7 @@ def test_rows_stay_under_a_finger(phone, service):
     phone.goto(service.link())
     rows = phone.locator("#rows a.row")
     expect(rows).to_have_count(50)
-    phone.locator("#vitals").tap()
+    phone.locator("#overview").tap()
     place = rows.nth(3).bounding_box()
     service.client.mute("lidar", frame="vehicle")
     service.fuse(*split("newcomer"), report("track-2", bus=0.9))

@@ -2,7 +2,7 @@
 
 import { byId, h, render } from "./dom.js";
 import { chart, count, line, plural, sum } from "./parts.js";
-import { SLOW_SECONDS } from "./pulse.js";
+import { SLOW_SECONDS, lagSeconds } from "./status.js";
 import { span } from "./time.js";
 
 const WINDOW_SECONDS = 60;
@@ -11,22 +11,20 @@ const ENOUGH_REPORTS = 10;
 
 let samples = [];
 
-export function showVitals(status, frame) {
+export function showOverview(status, frame) {
   const total = (field) => sum(status.shards.map(field));
-  const { rate, lag } = record(
-    status,
-    total((shard) => shard.consumed),
-  );
+  const consumed = total((shard) => shard.consumed);
+  const { rate, lag } = record(status.time, consumed);
   const served = total((shard) => shard.worker !== null);
   const workers = new Set(status.shards.map((shard) => shard.worker).filter(Boolean)).size;
   const lost = total((shard) => shard.lost);
   render(
-    byId("vitals"),
+    byId("overview"),
     tile(
       "Throughput",
       rate === null ? "–" : rate < 10 ? String(Number(rate.toPrecision(2))) : count(rate),
       "reports/s",
-      `${count(total((shard) => shard.consumed))} in all`,
+      `${count(consumed)} in all`,
       { trend: spark("rate", 1) },
     ),
     tile(
@@ -52,15 +50,13 @@ export function showVitals(status, frame) {
   );
 }
 
-function record(status, consumed) {
-  const { time } = status;
+function record(time, consumed) {
   if (time === samples.at(-1)?.time) return samples.at(-1);
   samples = samples.filter(
     (old) => old.time > time - WINDOW_SECONDS && old.time < time && old.consumed <= consumed,
   );
   const rate = samples.length ? rateUntil(time, consumed) : null;
-  const lag = Math.max(...status.shards.map((shard) => shard.lag_seconds));
-  samples.push({ time, consumed, rate, lag });
+  samples.push({ time, consumed, rate, lag: lagSeconds() });
   return samples.at(-1);
 }
 

@@ -3,12 +3,11 @@
 import { readRights } from "./access.js";
 import { get, poll, within } from "./api.js";
 import { byId, render } from "./dom.js";
-import { PATIENCE_MS, firstProblem, markFresh, markStale } from "./freshness.js";
+import { OVERDUE_MS, SLOW_MS, firstProblem, markFresh, markStale } from "./freshness.js";
 import { count, plural, prose, sum } from "./parts.js";
 import { age, renewAges, setClock, span } from "./time.js";
 
 export const SLOW_SECONDS = 5;
-const STATUS_MS = 1000;
 const LONGEST_WAIT_MS = 8000;
 const OFFLINE = ["offline", "The server does not answer."];
 const NO_REDIS = ["Redis down", "The server answers, but Redis does not."];
@@ -23,51 +22,51 @@ export function watchService(signal, onChange, onRefused) {
   const setOutage = (outage) => {
     service.outage = outage;
     onChange();
-    showPulse();
+    showStatus();
   };
   const findCause = async () => {
     // This ends the other requests, which could take all the connections that a browser allows.
     if (!service.outage) setOutage(["no answer", "The server is slow to answer."]);
-    const alive = await fetch("healthz", { signal: within(PATIENCE_MS) }).catch(() => null);
+    const alive = await fetch("healthz", { signal: within(OVERDUE_MS) }).catch(() => null);
     if (service.outage && !signal.aborted) setOutage(alive?.ok ? NO_REDIS : OFFLINE);
   };
   const update = async () => {
-    const impatience = setTimeout(findCause, PATIENCE_MS);
+    const overdue = setTimeout(findCause, OVERDUE_MS);
     try {
       const limited = within(LONGEST_WAIT_MS, signal);
       if (!service.status) await readRights(limited);
       service.status = await get("status", {}, limited);
     } finally {
-      clearTimeout(impatience);
+      clearTimeout(overdue);
     }
     setClock(service.status.time);
-    markFresh("vitals");
+    markFresh("overview");
     setOutage(null);
   };
   Object.assign(service, { status: null, outage: null });
-  poll(STATUS_MS, signal, update, ({ reason, message }) => {
+  poll(SLOW_MS, signal, update, ({ reason, message }) => {
     if (["unauthorized", "forbidden"].includes(reason)) onRefused(reason);
     else if (reason === "offline") findCause();
     else setOutage([message.startsWith("Redis") ? "Redis down" : "unavailable", `${message}.`]);
   });
 }
 
-export function showPulse() {
+export function showStatus() {
   const { status, outage } = service;
-  const heard = status ? ` All that is shown is from ${age(status.time)}.` : "";
+  const since = status ? ` All that is shown is from ${age(status.time)}.` : "";
   const [label, why, tone = "conflict"] = outage
-    ? [outage[0], outage[1] + heard]
-    : judge(status?.shards);
+    ? [outage[0], outage[1] + since]
+    : statusOf(status?.shards);
   const message = why ?? firstProblem()?.message;
-  byId("pulse").className = `pill ${tone}`;
-  render(byId("pulse"), label);
+  byId("status").className = `pill ${tone}`;
+  render(byId("status"), label);
   byId("notice").hidden = !message;
   render(byId("notice"), message && prose(message));
   markStale(Boolean(outage));
   renewAges();
 }
 
-function judge(shards) {
+function statusOf(shards) {
   if (!shards) return ["connecting", null, "unknown"];
   const unserved = shards.filter((shard) => shard.worker === null).length;
   const waiting = `${plural(sum(shards.map((shard) => shard.backlog)), "report")} waiting`;

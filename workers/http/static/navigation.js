@@ -1,4 +1,4 @@
-// The user's place: each tab's route, how far it was scrolled, and the row that was open.
+// Remembers each tab's route, how far it was scrolled, and the row that was open.
 
 import { byId } from "./dom.js";
 import { currentRoute, detailOf, link, viewOf } from "./route.js";
