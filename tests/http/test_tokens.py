@@ -11,9 +11,6 @@ from tests.http.helpers import TOKEN, events, fuse, report
 from tests.support import VEHICLE, cli, drain, read_stream, wait_for
 from workers import Client
 from workers.config import ConfigFile
-from workers.http import app, schemas
-from workers.http.routes import ENDPOINTS, Endpoint
-from workers.http.status import alive
 from workers.token_settings import digest_of
 
 FRAMES = VEHICLE + '[frames.vehicle.sources."*"]\nmodel = "label"\n'
@@ -78,12 +75,6 @@ def test_each_route_lets_in_exactly_the_tokens_that_have_its_scope(serve, config
     assert let_in == LET_IN
     described = api.get("/openapi.json").json()["paths"]
     assert described["/v1/truth"]["post"]["security"][0] == {"token": ["operate"]}
-
-
-def test_a_route_that_declares_no_scope_is_refused_to_all(serve, config, monkeypatch):
-    new = Endpoint("GET", "/v1/new", alive, schemas.Query, schemas.Health)
-    monkeypatch.setattr(app, "ENDPOINTS", [*ENDPOINTS, new])
-    assert serve(config, token=TOKEN).get("/v1/new", headers=bearer(TOKEN)).status_code == 403
 
 
 def test_a_producer_speaks_only_for_its_own_sources_and_frames(api, redis, keys, monkeypatch):

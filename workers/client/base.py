@@ -25,8 +25,9 @@ class BaseClient(Generic[Pool]):
         retry_seconds: float = 10.0,
         count_refusals: bool = True,
     ) -> None:
-        self._core = ClientCore(url, config, namespace, wait_replicas, retry_seconds)
-        self._core.counts_refusals = count_refusals
+        self._core = ClientCore(
+            url, config, namespace, wait_replicas, retry_seconds, count_refusals
+        )
         self._sockets = self._pool_class(self._core.redis, self._core.wait_replicas)
         self.url = self._core.url
         self.namespace = self._core.namespace

@@ -79,6 +79,7 @@ class ClientCore:
         namespace: str | None,
         wait_replicas: WaitReplicas | None,
         retry_seconds: float,
+        counts_refusals: bool = True,
     ) -> None:
         if isinstance(config, Config) and "url" in config.redis.model_fields_set:
             url = url or config.redis.url
@@ -94,7 +95,7 @@ class ClientCore:
         self.shards = settings.shards
         self.widest = settings.shards
         """The most shards that there have been. Retired ones keep their output streams."""
-        self.counts_refusals = True
+        self.counts_refusals = counts_refusals
         self.preparer = Preparer(self.config.frames if self.config else None)
 
         self._is_cluster = parse_url(self.url).kind == "cluster"

@@ -49,9 +49,7 @@ class Grant:
     def is_limited(self) -> bool:
         return bool(self.frames or self.sources)
 
-    def check(self, access: Access | None) -> None:
-        if access is None:
-            raise InputError("this route has declared no scope; report that as a bug", "forbidden")
+    def check(self, access: Access) -> None:
         if access.scope and access.scope not in self.scopes:
             raise self._refusal(f'lacks the scope "{access.scope}"', "that has it")
         if self.frames and not access.enforces_frames:

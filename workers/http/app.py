@@ -58,7 +58,7 @@ class EndpointApp:
     def __init__(self, backend: Backend, endpoint: Endpoint) -> None:
         self._backend = backend
         self._endpoint = endpoint
-        self._takes_nothing = not endpoint.query.__struct_fields__
+        self._query_type = endpoint.query
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request = Request(scope, receive)
@@ -81,9 +81,9 @@ class EndpointApp:
         await response(scope, receive, send)
 
     def _query(self, request: Request, grant: Grant) -> Query:
-        if self._takes_nothing and not request.scope["query_string"]:
-            return self._endpoint.query()
-        query = _read_query(request, self._endpoint.query)
+        if self._query_type is Query and not request.scope["query_string"]:
+            return self._query_type()
+        query = _read_query(request, self._query_type)
         if isinstance(query, FrameQuery):
             query.frame = grant.frame(query.frame)
         return query

@@ -50,7 +50,7 @@ def describe() -> dict[str, Any]:
 
 def _operation(endpoint: Endpoint) -> dict[str, Any]:
     is_api = endpoint.path.startswith("/v1")
-    scope = endpoint.access and endpoint.access.scope
+    scope = endpoint.access.scope
     has_body = endpoint.path == "/v1/reports"
     problems = _PROBLEMS | _BODY_PROBLEMS if has_body else _PROBLEMS
     responses = {

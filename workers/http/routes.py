@@ -1,6 +1,7 @@
 """Every route of the API, from which both the app and its OpenAPI description are built."""
 
 from collections.abc import Awaitable, Callable, Mapping
+from inspect import signature
 from typing import Any, NamedTuple
 
 from starlette.requests import Request
@@ -9,8 +10,17 @@ from starlette.responses import Response
 from fusion.result import Explanation, HealthEvent, Result
 from workers.client import HistoryPage, Receipt, Truth
 from workers.history.answers import Timeline
-from workers.http import access, entities, events, listing, schemas, sources, status
-from workers.http.access import Access, Grant
+from workers.http import entities, events, listing, schemas, sources, status
+from workers.http.access import (
+    ANYONE,
+    OPERATE,
+    OPERATE_FRAME,
+    PUBLISH,
+    READ,
+    READ_ALL,
+    Access,
+    Grant,
+)
 from workers.http.backend import Backend
 
 
@@ -20,12 +30,16 @@ class Endpoint(NamedTuple):
     method: str
     path: str
     handler: Callable[[Backend, Request, Any], Awaitable[object]]
-    query: type[schemas.Query]
+    access: Access
     answer: type
     successes: Mapping[int, str] = {200: "OK"}
     media_type: str = "application/json"
-    access: Access | None = None
-    """A route that declares none is refused to everyone."""
+
+    @property
+    def query(self) -> type[schemas.Query]:
+        """The parameters that it takes: the type of its handler's last argument."""
+        query: type[schemas.Query] = [*signature(self.handler).parameters.values()][-1].annotation
+        return query
 
 
 async def publish(backend: Backend, request: Request, _: schemas.Query) -> Response:
@@ -39,69 +53,31 @@ _RECEIPTS = {
     422: "All were refused.",
 }
 _EVENTS = {200: "Each event's data is a result. `gap` and `unavailable` events hold a Problem."}
-_HEALTH_EVENTS = {200: _EVENTS[200].replace("a result", "a health event")}
+_HEALTH = {200: _EVENTS[200].replace("a result", "a health event")}
 _MUTES = {200: "It is in force.", 202: "It waits for a worker."}
 _STREAM = "text/event-stream"
 _ENTITY = "/v1/entities/{entity:path}"
 
 
-def _needing(rights: Access, *endpoints: Endpoint) -> list[Endpoint]:
-    return [endpoint._replace(access=rights) for endpoint in endpoints]
-
-
 ENDPOINTS = (
-    *_needing(
-        access.PUBLISH,
-        Endpoint("POST", "/v1/reports", publish, schemas.Query, Receipt, _RECEIPTS),
-    ),
-    *_needing(
-        access.READ,
-        Endpoint("GET", "/v1/entities", listing.entities, schemas.ListQuery, schemas.Listing),
-        Endpoint("GET", f"{_ENTITY}/explain", entities.explain, schemas.ExplainQuery, Explanation),
-        Endpoint("GET", f"{_ENTITY}/history", entities.history, schemas.HistoryQuery, HistoryPage),
-        Endpoint("GET", f"{_ENTITY}/timeline", entities.timeline, schemas.PeriodQuery, Timeline),
-        Endpoint("GET", _ENTITY, entities.get, schemas.EntityQuery, Result),
-        Endpoint(
-            "GET", "/v1/changes", events.changes, schemas.StreamQuery, Result, _EVENTS, _STREAM
-        ),
-        Endpoint(
-            "GET", "/v1/results", events.results, schemas.StreamQuery, Result, _EVENTS, _STREAM
-        ),
-        Endpoint("GET", "/v1/sources", sources.sources, schemas.FrameQuery, schemas.Sources),
-        Endpoint("GET", "/v1/opposed", listing.opposed, schemas.OpposedQuery, schemas.Opposed),
-        Endpoint("GET", "/v1/health", sources.health, schemas.HealthQuery, schemas.Unhealthy),
-        Endpoint(
-            "GET",
-            "/v1/health/events",
-            events.health_events,
-            schemas.StreamQuery,
-            HealthEvent,
-            _HEALTH_EVENTS,
-            _STREAM,
-        ),
-        Endpoint("GET", "/v1/status", status.status, schemas.Query, schemas.Overview),
-    ),
-    *_needing(
-        access.OPERATE,
-        Endpoint("POST", "/v1/mute", sources.mute, schemas.MuteQuery, schemas.MuteReceipt, _MUTES),
-        Endpoint(
-            "POST", "/v1/unmute", sources.unmute, schemas.UnmuteQuery, schemas.MuteReceipt, _MUTES
-        ),
-    ),
-    *_needing(
-        access.OPERATE_FRAME,
-        Endpoint(
-            "POST", "/v1/truth", entities.truth, schemas.Query, Truth, {201: "It is recorded."}
-        ),
-    ),
-    *_needing(
-        access.READ_ALL,
-        Endpoint("GET", "/v1/rejected", status.rejected, schemas.RejectedQuery, schemas.Rejects),
-    ),
-    *_needing(
-        access.ANYONE,
-        Endpoint("GET", "/v1/token", status.token, schemas.Query, Grant),
-        Endpoint("GET", "/healthz", status.alive, schemas.Query, schemas.Health),
-        Endpoint("GET", "/readyz", status.ready, schemas.Query, schemas.Health),
-    ),
+    Endpoint("POST", "/v1/reports", publish, PUBLISH, Receipt, _RECEIPTS),
+    Endpoint("GET", "/v1/entities", listing.entities, READ, schemas.Listing),
+    Endpoint("GET", f"{_ENTITY}/explain", entities.explain, READ, Explanation),
+    Endpoint("GET", f"{_ENTITY}/history", entities.history, READ, HistoryPage),
+    Endpoint("GET", f"{_ENTITY}/timeline", entities.timeline, READ, Timeline),
+    Endpoint("GET", _ENTITY, entities.get, READ, Result),
+    Endpoint("GET", "/v1/changes", events.changes, READ, Result, _EVENTS, _STREAM),
+    Endpoint("GET", "/v1/results", events.results, READ, Result, _EVENTS, _STREAM),
+    Endpoint("GET", "/v1/sources", sources.sources, READ, schemas.Sources),
+    Endpoint("GET", "/v1/opposed", listing.opposed, READ, schemas.Opposed),
+    Endpoint("GET", "/v1/health", sources.health, READ, schemas.Unhealthy),
+    Endpoint("GET", "/v1/health/events", events.health_events, READ, HealthEvent, _HEALTH, _STREAM),
+    Endpoint("GET", "/v1/status", status.status, READ, schemas.Overview),
+    Endpoint("POST", "/v1/mute", sources.mute, OPERATE, schemas.MuteReceipt, _MUTES),
+    Endpoint("POST", "/v1/unmute", sources.unmute, OPERATE, schemas.MuteReceipt, _MUTES),
+    Endpoint("POST", "/v1/truth", entities.truth, OPERATE_FRAME, Truth, {201: "It is recorded."}),
+    Endpoint("GET", "/v1/rejected", status.rejected, READ_ALL, schemas.Rejects),
+    Endpoint("GET", "/v1/token", status.token, ANYONE, Grant),
+    Endpoint("GET", "/healthz", status.alive, ANYONE, schemas.Health),
+    Endpoint("GET", "/readyz", status.ready, ANYONE, schemas.Health),
 )

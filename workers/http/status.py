@@ -50,12 +50,12 @@ async def token(_: Backend, request: Request, __: schemas.Query) -> Grant:
     return grant_of(request)
 
 
-async def alive(*_: object) -> schemas.Health:
+async def alive(_: Backend, __: Request, ___: schemas.Query) -> schemas.Health:
     """Whether the server answers."""
     return schemas.Health(ok=True)
 
 
-async def ready(backend: Backend, *_: object) -> schemas.Health:
+async def ready(backend: Backend, _: Request, __: schemas.Query) -> schemas.Health:
     """Whether Redis answers it, and its kernels are loaded."""
     try:
         await backend.client.backlog()
