@@ -165,14 +165,16 @@ def test_the_index_is_dropped_when_nobody_looks(api, monkeypatch):
     assert not sweeper.is_alive() and api.server.backend.index("vehicle")._view is None
 
 
-def test_a_server_that_stops_waits_for_its_sweep(config, monkeypatch):
+def test_a_server_closes_its_connections_only_once_its_sweep_has_ended(config, monkeypatch):
     def sweep(own):
         own._closing.wait()
-        done.append(own._client.position())
+        was_closed.append(closed.wait(0.3))
 
-    done = []
+    was_closed, closed = [], threading.Event()
     monkeypatch.setattr(index.Index, "_sweep_in_background", sweep)
     server = HttpServer(None, load_config(config))
+    close = server.backend.blocking.close
+    server.backend.blocking.close = lambda: closed.set() or close()
     with server.in_thread():
         server.backend.index("vehicle").conflicted(None, 1)
-    assert done and not any(server.backend.blocking._sockets._idle.values())
+    assert was_closed == [False]
