@@ -122,6 +122,7 @@ class StreamReader(ABC, Generic[T]):
     def _queue(self, index: int) -> None:
         entries, is_full, _ = self._pages[index]
         if entries:
+            # One stream is in order already, which saves parsing its ids.
             order = id_order(entries[0][0]) if len(self._pages) > 1 else (0, 0)
             heapq.heappush(self._heads, (order, index))
         elif is_full:

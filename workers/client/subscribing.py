@@ -55,6 +55,8 @@ class Subscriber(StreamReader[Update]):
         super().__init__(core, [stream])
         self._name = stream
         self._positions = _parse_position(stream, after) if after else []
+        self._texts: list[str] = []
+        """Each position as text, so that an update formats only its own."""
 
     @property
     def position(self) -> str:
@@ -70,7 +72,7 @@ class Subscriber(StreamReader[Update]):
 
     def _fill(self) -> Operation[None]:
         yield from super()._fill()
-        self._texts = list(map(str, self._positions))  # so that an update formats only its own
+        self._texts = list(map(str, self._positions))
 
     def _item(self, index: int, data: bytes) -> Update:
         self._texts[index] = str(self._positions[index])

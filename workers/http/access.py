@@ -38,7 +38,7 @@ OPERATE_FRAME = Access("operate", enforces_frames=True)
 
 @dataclass(frozen=True)
 class Grant:
-    """The rights of one caller. A failed check raises an `InputError` that names no other's."""
+    """The rights of one caller. A failed check raises an `InputError` that names only these."""
 
     name: str | None = None
     scopes: Sequence[TokenScope] = ()
