@@ -86,6 +86,11 @@ def patterns_of(inputs: Iterable[InputSettings]) -> list[Pattern]:
     return [Pattern(text) for one in inputs for text in (one.topic, one.availability) if text]
 
 
+def refuse_feedback(inputs: Iterable[InputSettings], output: Pattern) -> None:
+    """Raise `InputError` if an input could read what is published to `output`."""
+    refuse_overlap(patterns_of(inputs), output, "come back as reports")
+
+
 def _check_placeholders(templates: Sequence[str | None], known: Sequence[str]) -> None:
     for text in filter(None, templates):
         for name in Template(text).names:
@@ -144,12 +149,8 @@ class MqttSettings(Strict):
         if self.retain and not self.changes:
             raise InputError("retain applies to changes; give that too")
         if self.changes:
-            self.refuse_feedback(Destination(self.changes))
+            refuse_feedback(self.inputs, Destination(self.changes))
         return self
-
-    def refuse_feedback(self, output: Pattern) -> None:
-        """Raise `InputError` if an input could read what is published to these topics."""
-        refuse_overlap(patterns_of(self.inputs), output, "come back as reports")
 
     @property
     def has_work(self) -> bool:

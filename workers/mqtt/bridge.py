@@ -12,7 +12,7 @@ from typing import Any
 from workers.client import Client
 from workers.config import Config
 from workers.config_watch import POLL_SECONDS
-from workers.devices.settings import MqttSettings, patterns_of
+from workers.devices.settings import MqttSettings, patterns_of, refuse_feedback
 from workers.devices.topics import Destination
 from workers.keys import Keys
 from workers.mqtt.broker import Broker
@@ -98,7 +98,7 @@ class Bridge:
         if settings.home_assistant:
             discovery = Discovery(settings.home_assistant_prefix, client.namespace)
             for pattern in discovery.patterns:
-                settings.refuse_feedback(pattern)
+                refuse_feedback(settings.inputs, pattern)
             name = self._client_id(client, "ha", [settings.home_assistant_prefix])
             will = discovery.availability, b"offline"
             mqtt = open_connection(name, keep_session=False, will=will)

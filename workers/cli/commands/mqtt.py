@@ -17,7 +17,7 @@ from workers.cli.deployment import Deployment, deployment_options
 from workers.cli.options import Exit
 from workers.cli.secrets import read_secret
 from workers.config import Config
-from workers.devices.settings import MqttSettings, parse_topic_option, patterns_of
+from workers.devices.settings import MqttSettings, parse_topic_option, patterns_of, refuse_feedback
 from workers.devices.topics import Destination, Pattern, refuse_overlap
 from workers.errors import ConfigError
 from workers.signals import ignore_hangup
@@ -143,7 +143,7 @@ def _settings(
     if settings.retain and not settings.changes:
         raise ConfigError("--retain applies to --changes; give that too")
     if settings.changes:
-        settings.refuse_feedback(Destination(settings.changes))
+        refuse_feedback(settings.inputs, Destination(settings.changes))
     return settings
 
 
