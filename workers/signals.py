@@ -2,7 +2,8 @@
 
 import signal
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from queue import Empty, SimpleQueue
 
 
 def on_hangup(action: Callable[[], object]) -> None:
@@ -29,3 +30,30 @@ def on_stop(action: Callable[[], object]) -> None:
     """Call `action` at each SIGINT and SIGTERM from now on."""
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: action())
+
+
+class Wakeup:
+    """Ends a sleep early. Unlike a `threading.Event`, it is safe in a signal handler."""
+
+    def __init__(self) -> None:
+        self._wakes = SimpleQueue[bool]()
+
+    def wake(self) -> None:
+        self._wakes.put(True)
+
+    def sleep(self, seconds: float) -> bool:
+        """True if `wake` was called, meanwhile or before. Each call of that ends one sleep."""
+        with suppress(Empty):
+            return self._wakes.get(timeout=seconds)
+        return False
+
+
+@contextmanager
+def handlers_restored(*numbers: signal.Signals) -> Iterator[None]:
+    """Handlers that are set for these signals inside the block last only until its end."""
+    before = {number: signal.getsignal(number) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

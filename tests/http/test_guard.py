@@ -55,10 +55,11 @@ def test_with_a_token_all_data_needs_it_and_any_host_will_do(serve, config):
     [
         (["--host", "0.0.0.0"], "", "needs a token"),
         ([], "s3cret", "16 or more"),
-        (["--redis-url", f"redis://127.0.0.1:{free_port()}"], "", "cannot be reached"),
+        (["--redis-url", "redis://127.0.0.1:{port}"], "", "cannot be reached"),
     ],
 )
 def test_an_unsafe_or_useless_start_is_refused(config, arguments, token, message):
+    arguments = [one.format(port=free_port()) for one in arguments]
     result = cli("serve", "-c", config, "--port", 0, *arguments, env={"DSFUSION_TOKEN": token})
     assert result.exit_code == 2
     assert message in result.stderr and "s3cret" not in result.stderr

@@ -24,15 +24,10 @@ _TRUTH_SOURCE = "recorded truth"
 
 def period_options(since_help: str = "From this time on.") -> Callable[[Command], Command]:
     """`--since` and `--until`."""
-
-    def decorate(command: Command) -> Command:
-        forms = "RFC 3339, Unix seconds, or how long ago, such as 24h."
-        command = click.option(
-            "--until", metavar="TIME", help="Up to this time, in the same forms."
-        )(command)
-        return click.option("--since", metavar="TIME", help=f"{since_help} Give {forms}")(command)
-
-    return decorate
+    forms = "Give RFC 3339, Unix seconds, or how long ago, such as 24h."
+    since = click.option("--since", metavar="TIME", help=f"{since_help} {forms}")
+    until = click.option("--until", metavar="TIME", help="Up to this time, in the same forms.")
+    return lambda command: since(until(command))
 
 
 class OpenHistory(NamedTuple):

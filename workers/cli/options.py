@@ -1,6 +1,7 @@
 """The options and exit codes that commands share."""
 
 import json
+import os
 from collections.abc import Callable
 from enum import IntEnum
 from pathlib import Path
@@ -73,3 +74,10 @@ def as_value(text: str) -> object:
         return json.loads(text, parse_constant=str)
     except (ValueError, RecursionError):
         return text
+
+
+def read_secret(file: Path | None, variable: str) -> str | None:
+    """From the file if there is one, else from the variable. A flag would show in `ps`."""
+    if file:
+        return file.read_text(encoding="utf-8-sig").strip("\r\n")
+    return os.environ.get(variable, "").strip("\r\n") or None

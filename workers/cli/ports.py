@@ -1,19 +1,24 @@
 """The ports of `up` and `demo`. They open each one themselves, so nobody can take it meanwhile."""
 
 import socket
+from collections.abc import Callable
 
 import click
 
+from workers.cli.options import Command
 from workers.config import HOST
 from workers.errors import ConfigError
 from workers.listening import PAGE_PORT
 
-page_port_option = click.option(
-    "--port",
-    type=click.IntRange(1, 65535),
-    metavar="PORT",
-    help=f"For the live page and the HTTP API.  [default: {PAGE_PORT}, or any that is free]",
-)
+
+def port_option(
+    flag: str, purpose: str, default: int, lowest: int = 0
+) -> Callable[[Command], Command]:
+    text = f"{purpose}  [default: {default}, or any that is free]"
+    return click.option(flag, type=click.IntRange(lowest, 65535), metavar="PORT", help=text)
+
+
+page_port_option = port_option("--port", "For the live page and the HTTP API.", PAGE_PORT, lowest=1)
 
 
 def open_port(asked: int | None, default: int) -> socket.socket:

@@ -4,13 +4,12 @@ import os
 import signal
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from queue import Empty, SimpleQueue
+from contextlib import contextmanager
 
 from workers.config import Config
 from workers.daemon.health import WorkerHealth
 from workers.shard.tally import Tallies
-from workers.signals import on_hangup
+from workers.signals import Wakeup, handlers_restored, on_hangup, on_stop
 
 
 class Service(ABC):
@@ -24,7 +23,7 @@ class Service(ABC):
         self.loading = True
         """True during start-up. Nothing is held yet, so the process may exit at once."""
         self.stopping = self.drained = self.wants_reload = False
-        self._wakes: SimpleQueue[None] = SimpleQueue()  # unlike an Event, safe in a signal handler
+        self.wakeup = Wakeup()
 
     @abstractmethod
     def run(self) -> None:
@@ -36,20 +35,12 @@ class Service(ABC):
     def stop(self) -> None:
         """Ask `run` to commit its current batches, give up its shards and return."""
         self.stopping = True
-        self.wake()
+        self.wakeup.wake()
 
     def reload(self) -> None:
         """Ask `run` to put its config file in force."""
         self.wants_reload = True
-        self.wake()
-
-    def wake(self) -> None:
-        self._wakes.put(None)
-
-    def pause(self, seconds: float) -> None:
-        """Sleep, but return early after `wake`."""
-        with suppress(Empty):
-            self._wakes.get(timeout=seconds)
+        self.wakeup.wake()
 
     @contextmanager
     def handling_signals(self, exit_code: int = 0) -> Iterator[None]:
@@ -58,15 +49,12 @@ class Service(ABC):
         While loading, a stop exits at once, since a compile cannot be interrupted.
         """
 
-        def stop(*_: object) -> None:
+        def stop() -> None:
             if self.loading:
                 os._exit(exit_code)
             self.stop()
 
-        before = {number: signal.signal(number, stop) for number in (signal.SIGTERM, signal.SIGINT)}
-        on_hangup(self.reload)
-        try:
+        with handlers_restored(signal.SIGINT, signal.SIGTERM):
+            on_stop(stop)
+            on_hangup(self.reload)
             yield
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)

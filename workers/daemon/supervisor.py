@@ -57,7 +57,7 @@ class Supervisor(Service):
             try:
                 while not self.stopping:
                     self._manage_children()
-                    self.pause(STATUS_SECONDS)
+                    self.wakeup.sleep(STATUS_SECONDS)
             finally:
                 for child in self._children:
                     child.process.terminate()

@@ -43,7 +43,7 @@ class Worker(Service):
         joins: bool = False,
     ) -> None:
         super().__init__(config, drain, tallies or Tallies())
-        self._follower = ConfigFollower(config, file, not joins, self.wake)
+        self._follower = ConfigFollower(config, file, not joins, self.wakeup.wake)
         self._runners: dict[int, ShardRunner] = {}
         self._outage = Outage(config.redis.url)
         self._watermark = GlobalWatermark(config.redis) if config.redis.shards > 1 else None
@@ -83,7 +83,7 @@ class Worker(Service):
                     self._outage.ended()
                     pause_seconds = DRAIN_POLL_SECONDS if self.drain else POLL_SECONDS
                 self._progress_at = time.monotonic()
-                self.pause(pause_seconds)
+                self.wakeup.sleep(pause_seconds)
 
     def health(self) -> WorkerHealth:
         if self.loading:
@@ -171,8 +171,8 @@ class Worker(Service):
         config_id = self._follower.config_id
         in_force = partial(self._follower.allows, client, config_id)
         loop = Shard(self.config, shard, client, self.tallies, self._watermark, config_id, in_force)
-        url = self.config.redis.url
-        self._runners[shard] = ShardRunner(loop, shard, url, self.wake, self._runners.get(shard))
+        url, replaced = self.config.redis.url, self._runners.get(shard)
+        self._runners[shard] = ShardRunner(loop, shard, url, self.wakeup.wake, replaced)
 
     def _renew(self, leases: Leases) -> None:
         if time.monotonic() - self._renewed_at > RENEW_SECONDS:

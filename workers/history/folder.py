@@ -16,7 +16,7 @@ import duckdb
 import msgspec
 
 from workers.errors import ConfigError
-from workers.files import put_in_place
+from workers.files import put_in_place, try_lock
 from workers.history.streams import Gap, StreamCursor, Tombstone
 from workers.history.tables import TABLES
 from workers.sql import file_pattern, literal, text
@@ -25,7 +25,6 @@ MANIFEST_FORMAT = 1
 _PARQUET = (
     "FORMAT parquet, COMPRESSION zstd, COMPRESSION_LEVEL 1, ROW_GROUP_SIZE 8192, USE_TMP_FILE false"
 )
-_LOCK_PAUSE_SECONDS = 0.02
 
 
 class DamagedManifestError(ConfigError):
@@ -203,18 +202,8 @@ class HistoryFolder:
     @contextmanager
     def without_readers(self, wait_seconds: float) -> Iterator[bool]:
         """Keep readers out, so that files can be removed. Gives False if some are still reading."""
-        deadline = time.monotonic() + wait_seconds
         with (self.root / "readers.lock").open("a") as lock:
-            while True:
-                try:
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    is_held = True
-                except BlockingIOError:
-                    is_held = False
-                if is_held or time.monotonic() >= deadline:
-                    break
-                time.sleep(_LOCK_PAUSE_SECONDS)
-            yield is_held
+            yield try_lock(lock, wait_seconds)
 
     def _own_files(self, table: str) -> Iterator[Path]:
         return (self.root / table).glob("[0-9]" * 10 + ".parquet")

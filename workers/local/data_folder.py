@@ -1,16 +1,14 @@
 """The folder in which `up` keeps its server's data, and starting a server on it."""
 
-import fcntl
 import logging
 import os
 import re
-import time
 from contextlib import ExitStack
 from pathlib import Path
-from typing import IO
 
 from workers.config import HOST
 from workers.errors import ConfigError
+from workers.files import try_lock
 from workers.local.dumps import AOF_FOLDER, MANIFEST, loading_dump, refuse_to_ignore_backup
 from workers.local.server import (
     EmbeddedServer,
@@ -75,7 +73,7 @@ def _lock(folder: Path, running: ExitStack) -> int:
     """Take both locks, and return the descriptor that the server must inherit."""
     folder.mkdir(parents=True, exist_ok=True)
     owner = folder / _OWNER_LOCK
-    if not _try_lock(running.enter_context(owner.open("a"))):
+    if not try_lock(running.enter_context(owner.open("a"))):
         raise ConfigError(
             f"another `dsfusion up` uses {folder}, or another command does ({owner.read_text()}); "
             "stop it, or give --data"
@@ -84,29 +82,18 @@ def _lock(folder: Path, running: ExitStack) -> int:
 
     path = folder / _SERVER_LOCK
     lock = running.enter_context(path.open("a"))
-    deadline = time.monotonic() + WAIT_SECONDS
-    if not _try_lock(lock):
+    if not try_lock(lock):
         log.info("waiting for the last server on the data folder to stop")
-    while not _try_lock(lock):
-        if time.monotonic() > deadline:
-            holder = path.read_text() or "that of another `dsfusion up`"
-            raise ConfigError(f"a server still uses {folder} ({holder}); stop it, or give --data")
-        time.sleep(0.05)
+    if not try_lock(lock, WAIT_SECONDS):
+        holder = path.read_text() or "that of another `dsfusion up`"
+        raise ConfigError(f"a server still uses {folder} ({holder}); stop it, or give --data")
     return lock.fileno()
-
-
-def _try_lock(file: IO[str]) -> bool:
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
 
 
 def _is_abandoned(folder: Path) -> bool:
     try:
         with (folder / _OWNER_LOCK).open() as owner, (folder / _SERVER_LOCK).open() as server:
-            return _try_lock(owner) and not _try_lock(server)
+            return try_lock(owner) and not try_lock(server)
     except OSError:
         return False
 

@@ -16,7 +16,7 @@ from workers.errors import UnavailableError
 from workers.listening import LISTENER_VARIABLE
 from workers.local.cleanup import child_process
 from workers.local.server import EmbeddedServer
-from workers.signals import signal_blocked
+from workers.signals import handlers_restored, signal_blocked
 
 GRACE_SECONDS = 20
 _STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
@@ -28,6 +28,7 @@ def interruptible(reload: Callable[[], object] | None = None) -> Iterator[None]:
 
     A SIGHUP that is not from a closed terminal calls `reload`, if there is one.
     """
+    is_nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
     terminals = [fd for fd in range(3) if os.isatty(fd)]
 
     def interrupt(*_: object) -> None:
@@ -36,20 +37,15 @@ def interruptible(reload: Callable[[], object] | None = None) -> Iterator[None]:
         raise KeyboardInterrupt
 
     def hang_up(*_: object) -> None:
-        is_nohup = before[signal.SIGHUP] == signal.SIG_IGN
         if reload and all(map(os.isatty, terminals)):
             reload()
         elif not is_nohup:
             interrupt()
 
-    before = {number: signal.getsignal(number) for number in _STOP_SIGNALS}
-    for number in _STOP_SIGNALS:
-        signal.signal(number, hang_up if number == signal.SIGHUP else interrupt)
-    try:
+    with handlers_restored(*_STOP_SIGNALS):
+        for number in _STOP_SIGNALS:
+            signal.signal(number, hang_up if number == signal.SIGHUP else interrupt)
         yield
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)
 
 
 class ChildProcesses:

@@ -4,7 +4,6 @@ import secrets
 import socket
 import time
 from contextlib import ExitStack, closing, suppress
-from itertools import cycle, islice
 from pathlib import Path
 
 import click
@@ -15,17 +14,20 @@ from rich.text import Text
 from workers.cli import demo_view, output
 from workers.cli.deployment import Deployment, deployment_options
 from workers.cli.options import URL_IN_USE
-from workers.cli.ports import open_port, page_port_option, port_of, url_of
+from workers.cli.ports import open_port, page_port_option, port_of, port_option, url_of
 from workers.client import Client
 from workers.keys import Keys
 from workers.listening import METRICS_PORT, PAGE_PORT
 from workers.local.cleanup import temporary_folder
 from workers.local.demo import scene
-from workers.local.demo.play import STORY_SECONDS, Pace, ScenePlayer
+from workers.local.demo.play import ScenePlayer
 from workers.local.processes import ChildProcesses, interruptible
 from workers.local.server import EmbeddedServer, run_server
 from workers.storage.address import redact
 from workers.storage.connection import FAILURES, AnyRedis, connect
+
+STORY_SECONDS = 40.0
+"""A longer demo tells the story again."""
 
 
 @click.command()
@@ -37,12 +39,7 @@ from workers.storage.connection import FAILURES, AnyRedis, connect
     help=f"How long the scene runs, once all has started.  [default: {STORY_SECONDS:g}]",
 )
 @page_port_option
-@click.option(
-    "--metrics-port",
-    type=click.IntRange(0, 65535),
-    metavar="PORT",
-    help=f"For the metrics, or 0 for any.  [default: {METRICS_PORT}, or any that is free]",
-)
+@port_option("--metrics-port", "For the metrics, or 0 for any.", METRICS_PORT)
 @deployment_options
 def command(
     seconds: float, port: int | None, metrics_port: int | None, deployment: Deployment
@@ -58,7 +55,7 @@ def command(
     page = open_port(port, PAGE_PORT)
     metrics = open_port(metrics_port, 0 if metrics_port == 0 else METRICS_PORT)
     screen = output.console()
-    pace = Pace(seconds)
+    acts = scene.ACTS * max(1, round(seconds / STORY_SECONDS))
     namespace = f"demo-{secrets.token_hex(4)}"
     screen.print(Text.assemble(("dsfusion demo", "bold"), ": four sensors watch a junction\n"))
 
@@ -80,12 +77,12 @@ def command(
         running.enter_context(closing(children))
         _start_service(screen, children, page, metrics)
 
-        player = ScenePlayer(running.enter_context(Client(url, config=config)), pace)
-        for act in islice(cycle(scene.ACTS), pace.acts):
+        player = ScenePlayer(running.enter_context(Client(url, config=config)))
+        for act in acts:
             redis.xadd(Keys(namespace, 0).evidence, {"data": scene.TYPO})
             player.client.publish_many([scene.TYPO])
             with Live(console=screen, auto_refresh=False, transient=screen.is_terminal) as live:
-                for share in player.play(act):
+                for share in player.play(act, seconds / len(acts)):
                     children.check()
                     live.update(demo_view.render(act, share, player), refresh=True)
             if not screen.is_terminal:

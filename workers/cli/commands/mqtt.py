@@ -14,8 +14,7 @@ from fusion.errors import InputError, show
 from workers import logs, wire
 from workers.cli import output
 from workers.cli.deployment import Deployment, deployment_options
-from workers.cli.options import Exit
-from workers.cli.secrets import read_secret
+from workers.cli.options import Exit, read_secret
 from workers.config import Config
 from workers.devices.settings import MqttSettings, parse_topic_option, patterns_of, refuse_feedback
 from workers.devices.topics import Destination, Pattern, refuse_overlap

@@ -1,15 +1,13 @@
 """`dsfusion record`."""
 
 import logging
-from contextlib import suppress
-from queue import Empty, SimpleQueue
 
 import click
 
 from workers import logs
 from workers.cli.daemon_options import log_format_option
 from workers.cli.deployment import Deployment, deployment_options
-from workers.signals import ignore_hangup, on_stop
+from workers.signals import Wakeup, ignore_hangup, on_stop
 
 log = logging.getLogger(__name__)
 
@@ -27,14 +25,9 @@ def command(deployment: Deployment, drain: bool, log_format: str) -> None:
     ignore_hangup()  # it follows the config in force by itself
     config = deployment.config
     logs.configure(log_format)
-    stops = SimpleQueue[bool]()  # unlike an Event, safe in a signal handler
+    stopped = Wakeup()
     if not drain:
-        on_stop(lambda: stops.put(True))
-
-    def pause(seconds: float) -> bool:
-        with suppress(Empty):
-            return stops.get(timeout=seconds)
-        return False
+        on_stop(stopped.wake)
 
     from workers.history.recorder import Recorder
 
@@ -44,4 +37,4 @@ def command(deployment: Deployment, drain: bool, log_format: str) -> None:
         return
     deployment.redis.time()  # fail now on a wrong URL
     log.info("recording history", extra={"folder": str(recorder.folder.root)})
-    recorder.run(pause)
+    recorder.run(stopped.sleep)

@@ -9,7 +9,7 @@ import click
 
 from workers import logs
 from workers.cli.deployment import Deployment, deployment_options
-from workers.cli.secrets import read_secret
+from workers.cli.options import read_secret
 from workers.config import HOST
 from workers.http.server import MAX_BACKLOG, HttpServer
 from workers.listening import PAGE_PORT

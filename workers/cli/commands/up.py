@@ -5,7 +5,6 @@ import socket
 import time
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
-from queue import Empty, SimpleQueue
 from tempfile import TemporaryDirectory
 
 import click
@@ -13,13 +12,14 @@ import click
 from workers import logs
 from workers.cli.deployment import Deployment, deployment_options
 from workers.cli.options import processes_option
-from workers.cli.ports import open_port, page_port_option, port_of, url_of
+from workers.cli.ports import open_port, page_port_option, port_of, port_option, url_of
 from workers.cli.stored_data import data_folder, data_option
 from workers.daemon.startup import check_redis
 from workers.errors import ConfigError
 from workers.listening import METRICS_PORT, NOTIFY_METRICS_PORT, PAGE_PORT
 from workers.local.data_folder import ensure_server
 from workers.local.processes import ChildProcesses, interruptible
+from workers.signals import Wakeup
 from workers.storage.address import redact
 
 log = logging.getLogger(__name__)
@@ -30,20 +30,8 @@ log = logging.getLogger(__name__)
 @data_option
 @processes_option
 @page_port_option
-@click.option(
-    "--metrics-port",
-    type=click.IntRange(0, 65535),
-    metavar="PORT",
-    help="For the workers' metrics, or 0 for none.  "
-    f"[default: {METRICS_PORT}, or any that is free]",
-)
-@click.option(
-    "--notify-metrics-port",
-    type=click.IntRange(0, 65535),
-    metavar="PORT",
-    help="For the webhooks' metrics, or 0 for none.  "
-    f"[default: {NOTIFY_METRICS_PORT}, or any that is free]",
-)
+@port_option("--metrics-port", "For the workers' metrics, or 0 for none.", METRICS_PORT)
+@port_option("--notify-metrics-port", "For webhooks' metrics, or 0 for none.", NOTIFY_METRICS_PORT)
 def command(
     deployment: Deployment,
     data: Path | None,
@@ -66,10 +54,10 @@ def command(
     if notify_metrics_port is None and (metrics_port == 0 or not config.webhooks):
         notify_metrics_port = 0
     logs.configure(logs.default_format())
-    hangups = SimpleQueue[None]()
+    hangup = Wakeup()
     with (
         suppress(KeyboardInterrupt),
-        interruptible(reload=lambda: hangups.put(None)),
+        interruptible(reload=hangup.wake),
         ExitStack() as running,
     ):
         server = ensure_server(url, folder, running)
@@ -100,8 +88,7 @@ def command(
         click.echo(f"\ndsfusion is up. Ctrl-C stops it.\n{lines}")
         while True:
             children.check()
-            with suppress(Empty):
-                hangups.get(timeout=0.5)
+            if hangup.sleep(0.5):
                 _reload(deployment, children)
 
 

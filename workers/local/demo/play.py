@@ -8,27 +8,10 @@ from itertools import count
 
 from fusion.result import HealthEvent, Result
 from workers.client import Client
-from workers.local.demo.scene import ACTS, TRACKS, Act, readings
+from workers.local.demo.scene import TRACKS, Act, readings
 
 ROUNDS = 40
-"""In an act, however short: health is judged by how many tracks have passed."""
-STORY_SECONDS = 40.0
-"""A longer demo tells the story again."""
-
-
-@dataclass(frozen=True)
-class Pace:
-    """The scene's times, in proportion to the length of the demo."""
-
-    seconds: float
-
-    @property
-    def acts(self) -> int:
-        return len(ACTS) * max(1, round(self.seconds / STORY_SECONDS))
-
-    @property
-    def act_seconds(self) -> float:
-        return self.seconds / self.acts
+"""How many each act has, however short it is: health is judged by how many tracks have passed."""
 
 
 @dataclass
@@ -36,7 +19,6 @@ class ScenePlayer:
     """Publishes each act's reports, and keeps the results that the demo shows."""
 
     client: Client
-    pace: Pace
     latest: dict[str, Result] = field(default_factory=dict)
     unhealthy: list[HealthEvent] = field(default_factory=list)
     endings: dict[Act, tuple[list[Result], list[HealthEvent]]] = field(default_factory=dict)
@@ -48,7 +30,7 @@ class ScenePlayer:
         self._rounds = count(1)
         self._batches = self.client.batches()
 
-    def play(self, act: Act) -> Iterator[float]:
+    def play(self, act: Act, seconds: float) -> Iterator[float]:
         """After each round of reports has its results, yield how much of the act is over."""
         started = time.monotonic()
         if act.radar_is_down:
@@ -59,7 +41,7 @@ class ScenePlayer:
             self._follow(self.results + sent)
             self.unhealthy = self.client.health()
             yield done / ROUNDS
-            time.sleep(max(0, started + self.pace.act_seconds * done / ROUNDS - time.monotonic()))
+            time.sleep(max(0, started + seconds * done / ROUNDS - time.monotonic()))
         self.endings[act] = list(self.latest.values()), self.unhealthy
         if act.radar_is_down:
             self.client.unmute("radar")
