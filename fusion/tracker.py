@@ -7,10 +7,11 @@ from itertools import accumulate
 import msgspec
 import numpy as np
 
-from fusion.engine.core import Engine, Step
+from fusion.engine.core import Engine
 from fusion.engine.explanation import explain
 from fusion.engine.memory_store import MemoryStore
 from fusion.engine.results import ResultBuffer
+from fusion.engine.step import Step
 from fusion.engine.troubles import ACROSS, explanation_with, in_order, sources_with
 from fusion.errors import ReadingError
 from fusion.limits import TO_CHANGES, TO_RESULTS

@@ -2,10 +2,10 @@
 
 import math
 import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import accumulate, repeat
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 
@@ -155,19 +155,39 @@ def _float_or_text(text: str) -> float | str:
     return number if math.isfinite(number := float(text)) else text
 
 
-def decode_all(entries: list[bytes]) -> list[Report] | None:
-    """`decode` for a usual batch, with no Python call for each. None if any may be bad."""
-    longest = max(map(len, entries), default=0)
-    if longest > MAX_ENTRY_BYTES:
-        return None
-    if longest > 2 * MAX_DEPTH:
+class UsualReports(Sequence[Report]):
+    """A batch whose reports all seem to be well formed, and of one frame. If not: `ValueError`.
+
+    It does what `decode` does, with no Python call for each report. A report is decoded each time
+    that it is asked for: one that is freed at once costs far less than one of a thousand in a list.
+    """
+
+    def __init__(self, entries: list[bytes], frame: str) -> None:
+        longest = max(map(len, entries))
         brackets = map(bytes.translate, entries, repeat(None), repeat(_ALL_BUT_OPENINGS))
-        if max(map(len, brackets)) > MAX_DEPTH:
-            return None
-    try:
-        return list(map(_decode, entries))
-    except ValueError:
-        return None
+        if longest > 2 * MAX_DEPTH and (
+            longest > MAX_ENTRY_BYTES or max(map(len, brackets)) > MAX_DEPTH
+        ):
+            raise ValueError("an entry may be too large or too deep")
+        self._entries = entries
+        self._decode = _decoder_for(frame)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def __iter__(self) -> Iterator[Report]:
+        return map(self._decode, self._entries)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._decode(self._entries[index])
+
+
+@lru_cache
+def _decoder_for(frame: str) -> Callable[[bytes], Report]:
+    """Decodes a report that names this frame, or none."""
+    field: Any = "frame", Literal[frame] | None, None
+    kind: Any = msgspec.defstruct("FrameReport", [field], bases=(Report,), kw_only=True)
+    return msgspec.json.Decoder(kind).decode
 
 
 def only_readings(data: bytes, groups: Sequence[Sequence[str]]) -> Iterator[bytes]:

@@ -4,7 +4,6 @@ import struct
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import deepcopy
-from dataclasses import dataclass, field
 from itertools import compress, repeat
 from typing import Any
 
@@ -23,12 +22,11 @@ from fusion.engine.rejections import rejection, unreadable
 from fusion.engine.rendering import configure_writer
 from fusion.engine.results import ResultBuffer
 from fusion.engine.source_stats import SourceStats
-from fusion.engine.state import HEAD
-from fusion.errors import InputError, ReadingError, add_reading_error
+from fusion.engine.step import Step
+from fusion.errors import add_reading_error
 from fusion.kernels.runtime.memory import LINE_PADDING
 from fusion.kernels.runtime.record import Address, pages
 from fusion.kernels.step.context import StepContext
-from fusion.kernels.step.counting import count_step
 from fusion.kernels.step.heap import EntitySlot
 from fusion.kernels.step.loop import run
 from fusion.kernels.step.packing import MAX_STATE_BYTES
@@ -48,7 +46,7 @@ from fusion.limits import (
 )
 from fusion.mute import MuteEnds
 from fusion.report import Report
-from fusion.result import HealthEvent, Result
+from fusion.result import Result
 from fusion.settings import FrameSettings
 
 _HEAP_MARGIN = 3 * MAX_STATE_BYTES // 2
@@ -58,58 +56,6 @@ _encode_lines = msgspec.json.Encoder().encode_lines
 
 IsEnough = Callable[[int], bool]
 """Whether a long step should end early, given the bytes of its results and changed states."""
-
-
-@dataclass(slots=True)
-class Step:
-    """What a batch of events comes to."""
-
-    states: dict[str, bytes]
-    """Of the entities that changed; empty for one that is deleted."""
-    pages: dict[str, bytes]
-    """Of receipts, by name, to be stored with the states; empty for one that is deleted."""
-    timers: dict[int, list[str]]
-    """The entities to `wake`, by Unix millisecond."""
-    results: ResultBuffer
-    events: NDArray[Any]
-    """Those that are done. If the step ended early, some timers of the next one may have run."""
-    arrivals_us: NDArray[np.int64]
-    readings: NDArray[Any]
-    """A `ReadingRow` for each source of an event's `values`, and one for any other event."""
-    outcomes: NDArray[np.uint8]
-    """For each reading, an index of OUTCOMES, or above those for one that the kernels rejected."""
-    errors: dict[int, InputError]
-    """Why each rejected event was, by its index."""
-    reading_errors: dict[int, list[ReadingError]]
-    """Why readings of an event's `values` were, by its index."""
-    has_rewound: bool
-    """Whether an entity was ahead of `clock_us`, and was taken back."""
-    entities: list[str]
-    """Those that the events name, by slot."""
-    before: list[bytes]
-    """Their states before the step."""
-    health: list[HealthEvent] = field(default_factory=list)
-    """In order."""
-    health_positions: list[int] = field(default_factory=list)
-    """For each of `health`, the index of the event that caused it, or that it came before."""
-
-    def times_before_us(self) -> NDArray[np.int64]:
-        """The time in the head of each state of `before`, or 0 for an empty one."""
-        return np.array(self.before, f"S{HEAD.size}").view(np.int64)[1::2]
-
-    def event_outcomes(self) -> NDArray[np.uint8]:
-        """For each event, the best outcome of any of its readings."""
-        if len(self.outcomes) == len(self.events):
-            return self.outcomes
-        best = np.full(len(self.events), REJECTED, np.uint8)
-        np.minimum.at(best, self.readings["event"], self.outcomes)
-        return best
-
-    def count(self, counts: NDArray[Any], now_us: int) -> None:
-        """Add it to an array of one `fusion.engine.counts.COUNTS`, with latencies up to a time."""
-        count_step(
-            counts, self.results.rows, self.readings, self.outcomes, self.arrivals_us, now_us
-        )
 
 
 class Engine:
@@ -158,7 +104,7 @@ class Engine:
         source_lists = np.frombuffer(b"".join(events.source_lists), np.int32)
         readings = np.empty(len(table) + len(source_lists) // 2, ReadingRow.dtype)
         outcomes = np.zeros(len(readings), np.uint8)
-        keys, numbers = events.evidence()
+        keys, numbers = events.evidence
         arguments = (
             slots,
             struct.pack(f"{len(before)}q", *map(len, before)),

@@ -27,6 +27,8 @@ class Events:
     keys: list[int] = field(default_factory=list)
     numbers: list[float] = field(default_factory=list)
     """In parallel with `keys`, event after event: sets and their masses, or readings."""
+    evidence: tuple[bytes, bytes] = b"", b""
+    """Those two as arrays, once they are complete."""
     source_lists: list[bytes] = field(default_factory=list)
     """For each report with `values`, in 32-bit integers: how many it has, each one's policy, and
     then each one's count of keys, which is NONE for a reading that is rejected."""
@@ -43,10 +45,15 @@ class Events:
         packed = [EVENT.pack(kind, False, slot, 0, 0, math.nan) for slot in range(len(slots))]
         return cls(slots, packed, [None, source] * len(slots))
 
-    def evidence(self) -> tuple[bytes, bytes]:
-        """`keys` and `numbers` as arrays, which struct makes several times faster than numpy."""
+    def pack_evidence(self) -> None:
+        """Move `keys` and `numbers` to `evidence`. struct is several times as fast as numpy."""
         count = len(self.keys)
-        return struct.pack(f"{count}Q", *self.keys), struct.pack(f"{count}d", *self.numbers)
+        self.evidence = (
+            struct.pack(f"{count}Q", *self.keys),
+            struct.pack(f"{count}d", *self.numbers),
+        )
+        self.keys.clear()
+        self.numbers.clear()
 
     def sources(self) -> Sequence[object]:
         """The source of each reading. An event without `values` is one reading."""

@@ -16,7 +16,6 @@ from fusion.kernels.step.restating import restate_state
 from fusion.limits import LEFT_OUT_REASONS, NONE, TOO_OLD, WITHDRAWN
 from fusion.result import Explanation, Part
 from fusion.settings.models import Label
-from fusion.settings.readings import state_code
 from fusion.settings.sensor_model import SensorModel
 
 MAX_SETS_FUSED = 1 << 22
@@ -84,9 +83,9 @@ def explain(engine: Engine, entity: str, state: bytes, now_us: int) -> Explanati
 def _dissents(engine: Engine, entity: Entity, sources: Sequence[str]) -> dict[str, float]:
     """Each source's conflict with the others, where both take a side."""
     compare_sources(engine.context.box, entity.box)
-    panel = engine.context.panel
-    seats = panel.seats[: panel.count][["first", "conflict"]].tolist()
-    return {sources[first]: round(conflict, 6) for first, conflict in seats if conflict != NONE}
+    peers = engine.context.peers
+    rows = peers.rows[: peers.count][["first", "conflict"]].tolist()
+    return {sources[first]: round(conflict, 6) for first, conflict in rows if conflict != NONE}
 
 
 def raw_reading(
@@ -96,7 +95,7 @@ def raw_reading(
     if model is None or not flags & HAS_VALUE:
         return None
     if flags & IS_STATE:
-        return next((name for name in model.state_names() if state_code(name) == number), None)
+        return model.state_with(number)
     if isinstance(model, Label):
         return {"label": next(iter(mass)), "confidence": number}
     return number if model.reads_numbers else None

@@ -12,7 +12,6 @@ from fusion.kernels.step.health.trend import BAND
 from fusion.limits import FAULT_STATES, NONE, Ending, Symptom
 from fusion.result import HealthEvent
 from fusion.settings import FrameSettings
-from fusion.settings.readings import state_code
 
 _RECOVERIES = {
     "stuck": "has a new reading",
@@ -145,8 +144,8 @@ def _reading(settings: FrameSettings, notice: Notice, source: str) -> str:
     if model is None or not notice.value_flags & HAS_VALUE:
         return ""
     if notice.value_flags & IS_STATE:
-        names = (name for name in model.state_names() if state_code(name) == notice.value)
-        return next(map(show, names), "")
+        name = model.state_with(notice.value)
+        return "" if name is None else show(name)
     return f"{notice.value:.10g}" if model.reads_numbers else ""
 
 

@@ -102,6 +102,7 @@ class Intake:
                 del keys[len(numbers) :]
                 packed.append(pack(SKIP, False, 0, 0, len(keys), untimed))
                 names += None, None
+        events.pack_evidence()
         return events
 
     def check(self, report: Report, arrival_us: int | None = None) -> Sequence[ReadingError]:

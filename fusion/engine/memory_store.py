@@ -2,7 +2,8 @@
 
 import heapq
 
-from fusion.engine.core import Engine, Step
+from fusion.engine.core import Engine
+from fusion.engine.step import Step
 from fusion.engine.troubles import Troubles
 from fusion.limits import TICK_MS
 from fusion.mute import Mute

@@ -47,9 +47,8 @@ class ReceiptPages:
         numbers = self._page_numbers(state)
         pages = [page or b"" for page in read([page_name(entity, number) for number in numbers])]
         bodies = [page[:-4] for page in pages]
-        if {len(body) for body in bodies} != {16 * PAGE_RECEIPTS} or list(
-            map(with_checksum, bodies)
-        ) != pages:
+        is_whole = {len(body) for body in bodies} == {16 * PAGE_RECEIPTS}
+        if not is_whole or list(map(with_checksum, bodies)) != pages:
             return None
         return numbers.start * PAGE_RECEIPTS, np.frombuffer(b"".join(bodies), np.uint8)
 

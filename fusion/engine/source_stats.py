@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fusion.kernels.runtime.record import pages
-from fusion.kernels.step.confusion import PRIOR_ACCURACY, TRUST_COUNTS
 from fusion.kernels.step.health.watch import SharedWatch
+from fusion.kernels.step.learning.confusion import PRIOR_ACCURACY, TRUST_COUNTS
 from fusion.kernels.step.sources import FIRST_SKILL, SourceRow, SourceTable
 from fusion.limits import FAULT_STATES, MANY_ENTITIES, MAX_SOURCES, NONE, HealthState
 from fusion.result import SourceHealth

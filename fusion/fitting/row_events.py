@@ -40,12 +40,7 @@ def distinct_readings(
 class _RowEvents(Events):
     """Events whose readings are in arrays. Each list of the base class has one piece for all."""
 
-    key_array: Array
-    number_array: Array
     source_array: Array
-
-    def evidence(self) -> tuple[bytes, bytes]:
-        return self.key_array.tobytes(), self.number_array.tobytes()
 
     def sources(self) -> Sequence[object]:
         return list(self.source_array)
@@ -103,8 +98,7 @@ class RowEncoder:
             packed=[table.tobytes()],
             names=[msgspec.Raw(b"\n".join(lines.tolist()))],
             source_lists=[lists[is_listed].astype(np.int32).tobytes()],
-            key_array=keys,
-            number_array=numbers,
+            evidence=(keys.tobytes(), numbers.tobytes()),
             source_array=self._sources[indexes[:, 1:][is_named[:, 1:]]],
         )
         seconds = np.zeros(len(batch)) if batch.times is None else batch.times

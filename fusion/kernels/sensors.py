@@ -9,13 +9,12 @@ import math
 
 from fusion.kernels.rules.inputs import add_focal_set, begin_input
 from fusion.kernels.rules.workspace import Workspace
-from fusion.kernels.runtime.bits import singleton
+from fusion.kernels.runtime.bits import largest_of, singleton
 from fusion.kernels.runtime.jit import call_with, kernel
 from fusion.kernels.runtime.memory import view
 from fusion.kernels.runtime.record import Address, Array, Bits, Record, Span, array
 from fusion.limits import FEATURES, MAX_HYPOTHESES, MAX_REPORT_SETS, TOLERANCE
 
-_FARTHEST_DEVIATIONS = 1e6
 _LEAST_SCORE = -50.0
 """Below the best. So no score, however low, rules a hypothesis out."""
 
@@ -131,22 +130,19 @@ class GaussianParameters(Record):
 
     means: Array[float] = array(MAX_HYPOTHESES)
     deviations: Array[float] = array(MAX_HYPOTHESES)
+    log_deviations: Array[float] = array(MAX_HYPOTHESES)
+    # Further out than these, a float would be too coarse to tell the means apart.
+    lowest: float
+    highest: float
 
 
 def gaussian(evidence: Evidence, model: GaussianParameters) -> None:
     """Each hypothesis's likelihood over the largest, by logarithms: far out, all would be 0."""
-    # Further out than this, a float would be too coarse to tell the means apart.
-    low, high = math.inf, -math.inf
-    for hypothesis in range(evidence.size):
-        reach = _FARTHEST_DEVIATIONS * model.deviations[hypothesis]
-        low = min(low, model.means[hypothesis] - reach)
-        high = max(high, model.means[hypothesis] + reach)
-    number = min(max(evidence.number, low), high)
+    number = min(max(evidence.number, model.lowest), model.highest)
     largest = -math.inf
     for hypothesis in range(evidence.size):
-        deviation = model.deviations[hypothesis]
-        distance = min(abs(number - model.means[hypothesis]) / deviation, 1e150)
-        evidence.masses[hypothesis] = -0.5 * distance * distance - math.log(deviation)
+        distance = min(abs(number - model.means[hypothesis]) / model.deviations[hypothesis], 1e150)
+        evidence.masses[hypothesis] = -0.5 * distance * distance - model.log_deviations[hypothesis]
         largest = max(largest, evidence.masses[hypothesis])
     for hypothesis in range(evidence.size):
         evidence.sets[hypothesis] = singleton(hypothesis)
@@ -187,9 +183,7 @@ def scores(evidence: Evidence, model: ScoresParameters) -> None:
 @kernel
 def use_scores(evidence: Evidence) -> None:
     """From each hypothesis's score, in `masses`, to plausibilities in proportion to exp(score)."""
-    best = -math.inf
-    for hypothesis in range(evidence.size):
-        best = max(best, evidence.masses[hypothesis])
+    best = largest_of(evidence.masses, evidence.size)
     for hypothesis in range(evidence.size):
         evidence.sets[hypothesis] = singleton(hypothesis)
         score = max(evidence.masses[hypothesis] - best, _LEAST_SCORE)

@@ -5,6 +5,7 @@ A model checks a report's `value` with its `reader`. The arithmetic is done by t
 `SensorModel` in this file that has a `kind` can be used in a config.
 """
 
+import math
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate, pairwise
@@ -32,6 +33,7 @@ from fusion.settings.strict import Share
 
 USUAL_CONFIDENCE = 0.8
 """The mass of a set that is named without one."""
+_FARTHEST_DEVIATIONS = 1e6
 _FAR_DEVIATIONS = 10
 _FAR_SPANS = 3
 """A `gaussian` ignores a reading this many deviations, plus spans of its means, past them."""
@@ -185,8 +187,15 @@ class Gaussian(SensorModel):
         return list(zip(means, per_hypothesis(frame, "deviation", deviations), strict=True))
 
     def parameters(self, frame: Frame) -> Parameters:
-        means, deviations = zip(*self._curves(frame), strict=True)
-        return {"means": means, "deviations": deviations}
+        curves = self._curves(frame)
+        means, deviations = zip(*curves, strict=True)
+        return {
+            "means": means,
+            "deviations": deviations,
+            "log_deviations": list(map(math.log, deviations)),
+            "lowest": min(mean - _FARTHEST_DEVIATIONS * deviation for mean, deviation in curves),
+            "highest": max(mean + _FARTHEST_DEVIATIONS * deviation for mean, deviation in curves),
+        }
 
     def plausible(self, frame: Frame) -> tuple[float, float]:
         curves = self._curves(frame)

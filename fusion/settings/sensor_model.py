@@ -11,7 +11,7 @@ from fusion.errors import InputError, show
 from fusion.frame import Frame
 from fusion.limits import TOLERANCE
 from fusion.settings import readings
-from fusion.settings.readings import Reader
+from fusion.settings.readings import Reader, state_code
 from fusion.settings.strict import Share, Strict
 
 Positive = Annotated[float, Field(gt=0, strict=True)]
@@ -51,6 +51,10 @@ class SensorModel(Strict):
     def state_names(self) -> list[str]:
         """The states that a reading can be, if it is one."""
         return []
+
+    def state_with(self, code: float) -> str | None:
+        """The state that an entity stores as this `state_code`, if the model still has it."""
+        return next((name for name in self.state_names() if state_code(name) == code), None)
 
     @property
     def reads_numbers(self) -> bool:

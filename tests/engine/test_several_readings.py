@@ -1,12 +1,14 @@
 """A report with `values`: all its readings are stored, and then there is one result."""
 
 import json
+from itertools import product
 
 import numpy as np
 import pytest
 
 from fusion import FrameSettings, InputError, Report, Tracker
 from fusion.engine.core import Engine
+from fusion.engine.intake import Intake
 from fusion.engine.memory_store import MemoryStore
 from fusion.limits import APPLIED, DUPLICATE, MAX_READINGS, TO_RESULTS
 from workers.config import parse_config
@@ -69,6 +71,16 @@ def test_the_one_result_is_the_last_of_the_readings_sent_one_by_one(values):
         assert (result.sources, result.belief) == (len(values), last.belief)
     assert together.explain("hall").parts == apart.explain("hall").parts
     assert {one.source: one.reports for one in together.sources()} == dict.fromkeys(values, 2)
+
+
+def test_a_text_that_came_before_is_read_as_it_was_the_first_time():
+    choices = ["on", "OFF", "8.5", "unknown", "nonsense", 1, 2.5, True, None, [1], 10**400]
+    engine = Engine("room", SETTINGS)
+    for pir, lux in 2 * list(product(choices, repeat=2)):
+        reports = [hall(pir=pir, lux1=lux)]
+        known, new = engine.read(reports), Intake(SETTINGS).read(reports)
+        assert (known.evidence, known.source_lists) == (new.evidence, new.source_lists)
+        assert str(known.reading_errors) == str(new.reading_errors)
 
 
 def test_null_withdraws_that_source_alone():

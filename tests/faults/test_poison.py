@@ -13,7 +13,6 @@ from fusion.errors import InputError
 from tests.faults.script import drain_without_timers
 from tests.support import VEHICLE, cli, drain, read_stream, send
 from tests.worker.helpers import rejects, report
-from workers import wire
 from workers.client import Client
 from workers.config import load_config
 from workers.daemon.worker import Worker
@@ -47,11 +46,13 @@ def assert_only_it_was_rejected(redis, keys):
 def test_one_that_raises_is_rejected_alone(
     configure, redis, namespace, keys, monkeypatch, stage, batch_size
 ):
-    decode = wire._decode
+    read = Pipeline.read
+
+    def read_or_crash(self, entries):
+        return 1 / 0 if any(b"toxic" in data for data in entries.data) else read(self, entries)
+
     if stage == "decoding":
-        monkeypatch.setattr(
-            wire, "_decode", lambda data: 1 / 0 if b"toxic" in data else decode(data)
-        )
+        monkeypatch.setattr(Pipeline, "read", read_or_crash)
     else:
         monkeypatch.setattr(Pipeline, "apply", planted(lambda: 1 / 0))
     send(redis, namespace, *REPORTS)

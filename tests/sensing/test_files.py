@@ -109,6 +109,17 @@ def test_a_cell_is_a_number_where_its_model_reads_one_and_an_empty_row_is_no_rep
     ]
 
 
+def test_a_row_of_numbers_keeps_its_names_and_numbers_that_json_would_not_take(save):
+    text = '"%s ""a""",b\n1.5,-2\n007,+5\n.5,1e999\n"1,234.5",3\n,4\n'
+    assert [report["values"] for report in reports(save(text), LEVELS)] == [
+        {'%s "a"': 1.5, "b": -2},
+        {'%s "a"': 7, "b": 5},
+        {'%s "a"': 0.5, "b": "1e999"},
+        {'%s "a"': "1234.5", "b": 3},
+        {"b": 4},
+    ]
+
+
 @pytest.mark.parametrize(("limit", "most"), [("MAX_READINGS", 3), ("_MAX_ROW_BYTES", 50)])
 def test_a_row_past_the_limits_of_one_report_loses_no_reading(save, monkeypatch, limit, most):
     monkeypatch.setattr(f"workers.inputs.tables.reports.{limit}", most)

@@ -8,10 +8,11 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from fusion.engine.core import Engine, Step
+from fusion.engine.core import Engine
 from fusion.engine.memory_store import MemoryStore
 from fusion.engine.receipt_pages import blank_pages
 from fusion.engine.state import read_head
+from fusion.engine.step import Step
 from fusion.limits import NEVER, TO_CHANGES, UNKNOWN
 from fusion.mute import Mute
 from fusion.report import Report

@@ -13,11 +13,9 @@ from workers.history.tables import rows_about
 from workers.keys import Keys
 from workers.storage.connection import AnyRedis
 from workers.storage.journal import position_of
-from workers.storage.link import Link, Script
+from workers.storage.link import WHEN_FULL, Link
 from workers.storage.replies import time_us
 from workers.storage.store import Store
-
-_APPEND = Script("append")
 
 
 def position_now(store: Store) -> int:
@@ -33,7 +31,8 @@ def add_tombstone(client: AnyRedis, settings: RedisSettings, tombstone: Tombston
     keys = Keys(settings.namespace, 0)
     with Link(client, keys.meta, settings.wait_replicas) as link:
         if link.ask("HGET", keys.meta, "journal_number")():
-            link.replicate(link.run(_APPEND, [keys.forgotten], [msgspec.json.encode(tombstone)]))()
+            entry = ["XADD", "*", "data", msgspec.json.encode(tombstone)]
+            link.replicate(link.run(WHEN_FULL, [keys.forgotten], entry))()
 
 
 def is_in_history(client: AnyRedis, config: Config, frame: str, entity: str | None) -> bool:

@@ -9,10 +9,11 @@ import msgspec
 import numpy as np
 
 from fusion.engine.adapter import Adapter
-from fusion.engine.core import Engine, Step
+from fusion.engine.core import Engine
 from fusion.engine.memory_store import MemoryStore
 from fusion.engine.receipt_pages import blank_pages
 from fusion.engine.state import layout_tag, read_head
+from fusion.engine.step import Step
 from fusion.errors import InputError
 from fusion.limits import NEVER, TO_CHANGES, TO_RESULTS
 from fusion.mute import Mute

@@ -38,7 +38,7 @@ from workers.keys import Keys
 from workers.storage.connection import FAILURES, AnyRedis
 from workers.storage.in_force import read_stored
 from workers.storage.journal import time_at
-from workers.storage.link import Link, Script
+from workers.storage.link import WHEN_FULL, Link
 from workers.storage.outage import Outage
 from workers.storage.replies import as_dict, id_after, id_order, time_us
 
@@ -49,7 +49,6 @@ GRACE_SECONDS = 600
 own folder, for readers that have none, and to write a damaged file again."""
 _FLUSH_REPORTS = 150_000
 _JOINED_GAPS_US = 60_000_000
-_SET_FIELD = Script("set_field")
 
 log = logging.getLogger(__name__)
 
@@ -252,7 +251,9 @@ class Recorder:
         keys = Keys(self._namespace, int(stream) if stream.isdigit() else 0)
         with Link(self._redis, key, self._config.redis.wait_replicas) as link:
             page = link.ask("XRANGE", key, first, last, "COUNT", count)
-            link.replicate(link.run(_SET_FIELD, [keys.recorded], ["path", str(self.folder.root)]))()
+            link.replicate(
+                link.run(WHEN_FULL, [keys.recorded], ["HSET", "path", str(self.folder.root)])
+            )()
             return [(entry_id, as_dict(fields)) for entry_id, fields in page()]
 
     def _release(self, manifest: Manifest, now_us: int) -> None:

@@ -2,14 +2,16 @@
 
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import msgspec
 import numpy as np
 
-from fusion.engine.core import Engine, IsEnough, Step
+from fusion.engine.core import Engine, IsEnough
 from fusion.engine.events import Events
 from fusion.engine.results import NO_RESULTS, ResultBuffer
+from fusion.engine.step import Step
 from fusion.errors import InputError, ReadingError, show
 from fusion.mute import Mute
 from fusion.report import Report
@@ -17,7 +19,7 @@ from workers.config import Config
 from workers.keys import shard_of
 from workers.pipeline.budget import Budget
 from workers.pipeline.entries import Entries
-from workers.wire import Reject, decode, decode_all, decode_mute, frame_of, only_readings
+from workers.wire import Reject, UsualReports, decode, decode_mute, frame_of, only_readings
 
 _MAX_READING_REJECTS = 4096
 """In one commit. Each is longer than its reading, so the input's size does not bound them."""
@@ -117,10 +119,11 @@ class Pipeline:
         if entries.mutes:
             entries = entries.head(min(entries.mutes))
         batch = EntryBatch(entries, {}, dict(entries.errors), {})
-        if self._shards == len(self.engines) == 1 and (usual := decode_all(entries.data)):
+        if self._shards == len(self.engines) == 1:  # then usually there is nothing to sort
             ((name, engine),) = self.engines.items()
-            if {report.frame for report in usual} <= {None, name}:  # there is nothing to sort
-                batch.parts[name] = FrameBatch(range(len(usual)), entries, engine.read(usual))
+            with suppress(ValueError):
+                events = engine.read(UsualReports(entries.data, name))
+                batch.parts[name] = FrameBatch(range(len(entries.ids)), entries, events)
                 return batch
         by_frame: dict[str | None, dict[int, Report]] = {name: {} for name in self.engines}
         if len(by_frame) == 1:  # then a report need not name its frame

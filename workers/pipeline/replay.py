@@ -1,6 +1,7 @@
 """The worker's pipeline over a file, with state in memory and time taken from the reports."""
 
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import pairwise
 from tempfile import SpooledTemporaryFile
@@ -9,9 +10,9 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from fusion.engine.core import Step
 from fusion.engine.memory_store import MemoryStore
 from fusion.engine.results import ResultBuffer
+from fusion.engine.step import Step
 from fusion.errors import InputError
 from fusion.limits import REJECTED, TO_CHANGES, TO_RESULTS
 from fusion.report import parse_time
@@ -57,8 +58,7 @@ def replay(
     pipeline = Pipeline(config, None)
     memories = {name: MemoryStore(engine) for name, engine in pipeline.engines.items()}
     now_us = 0
-    for entries in _sorted_batches(config, lines, note):
-        batch = pipeline.read(entries)
+    for batch in _one_ahead(map(pipeline.read, _sorted_batches(config, lines, note))):
         output = apply_in_memory(pipeline, batch, memories)
         now_us = max([now_us, *map(_last_accepted_us, output.steps.values())])
         yield _with_timers(output, memories, now_us)
@@ -82,6 +82,16 @@ def apply_in_memory(
     for name, step in output.steps.items():
         memories[name].keep(step)
     return output
+
+
+def _one_ahead(batches: Iterator[EntryBatch]) -> Iterator[EntryBatch]:
+    """Decode each batch in another thread, while the kernels step the one before."""
+    batch = next(batches, None)  # this reads the whole file, which Ctrl-C must be able to stop
+    with ThreadPoolExecutor(1, "decode") as decoder:
+        while batch:
+            coming = decoder.submit(next, batches, None)
+            yield batch
+            batch = coming.result()
 
 
 def _sorted_batches(

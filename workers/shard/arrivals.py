@@ -14,7 +14,7 @@ import logging
 
 from workers.keys import Keys
 from workers.pipeline.core import Output
-from workers.storage.store import EvidencePage
+from workers.shard.reading import EvidencePage
 from workers.storage.writes import Writes
 
 MAX_RECORDS = 10_000
@@ -35,7 +35,7 @@ class ArrivalLog:
         lead_ms = page.id_ms(-1) - page.after_ms
         has_rewound = any(step.has_rewound for step in output.steps.values())
         if lead_ms > 0 or woken_ms or has_rewound:
-            ids = "first", page.replies[0][0], "last", page.replies[-1][0]
+            ids = "first", page.ids[0], "last", page.ids[-1]
             fields = *ids, "clock", page.after_ms, "woken", woken_ms
             writes.add("XADD", self._keys.arrivals, ("MAXLEN", MAX_RECORDS, "*", *fields))
             writes.meta["clock"] = page.after_ms

@@ -20,11 +20,12 @@ from workers.shard.health import ShardHealth
 from workers.shard.journal import JournalWriter, PendingRecord
 from workers.shard.output_limit import OutputLimit
 from workers.shard.poison import EntityGuard, EntityWork
+from workers.shard.reading import EvidencePage
 from workers.shard.retention import Retention
 from workers.shard.tally import Tally
 from workers.shard.watermark import GlobalWatermark, ShardWatermark
 from workers.storage.link import Packed, Reply
-from workers.storage.store import EvidencePage, Store
+from workers.storage.store import Store
 from workers.storage.writes import Writes
 
 _SOURCES_GAUGED_PER_SECOND = 500
@@ -108,7 +109,7 @@ class Committer:
 
     def record_read(self, page: EvidencePage) -> None:
         """Set the lag from the oldest entry of a read."""
-        if not page.replies:
+        if not page.ids:
             self._tally.stop_waiting()
         elif page.id_ms(0) > page.after_ms:  # the id does not say when it came
             self._tally.start_waiting()
@@ -117,7 +118,7 @@ class Committer:
 
     def advance(self, page: EvidencePage) -> None:
         """Advance the watermark past the entries of a read that were processed, if any."""
-        if page.replies:
+        if page.ids:
             self._last_input_at = time.monotonic()
         self._watermark.advance(page)
 
@@ -172,12 +173,12 @@ class Committer:
             engine = self.engines[frame]
             writes.put_sources(frame, engine.source_stats.changes(not engine.settings.learn))
         writes.reject(output.rejects)
-        if (batch := output.batch) and page and page.replies:
+        if (batch := output.batch) and page and page.ids:
             writes.forward(list(batch.forwards.values()))
-            writes.consume(page.replies[-1][0])
+            writes.consume(page.ids[-1])
             self.has_forwarded |= bool(batch.forwards)
-            self._counts["consumed"] += len(page.replies)
-            self._counts["removed"] += len(page.replies)
+            self._counts["consumed"] += len(page.ids)
+            self._counts["removed"] += len(page.ids)
             writes.meta |= self._counts
             is_late = self._woken_ms and batch.entries.arrivals_us.min() < 1000 * self._woken_ms
             self._arrival_log.record(writes, page, output, self._woken_ms if is_late else 0)
@@ -257,7 +258,7 @@ class Committer:
 
     def _as_first_read(self, batch: EntryBatch, page: EvidencePage) -> EvidencePage:
         """Note that a mute is begun. If its id is ahead of the clock, each try arrives alike."""
-        entry_id = page.replies[0][0]
+        entry_id = page.ids[0]
         begun_id, _, clock_ms = self._store.meta.get("mute_begun", b"").partition(b" ")
         if begun_id != entry_id:
             self._store.set_meta({"mute_begun": b"%b %d" % (entry_id, page.after_ms)})

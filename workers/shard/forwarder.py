@@ -16,7 +16,7 @@ from workers.keys import Keys
 from workers.pipeline.entries import Entries
 from workers.shard.health import verdicts_field
 from workers.storage.connection import FAILURES, AnyRedis, explain_failure
-from workers.storage.link import Link, Script
+from workers.storage.link import WHEN_FULL, Link, Script
 from workers.storage.paging import MAX_ARGUMENTS, split_entries
 from workers.storage.replies import as_dict, id_after, id_order
 from workers.storage.store import START, Store
@@ -25,7 +25,6 @@ from workers.storage.writes import Writes
 PAGE_SIZE = MAX_ARGUMENTS // 3
 _SNAPSHOT_SECONDS = 0.005
 _DELIVER = Script("deliver")
-_SET_FIELD = Script("set_field")
 
 log = logging.getLogger(__name__)
 
@@ -76,7 +75,7 @@ class Forwarder:
         with self._catch_remote_failure(meta):
             link = self._link(0)
             field = verdicts_field(self._store.keys.shard)
-            link.replicate(link.run(_SET_FIELD, [meta], [field, verdicts]))()
+            link.replicate(link.run(WHEN_FULL, [meta], ["HSET", field, verdicts]))()
             self._told = verdicts
 
     def collect_retired_evidence(self) -> Exception | None:

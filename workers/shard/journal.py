@@ -18,8 +18,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from fusion.engine.core import Engine, Step
+from fusion.engine.core import Engine
 from fusion.engine.state import read_head
+from fusion.engine.step import Step
 from fusion.engine.troubles import Troubles
 from fusion.limits import TO_CHANGES
 from workers.config import Config

@@ -24,12 +24,13 @@ from workers.shard.counting import count
 from workers.shard.forwarder import Forwarder
 from workers.shard.output_limit import OutputLimit
 from workers.shard.poison import PipelineCrash, catch_crash, entry_attempt, reject_entry
+from workers.shard.reading import EvidencePage, EvidenceRead
 from workers.shard.refusals import collect_refusals
 from workers.shard.tally import Tallies, Tally
 from workers.shard.watermark import GlobalWatermark, measure_watermark
 from workers.storage.connection import AnyRedis
 from workers.storage.paging import MAX_BYTES, split_by_bytes
-from workers.storage.store import START, EvidencePage, Store
+from workers.storage.store import START, Store
 from workers.wire import encode
 
 CHECKPOINT_SECONDS = 1.0
@@ -193,17 +194,17 @@ class Shard:
         """
         last_id = START
         unsent = None
-        read = store.read(last_id, self._batch_size.entries)
+        read = EvidenceRead(store, last_id, self._batch_size.entries)
         while True:
             # 1. Receive this batch.
-            page = read()
+            page = read.page()
             committer.record_read(page)
             batch = None
-            if page.replies:
+            if page.ids:
                 with catch_crash():
                     batch = self._decode(page)
                 page = page.head(len(batch.entries.ids))
-                last_id = page.replies[-1][0]
+                last_id = page.ids[-1]
             self.progress_at = time.monotonic()
             self.caught_up = batch is None
             # A mute reads states from Redis, so all before it goes there first.
@@ -216,7 +217,7 @@ class Shard:
             # 2. Ask for this batch's states, and for the next batch.
             fetches = committer.fetch(batch) if batch else []
             if page.has_backlog and go_on:
-                read = store.read(last_id, self._batch_size.entries)
+                read = EvidenceRead(store, last_id, self._batch_size.entries)
                 store.link.flush()
             # 3. Send the previous batch's commit.
             if unsent:
@@ -238,7 +239,7 @@ class Shard:
                 unsent = None
             if go_on:
                 wait_ms = committer.wait_ms(WAIT_MS * self._wait_factor)
-                read = store.read(last_id, self._batch_size.entries, wait_ms)
+                read = EvidenceRead(store, last_id, self._batch_size.entries, wait_ms)
             committer.wait_for_commits()
             if not page.has_backlog:
                 self._tally.stop_waiting()
@@ -247,7 +248,7 @@ class Shard:
 
     def _decode(self, page: EvidencePage) -> EntryBatch:
         """As many of a page's entries as would fit in a commit if all were rejected."""
-        entries = Entries.from_stream(page.replies, 1000 * page.after_ms)
+        entries = page.entries
         if sum(map(len, entries.data)) + _REJECT_BYTES * len(entries.data) > MAX_BYTES:
             sizes = (len(data) + _REJECT_BYTES for data in entries.data)
             entries = entries.head(len(next(split_by_bytes(entries.data, sizes))))
@@ -262,7 +263,7 @@ class Shard:
         with catch_crash():
             output = self._pipeline.apply(batch, states, budget)
         done = page.head(output.consumed)
-        self._batch_size.adapt(len(page.replies), output.consumed, budget)
+        self._batch_size.adapt(len(page.ids), output.consumed, budget)
         return committer.prepare(output, done), done
 
     def _find_poison(self, store: Store, committer: Committer, stop: threading.Event) -> None:
@@ -275,9 +276,9 @@ class Shard:
             if committer.timers_are_due:
                 self._finish(committer.run_timers(), stop)
                 continue
-            page = store.read(START, 1)()
+            page = EvidenceRead(store, START, 1).page()
             committer.record_read(page)
-            if not page.replies:
+            if not page.ids:
                 return
             try:
                 with entry_attempt(store):
@@ -290,8 +291,7 @@ class Shard:
                     output = self._pipeline.apply(batch, states, Budget())
             except PipelineCrash as crash:
                 log.exception("rejected an entry as poison", extra={"shard": self._shard})
-                entries = Entries.from_stream(page.replies, 1000 * page.after_ms)
-                output = reject_entry(entries, crash)
+                output = reject_entry(page.entries, crash)
                 committer.load_source_stats()  # the crash may have left them half updated
             page = page.head(output.consumed)
             left -= output.consumed

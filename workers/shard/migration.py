@@ -10,15 +10,16 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 from fusion.engine.adapter import Adapter
-from fusion.engine.core import Engine, IsEnough, Step
+from fusion.engine.core import Engine, IsEnough
 from fusion.engine.state import layout_tag, read_head
+from fusion.engine.step import Step
 from fusion.errors import InputError, show
 from fusion.settings import FrameSettings
 from workers.config import Config, parse_stored_frames
 from workers.errors import ConfigError
 from workers.pipeline.core import Pipeline
-from workers.pipeline.entries import Entries
 from workers.shard.committer import Committer
+from workers.shard.reading import EvidenceRead
 from workers.storage.layouts import (
     check_format,
     is_settled,
@@ -104,9 +105,9 @@ def switch(
     before = _frames_before(store)
     woken_ms = int(store.meta.get("woken", 0))
     old = config.model_copy(update={"frames": before})
-    first = store.read(store.meta.get("cursor", START), 1)()
+    first = EvidenceRead(store, store.meta.get("cursor", START), 1).page()
     begun_id = store.meta.get("mute_begun", b"").partition(b" ")[0]
-    has_mute = bool(before) and [reply[0] for reply in first.replies] == [begun_id]
+    has_mute = bool(before) and first.ids == [begun_id]
     has_timers = any(store.next_timer_ms(frame) <= woken_ms for frame in before)
     if _stale(store, old) or has_timers or has_mute:
         committer = committer_for(old)
@@ -114,8 +115,7 @@ def switch(
         while committer.timers_are_due:  # only up to `woken`, since it has read no input
             yield from committer.run_timers()
         if has_mute:
-            entries = Entries.from_stream(first.replies, 1000 * first.after_ms)
-            yield from committer.apply_mute(Pipeline(old, None).read(entries), first)
+            yield from committer.apply_mute(Pipeline(old, None).read(first.entries), first)
             return  # the cursor has moved, so the switch starts again
     writes = _declare(store, config, unsettled=_changed(before, config))
     writes.meta["switch_ms"] = time_ms

@@ -12,16 +12,17 @@ from itertools import islice, takewhile
 
 import msgspec
 
-from fusion.engine.core import Engine, IsEnough, Step
+from fusion.engine.core import Engine, IsEnough
 from fusion.engine.rejections import unreadable
 from fusion.engine.state import is_set_aside, toggle_set_aside
+from fusion.engine.step import Step
 from fusion.errors import InputError
 from fusion.limits import DAMAGED
 from workers.pipeline.budget import Budget
 from workers.pipeline.core import EntryBatch, Output
 from workers.pipeline.entries import Entries
 from workers.storage.connection import FAILURES
-from workers.storage.link import Script
+from workers.storage.link import WHEN_FULL
 from workers.storage.store import Store, process_name
 from workers.wire import Reject, encode
 
@@ -34,7 +35,6 @@ _ATTEMPT_LOCK = threading.Lock()
 
 EntityWork = Callable[[dict[str, bytes], IsEnough], Step]
 """Steps some entities from their states, with one event for each."""
-_SET_FIELD = Script("set_field")
 
 log = logging.getLogger(__name__)
 
@@ -140,7 +140,7 @@ class EntityGuard:
     def _record(self, trying: list[str]) -> Callable[[], object]:
         link = self._store.link
         suspects = encode(Suspects(process_name(), trying, self._deaths))
-        reply = link.run(_SET_FIELD, [self._store.keys.meta], ["suspects", suspects])
+        reply = link.run(WHEN_FULL, [self._store.keys.meta], ["HSET", "suspects", suspects])
         link.flush()
         return reply
 

@@ -13,9 +13,10 @@ from typing import NamedTuple
 from workers.config import RedisSettings
 from workers.keys import Keys
 from workers.pipeline.entries import Entries
+from workers.shard.reading import EvidencePage
 from workers.storage.connection import FAILURES, AnyRedis
 from workers.storage.replies import id_after, id_order, time_us
-from workers.storage.store import START, EvidencePage, Store
+from workers.storage.store import START, Store
 
 _POLL_MS = 50
 """How often to check a due timer that is waiting for the global watermark."""
@@ -93,9 +94,9 @@ class ShardWatermark:
     def advance(self, page: EvidencePage) -> None:
         """Call after each read of the stream, with the entries of it that were processed."""
         self._clock_offset_seconds = (page.before_ms + 1) / 1000 - page.asked_at
-        if page.has_backlog and not page.replies:
+        if page.has_backlog and not page.ids:
             return
-        last_ms = page.id_ms(-1) if page.replies else 0
+        last_ms = page.id_ms(-1) if page.ids else 0
         self._read_ms = min(last_ms, page.after_ms)
         if not page.has_backlog:
             self._read_ms = max(self._read_ms, min(page.before_ms, page.after_ms))

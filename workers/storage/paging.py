@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
-MAX_ARGUMENTS = 3000
+MAX_ARGUMENTS = 3700
 """Besides its keys. ElastiCache Serverless takes 3,999 in all, and Lua's `unpack` 8,000."""
 MAX_BYTES = 4 << 20
 """Once a command has this many, no more items are put in it."""

@@ -4,9 +4,7 @@ from typing import Any
 
 from redis.exceptions import OutOfMemoryError
 
-from workers.storage.link import Script
-
-_SET = Script("set_text")
+from workers.storage.link import WHEN_FULL
 
 
 class SavedText:
@@ -27,7 +25,7 @@ class SavedText:
         try:
             self._redis.set(self._key, text)
         except OutOfMemoryError:  # only then does the user need the right to run scripts
-            self._redis.eval(_SET.source, 1, self._key, text)
+            self._redis.eval(WHEN_FULL.source, 1, self._key, "SET", text)
         self._text = text
 
     def setdefault(self, text: str) -> str:

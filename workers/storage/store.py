@@ -2,10 +2,8 @@
 
 import os
 import random
-import time
 from collections.abc import Iterator, Mapping
 from itertools import chain
-from typing import Any, NamedTuple
 
 import redis
 
@@ -14,7 +12,7 @@ from workers.keys import Keys
 from workers.storage.connection import AnyRedis
 from workers.storage.link import Link, Packed, Reply, Script
 from workers.storage.paging import MAX_ARGUMENTS, split_by_bytes
-from workers.storage.replies import as_dict, time_us
+from workers.storage.replies import as_dict
 from workers.storage.writes import Writes, read_timer
 
 START = b"0-0"
@@ -73,7 +71,7 @@ class Store:
         meta = chain.from_iterable(writes.meta.items())
         writes.add("HSET", self.keys.meta, ("commit", self._commit_id, *meta))
         head = [expected_id, writes.routes]
-        tail = [writes.results, Packed.of(writes.commands)]
+        tail = [writes.results, *writes.commands]
         if len(writes.key_indexes) + sum(part.size for part in tail) > MAX_ARGUMENTS:
             tail = [Packed.of([b"".join(part.data for part in tail)])]
         return self.link.replicate(self.link.run(_COMMIT, list(writes.key_indexes), head, *tail))
@@ -103,14 +101,6 @@ class Store:
 
     def end_attempt(self) -> None:
         self.link.ask("HDEL", self.keys.meta, "trying")()
-
-    def read(self, after: bytes, count: int, wait_ms: int = 0) -> "PendingRead":
-        """Queue a read of the evidence stream. If it is empty, Redis waits up to `wait_ms`."""
-        block = ("BLOCK", wait_ms) if wait_ms > 0 else ()
-        stream = ("STREAMS", self.keys.evidence, after)
-        ask = self.link.ask
-        replies = ask("TIME"), ask("XREAD", "COUNT", count, *block, *stream), ask("TIME")
-        return PendingRead(count, *replies)
 
     def values(self, key: str, fields: list[str]) -> Reply:
         return self.link.ask("HMGET", key, *fields)
@@ -170,45 +160,6 @@ class Store:
         while cursor != b"0":
             cursor, flat = self.link.ask(command, key, cursor or 0, "COUNT", count)()
             yield flat
-
-
-class EvidencePage(NamedTuple):
-    """What one read of the evidence stream found, and when."""
-
-    replies: list[Any]
-    has_backlog: bool
-    """Whether more entries may be waiting after these."""
-    before_ms: int
-    """Redis's time just before the read. `after_ms` is just after it."""
-    after_ms: int
-    asked_at: float
-    """The `time.monotonic()` at which the read was queued."""
-
-    def head(self, count: int) -> "EvidencePage":
-        if count == len(self.replies):
-            return self
-        return self._replace(replies=self.replies[:count], has_backlog=True)
-
-    def id_ms(self, index: int) -> int:
-        """The time in an entry's id. It is ahead of Redis's time if any earlier id was."""
-        return int(self.replies[index][0].partition(b"-")[0])
-
-
-class PendingRead:
-    """A queued read of the evidence stream. Call it to wait for what it found."""
-
-    def __init__(self, count: int, before: Reply, streams: Reply, after: Reply) -> None:
-        self._count = count
-        self._before = before
-        self._streams = streams
-        self._after = after
-        self._asked_at = time.monotonic()
-
-    def __call__(self) -> EvidencePage:
-        streams = self._streams()
-        replies = streams[0][1] if streams else []
-        times_ms = time_us(self._before()) // 1000, time_us(self._after()) // 1000
-        return EvidencePage(replies, len(replies) == self._count, *times_ms, self._asked_at)
 
 
 def process_name() -> bytes:

@@ -27,7 +27,7 @@ class Writes:
         """Each key's index in the script's KEYS."""
         self.routes = b""
         self.results = Packed(0, b"")
-        self.commands: list[Any] = []
+        self.commands: list[Packed] = []
         self.meta: dict[str, bytes | str | int] = {}
         """The fields to set in the meta hash."""
 
@@ -35,8 +35,7 @@ class Writes:
         """Add a command. It is split if it has too many arguments, and left out if it has none."""
         for start in range(0, len(arguments), MAX_ARGUMENTS):
             part = arguments[start : start + MAX_ARGUMENTS]
-            self.commands += (command, self._key_index(key), len(part))
-            self.commands += part
+            self._add(command, key, Packed.of(part))
 
     def publish(self, routes: bytes, results: Packed) -> None:
         """Set the results. `routes` has one byte for each, which names its streams."""
@@ -47,7 +46,10 @@ class Writes:
         if not all(values.values()):
             self.add("HDEL", key, [field for field, value in values.items() if not value])
             values = {field: value for field, value in values.items() if value}
-        self.add("HSET", key, list(chain.from_iterable(values.items())))
+        fields, data = list(values), list(values.values())
+        for start in range(0, len(fields), MAX_ARGUMENTS // 2):
+            part = slice(start, start + MAX_ARGUMENTS // 2)
+            self._add("HSET", key, Packed.of_fields(fields[part], data[part]))
 
     def put_states(self, frame: str, states: Mapping[str, bytes]) -> None:
         self.put(self._keys.states(frame), states)
@@ -94,9 +96,10 @@ class Writes:
         self, key: str, fields: Sequence[str], entries: Sequence[Sequence[Any]]
     ) -> None:
         """Add stream entries that all have the same fields. The names are sent only once."""
-        argument_count = 1 + len(fields) * (1 + len(entries))
-        self.commands += ("ENTRIES", self._key_index(key), argument_count, len(fields), *fields)
-        self.commands += chain.from_iterable(entries)
+        self._add("ENTRIES", key, Packed.of((len(fields), *fields, *chain.from_iterable(entries))))
+
+    def _add(self, command: str, key: str, arguments: Packed) -> None:
+        self.commands += Packed.of((command, self._key_index(key), arguments.size)), arguments
 
     def _key_index(self, key: str) -> int:
         return self.key_indexes.setdefault(key, len(self.key_indexes) + 1)

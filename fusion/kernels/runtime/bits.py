@@ -85,3 +85,12 @@ def spread(vector: Array[float], bits: Bits, amount: float) -> None:
         add_lanes(vector, start, bits, amount)
         bits >>= np.uint64(LANES)
         start += LANES
+
+
+@kernel
+def largest_of(vector: Array[float], size: int) -> float:
+    """The largest number that any of a frame's hypotheses has."""
+    largest = -np.inf
+    for hypothesis in range(np.uint64(size)):
+        largest = max(largest, vector[hypothesis])
+    return largest

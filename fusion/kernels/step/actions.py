@@ -8,11 +8,11 @@ from fusion.kernels.step.dissent import count_dissent, join_round
 from fusion.kernels.step.entity import Entity, clear, find_source
 from fusion.kernels.step.evaluation import evaluate, expire, next_times
 from fusion.kernels.step.health.adoption import follow_settings
-from fusion.kernels.step.health.panel import fill_panel
+from fusion.kernels.step.health.peers import compare_peers
 from fusion.kernels.step.health.review import review
 from fusion.kernels.step.health.watching import drop_watches, note_health
 from fusion.kernels.step.heap import EntitySlot
-from fusion.kernels.step.learning import learn
+from fusion.kernels.step.learning.update import learn
 from fusion.kernels.step.mutes import follow_mutes
 from fusion.kernels.step.render import render
 from fusion.kernels.step.sources import count_report
@@ -95,11 +95,11 @@ def fuse(step: StepContext, slot: EntitySlot) -> None:
     if step.settings.learn:
         _learn(step, time_us)
     _evaluate(step, time_us, NONE)
-    fill_panel(step.panel, step.settings, entity)
+    compare_peers(step.peers, step.settings, entity)
     if step.settings.has_health and review(step, time_us):
         _evaluate(step, time_us, NONE)
     count_dissent(
-        step.sources, step.panel, entity, time_us // 1000, step.settings.dissent_memory_ms
+        step.sources, step.peers, entity, time_us // 1000, step.settings.dissent_memory_ms
     )
     changed = _adopt_findings(entity, step.judge, time_us)
     _publish(step, slot, time_us, step.cursor.cause, changed)
@@ -111,7 +111,7 @@ def _learn(step: StepContext, time_us: int) -> None:
     for index in range(step.cursor.applied):
         repeats += step.applied[index].is_repeat
     prior = step.judge.decision.prior
-    learn(step.lesson, step.sources, step.entity, step.settings, prior, time_us, repeats)
+    learn(step.learning, step.sources, step.entity, step.settings, prior, time_us, repeats)
 
 
 @kernel

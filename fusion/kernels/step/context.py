@@ -5,15 +5,15 @@ from fusion.kernels.runtime.record import Address, Array, Record, array
 from fusion.kernels.sensors import Evidence
 from fusion.kernels.step.entity import Entity
 from fusion.kernels.step.health.notices import Notices
-from fusion.kernels.step.health.panel import Panel
+from fusion.kernels.step.health.peers import PeerTable
 from fusion.kernels.step.heap import StateHeap
+from fusion.kernels.step.learning.witnesses import LearningScratch
 from fusion.kernels.step.mutes import MuteTable
 from fusion.kernels.step.policy import StepSettings
 from fusion.kernels.step.readings import AppliedReading
 from fusion.kernels.step.render import ResultWriter
 from fusion.kernels.step.report import IncomingReport
 from fusion.kernels.step.sources import SourceTable
-from fusion.kernels.step.witnesses import Lesson
 from fusion.kernels.verdict.records import Judge
 from fusion.kernels.windows import Window
 from fusion.limits import MAX_READINGS
@@ -59,8 +59,8 @@ class StepContext(Record):
     applied: Array[AppliedReading] = array(MAX_READINGS)
     entity: Entity
     restating: Restating
-    lesson: Lesson
-    panel: Panel
+    learning: LearningScratch
+    peers: PeerTable
     notices: Notices
     judge: Judge
     writer: ResultWriter

@@ -9,7 +9,7 @@ import math
 
 from fusion.kernels.runtime.jit import kernel
 from fusion.kernels.step.entity import IN_ROUND, IS_SAMPLED, Entity, StoredReport, name_of
-from fusion.kernels.step.health.panel import Panel
+from fusion.kernels.step.health.peers import PeerTable
 from fusion.kernels.step.sources import SourceRow, SourceTable, slot_of
 from fusion.limits import NONE
 
@@ -40,15 +40,15 @@ def join_round(entity: Entity, first: int) -> None:
 
 @kernel
 def count_dissent(
-    table: SourceTable, panel: Panel, entity: Entity, now_ms: int, memory_ms: int
+    table: SourceTable, peers: PeerTable, entity: Entity, now_ms: int, memory_ms: int
 ) -> None:
     """Give or correct each source's sample. In `memory_ms`, a sample's weight falls to 1 / e."""
-    for index in range(panel.count):
-        seat = panel.seats[index]
-        newest = entity.stored[seat.newest]
-        sample = int(seat.conflict * STEPS + 0.5)
+    for index in range(peers.count):
+        peer = peers.rows[index]
+        newest = entity.stored[peer.newest]
+        sample = int(peer.conflict * STEPS + 0.5)
         is_new = not newest.flags & IS_SAMPLED
-        if seat.conflict == NONE or not (is_new or sample != newest.sample):
+        if peer.conflict == NONE or not (is_new or sample != newest.sample):
             continue
         sampled_ms = now_ms if is_new else newest.sampled_ms
         slot = slot_of(table, name_of(entity, newest), newest.name_size)
@@ -62,7 +62,7 @@ def count_dissent(
             change = (sample / STEPS - before) * weight / max(source.judged, NEW_WEIGHT)
             # A crash or a reshard can leave a sample to correct that this table never had.
             source.dissent = min(max(source.dissent + change, 0.0), 1.0)
-        for row in range(seat.first, seat.newest + 1):
+        for row in range(peer.first, peer.newest + 1):
             stored = entity.stored[row]
             stored.flags |= IS_SAMPLED
             stored.sample, stored.sampled_ms = sample, sampled_ms

@@ -13,7 +13,7 @@ from fusion.kernels.step.entity import (
     StoredReport,
     drop_receipts,
 )
-from fusion.kernels.step.likelihoods import add_learned_input
+from fusion.kernels.step.learning.likelihoods import add_learned_input
 from fusion.kernels.step.policy import StepSettings, weigh
 from fusion.kernels.verdict.records import Judge
 from fusion.limits import MAX_EXACT_EXPIRIES, NEVER, NONE, UNKNOWN

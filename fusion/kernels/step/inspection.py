@@ -1,14 +1,15 @@
 """The entries through which Python opens a state, to read or edit it, and packs it again."""
 
 from fusion.kernels.runtime.jit import entry
-from fusion.kernels.runtime.memory import digest_bytes, start_of
+from fusion.kernels.runtime.memory import start_of
 from fusion.kernels.runtime.record import Array, Byte
 from fusion.kernels.step.context import StepContext
 from fusion.kernels.step.entity import Entity
-from fusion.kernels.step.health.panel import fill_panel
+from fusion.kernels.step.health.peers import compare_peers
 from fusion.kernels.step.health.watching import lacks_watches, start_watches
 from fusion.kernels.step.packing import pack, unpack
 from fusion.kernels.step.policy import StepSettings, weigh
+from fusion.kernels.step.sources import source_digest
 
 
 @entry
@@ -30,14 +31,13 @@ def watch_state(settings_box: Array[StepSettings], box: Array[Entity]) -> None:
 
 @entry
 def compare_sources(box: Array[StepContext], entity_box: Array[Entity]) -> None:
-    """Fill the panel from an open state, whose reports have been given their weights."""
-    fill_panel(box[0].panel, box[0].settings, entity_box[0])
+    """`compare_peers` for an open state, whose reports have been given their weights."""
+    compare_peers(box[0].peers, box[0].settings, entity_box[0])
 
 
 @entry
 def digest_name(name: bytes) -> int:
-    """What the table of sources knows a name by, given as the inside of a JSON string."""
-    return digest_bytes(start_of(name), len(name)) | 1
+    return source_digest(start_of(name), len(name))
 
 
 @entry

@@ -99,7 +99,9 @@ def run(
             outcome = DAMAGED
         if outcome == APPLIED:
             slot = slots[event.slot]
-            cursor.effort += _take_effort(step, slot)
+            if not cursor.has_run_timers:  # once for a report, and once for each timer
+                cursor.effort += _take_effort(step, slot)
+            cursor.effort += 8 * step.entity.count  # to find the reading's source
             if lacks_watches(step.settings, step.entity):
                 adopt_entity(step)
                 slot.changed = True

@@ -1,7 +1,5 @@
 """A result as JSON, written field by field from the table that `engine/rendering.py` makes."""
 
-import math
-
 import numpy as np
 
 from fusion.kernels.rules.workspace import FusedMasses
@@ -29,6 +27,7 @@ from fusion.kernels.runtime.record import (
     Span,
     array,
 )
+from fusion.kernels.runtime.wide import plain
 from fusion.kernels.step.entity import Entity, name_of
 from fusion.limits import NONE, Format
 
@@ -161,7 +160,7 @@ def _put_hypotheses(writer: ResultWriter, at: Address, bits: Bits) -> Address:
 @kernel
 def _put_masses(writer: ResultWriter, at: Address, fused: FusedMasses, whole: Bits) -> Address:
     for row in range(fused.count):
-        mass = math.ldexp(fused.masses[row], max(fused.exponents[row], -2000))
+        mass = plain(fused.masses[row], fused.exponents[row])
         if mass >= 0.5 / _MILLION:  # or it would be written as 0
             at = _put_set(writer, at, fused.sets[row], whole)
             at = put_byte(at, _COLON)
@@ -211,7 +210,8 @@ def _put_share(at: Address, share: float) -> Address:
 @kernel
 def _put_millionths(at: Address, millionths: int) -> Address:
     """A decimal with one to six digits after its point."""
-    at = put_byte(put_integer(at, millionths // _MILLION), _POINT)
+    at = put_integer(at, millionths // _MILLION) if millionths >= _MILLION else put_byte(at, _ZERO)
+    at = put_byte(at, _POINT)
     rest = np.uint32(millionths % _MILLION)
     high, low = rest // np.uint32(1000), rest % np.uint32(1000)
     put_uint32(at, _THREE_DIGITS[high])

@@ -68,9 +68,15 @@ def _find(table: SourceTable, digest: int) -> int:
 
 
 @kernel
+def source_digest(name: Address, size: int) -> int:
+    """What the table knows a source by, from the inside of its JSON string. It is never 0."""
+    return digest_bytes(name, size) | 1
+
+
+@kernel
 def slot_of(table: SourceTable, name: Address, size: int) -> int:
     """A source's slot, or NONE."""
-    return slot_of_digest(table, digest_bytes(name, size) | 1)
+    return slot_of_digest(table, source_digest(name, size))
 
 
 @kernel
@@ -82,7 +88,7 @@ def slot_of_digest(table: SourceTable, digest: int) -> int:
 @kernel
 def count_report(table: SourceTable, report: IncomingReport) -> int:
     """Count a report for its source, which is given a slot if it has none. Returns that slot."""
-    digest = digest_bytes(report.name, report.name_size) | 1
+    digest = source_digest(report.name, report.name_size)
     slot = _find(table, digest)
     source = table.rows[slot]
     if source.digest != digest:

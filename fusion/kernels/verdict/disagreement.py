@@ -7,7 +7,15 @@ term's largest. docs/theory.md gives the formulas.
 import numpy as np
 
 from fusion.kernels.rules.terms import mass_at
-from fusion.kernels.runtime.bits import EMPTY, LANES, ONE, add_lanes, clear_lanes, lowest
+from fusion.kernels.runtime.bits import (
+    EMPTY,
+    LANES,
+    ONE,
+    add_lanes,
+    clear_lanes,
+    largest_of,
+    lowest,
+)
 from fusion.kernels.runtime.jit import kernel
 from fusion.kernels.runtime.record import Array, Bits
 from fusion.kernels.runtime.wide import plain, times
@@ -65,9 +73,7 @@ def find_contours(judge: Judge) -> Bits:
 @kernel
 def leaders(scores: Array[float], size: int, relative: bool) -> Bits:
     """The hypotheses that tie for the highest score, by their ratio or by their difference."""
-    best = 0.0
-    for hypothesis in range(np.uint64(size)):
-        best = max(best, scores[hypothesis])
+    best = largest_of(scores, size)
     enough = best - TOLERANCE * (best if relative else 1.0)
     tied = EMPTY
     for hypothesis in range(np.uint64(size)):

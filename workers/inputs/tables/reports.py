@@ -6,6 +6,8 @@ from functools import lru_cache, partial
 from operator import call
 from typing import Any
 
+from msgspec import Raw, json
+
 from fusion.errors import InputError, show
 from fusion.limits import MAX_READINGS
 from fusion.settings import FrameSettings
@@ -26,6 +28,7 @@ ONLY_ENTITY = "default"
 """The entity of a time series that names none."""
 _MAX_ROW_BYTES = MAX_ENTRY_BYTES - 128
 """This leaves room for the time and the id that a client adds."""
+_read_numbers = json.Decoder(list[float]).decode
 
 
 def is_export(table: Table) -> bool:
@@ -91,11 +94,12 @@ def _time_reader(table: Table, indexes: list[int]) -> Callable[[list[str]], floa
     """Reads each row's time in turn. One that is no time stays text, to be rejected as it is."""
     if not indexes:
         return lambda _: None
+    first, last = indexes[0], indexes[-1]
     parser = TimeParser(table, indexes)
     seconds_of = lru_cache(maxsize=1 << 14)(parser.seconds)
 
     def read(cells: list[str]) -> float | str | None:
-        text = " ".join(map(cells.__getitem__, indexes)).strip()
+        text = cells[first] if first == last else f"{cells[first]} {cells[last]}".strip()
         if (seconds := seconds_of(text)) is None:
             return None if is_missing(text) else text
         return parser.in_order(seconds)
@@ -106,7 +110,7 @@ def _time_reader(table: Table, indexes: list[int]) -> Callable[[list[str]], floa
 def _encode_row(report: Fields) -> list[bytes]:
     """A row as one report. If it is too wide for the limits of one, it is halved until it fits."""
     data = encode(report)
-    count = len(report.get("values", ()))
+    count = len(values) if isinstance(values := report.get("values"), dict) else 0
     if count < 2 or (count <= MAX_READINGS and len(data) <= _MAX_ROW_BYTES):
         return [data]
     readings = list(report["values"].items())
@@ -144,10 +148,12 @@ def _wide_evidence(
             readers.append(as_text)
             has_only_numbers = False
 
+    as_json = _json_of_numbers(names) if has_only_numbers else None
+
     def evidence(cells: list[str]) -> Fields:
-        row = list(map(cells.__getitem__, indexes))
-        if has_only_numbers and (numbers := _finite_numbers(row)):
-            return {"values": dict(zip(names, numbers, strict=False))}
+        row = [cells[index] for index in indexes]
+        if as_json and (numbers := as_json(row)):
+            return {"values": numbers}
         readings = zip(names, map(call, readers, row), strict=False)
         given = {name: value for name, value in readings if value is not None}
         return given and {"values": given}
@@ -155,13 +161,21 @@ def _wide_evidence(
     return evidence
 
 
-def _finite_numbers(cells: list[str]) -> list[float] | None:
-    """The usual row, with no Python call for each cell. None for any other."""
-    try:
-        numbers = list(map(float, cells))
-    except ValueError:
-        return None
-    return numbers if math.isfinite(sum(numbers)) else None
+def _json_of_numbers(names: list[str]) -> Callable[[list[str]], Raw | None]:
+    """Makes `values` of the usual row, whose cells are JSON's numbers as they stand. Else None."""
+    fields = (encode(name).decode().replace("%", "%%") + ":%s" for name in names)
+    template = "{" + ",".join(fields) + "}"
+
+    def as_json(cells: list[str]) -> Raw | None:
+        try:
+            count = len(_read_numbers(f"[{','.join(cells)}]"))
+        except ValueError:
+            return None
+        values = Raw((template % tuple(cells)).encode())
+        is_whole = count == len(cells) <= MAX_READINGS and len(values) <= _MAX_ROW_BYTES // 2
+        return values if is_whole else None
+
+    return as_json
 
 
 def _number_reader(as_text: Callable[[str], str | None], decimal: str) -> Callable[[str], object]:

@@ -19,6 +19,7 @@ _SPREADSHEET_DAYS = re.compile(r"(3[7-9]|4\d|5[0-4])\d{3}([.,]\d+)?")
 """The years 2001 to 2050, as a spreadsheet saves a date that has lost its format."""
 _COMPACT_DATE = re.compile(r"((?:19|20)\d\d(?:0[1-9]|1[0-2])[0-3]\d)([0-2]\d(?:[0-5]\d){1,2})?")
 """20270113, 202701130930 or 20270113093000, each of which would pass for a Unix time."""
+_UNIX_SECONDS = re.compile(r"\d{1,10}(?:\.\d{1,9})?", re.ASCII)
 _YEAR_LAST = re.compile(r"(\d\d?)([-/.])(\d\d?)\2")
 _ZONE_IN_HEADER = re.compile(
     r"(?<![A-Za-z])(?:(?i:UTC|GMT)(?: ?[+-][\d:]+)?|[+-]\d\d:\d\d"
@@ -50,6 +51,7 @@ class TimeParser:
         self._zone = self._find_zone()
         unit = _UNIT_IN_HEADER.search(self._header.lower())
         self._unit_seconds = _UNIT_SECONDS.get(unit[1], 1) if unit else 1
+        self._has_seconds = self._unit_seconds == 1 and table.decimal == "."
         self._is_compact = mostly(bool(_COMPACT_DATE.fullmatch(cell)) for cell in sample)
         self._counts_days = not table.is_long and mostly(
             seconds_of_day(c) is not None for c in sample
@@ -80,6 +82,8 @@ class TimeParser:
         """
         if self._is_compact:
             cell = re.sub(r"^(\d{4})(\d\d)(\d\d) ?", r"\1-\2-\3 ", cell).strip()
+        if self._has_seconds and _UNIX_SECONDS.fullmatch(cell):  # the commonest, in few calls
+            return float(cell)
         seconds = self._with_date(cell) if is_date(cell) else self._without_date(cell)
         return seconds if seconds is not None and 0 <= seconds <= LAST_TIME_US / 1e6 else None
 

@@ -22,7 +22,7 @@ from fusion.kernels.step.health.common import (
     reading_fault_lasts,
 )
 from fusion.kernels.step.health.notices import Notice
-from fusion.kernels.step.health.panel import Seat
+from fusion.kernels.step.health.peers import Peer
 from fusion.kernels.step.health.trend import follow_trend, stuck_fault
 from fusion.kernels.step.health.watch import MOST_MS, SharedWatch, Watch
 from fusion.kernels.step.sources import slot_of
@@ -163,9 +163,9 @@ def is_compared(step: StepContext, policy: int) -> bool:
 
 
 @kernel
-def compare_across(step: StepContext, seat: Seat, watch: Watch) -> None:
+def compare_across(step: StepContext, peer: Peer, watch: Watch) -> None:
     """Count an entity for a source, now that two others have spoken about it."""
-    newest = step.entity.stored[seat.newest]
+    newest = step.entity.stored[peer.newest]
     source = slot_of(step.sources, name_of(step.entity, newest), newest.name_size)
     if source == NONE or step.sources.shared[source].entities < 2:
         return
@@ -173,9 +173,9 @@ def compare_across(step: StepContext, seat: Seat, watch: Watch) -> None:
     signs = shared.signs
     step.sources.changed[source] = True
     shared.compared += 1
-    conflict = seat.conflict if seat.is_outvoted else 0.0
+    conflict = peer.conflict if peer.is_outvoted else 0.0
     signs.conflict += (conflict - signs.conflict) / min(shared.compared, RECENT_ENTITIES)
-    shared.outvoted += seat.is_outvoted and watch.signs.reading == signs.reading
+    shared.outvoted += peer.is_outvoted and watch.signs.reading == signs.reading
     if signs.fault or not is_compared(step, watch.policy):
         return
     if _is_unmoved(shared):

@@ -86,7 +86,7 @@ def reading_fault(step: StepContext, signs: Signs, policy: int, is_across: bool)
     offset, share = find_offset(step, trend, policy, is_across)
     if share <= 1 or offset * trend.mean < 0:
         return Symptom.NO_FAULT.value
-    means = step.panel.means
+    means = step.peers.means
     for other in range(step.entity.layout.policy_count):
         if other != policy and not math.isnan(means[other]):
             _, other_share = offset_of(limits_of(step, other, is_across), means[other], means)
@@ -118,8 +118,8 @@ def limits_of(step: StepContext, policy: int, is_across: bool) -> TrendLimits:
 def find_offset(
     step: StepContext, trend: Trend, policy: int, is_across: bool
 ) -> tuple[float, float]:
-    """`offset_of` for one source. It leaves the others' means in `step.panel.means`."""
-    entity, means = step.entity, step.panel.means
+    """`offset_of` for one source. It leaves the others' means in `step.peers.means`."""
+    entity, means = step.entity, step.peers.means
     for other in range(entity.layout.policy_count):
         means[other] = math.nan
         limits = limits_of(step, other, True)

@@ -2,7 +2,7 @@
 
 from fusion.kernels.runtime.jit import kernel
 from fusion.kernels.step.entity import Entity, fault_of
-from fusion.kernels.step.health.panel import Panel, Seat
+from fusion.kernels.step.health.peers import Peer, PeerTable
 from fusion.kernels.step.health.watch import (
     IS_SPELL_COUNTED,
     TWO_WITNESSES,
@@ -26,22 +26,22 @@ UNREST_WEIGHT = 4
 
 
 @kernel
-def follow_leanings(panel: Panel, entity: Entity) -> None:
+def follow_leanings(peers: PeerTable, entity: Entity) -> None:
     """Note, in each other watch, the healthy sources that have just changed their leaning."""
     turned = 0
-    for index in range(panel.count):
-        seat = panel.seats[index]
-        if seat.watch == NONE or seat.is_wavering:
+    for index in range(peers.count):
+        peer = peers.rows[index]
+        if peer.watch == NONE or peer.is_wavering:
             continue
-        signs = entity.watches[seat.watch].signs
-        leaning = 1 + seat.leaning if seat.vote else 0
-        has_turned = leaning != signs.leaning and not fault_of(entity, entity.stored[seat.first])
+        signs = entity.watches[peer.watch].signs
+        leaning = 1 + peer.leaning if peer.vote else 0
+        has_turned = leaning != signs.leaning and not fault_of(entity, entity.stored[peer.first])
         signs.leaning = leaning
         if has_turned and turned < 3:  # any three hold two others for every source
             turned += 1
             for other in range(entity.watch_count):
-                if other != seat.watch:
-                    _add_witness(entity.watches[other].signs, 1 + seat.watch)
+                if other != peer.watch:
+                    _add_witness(entity.watches[other].signs, 1 + peer.watch)
 
 
 @kernel
@@ -50,13 +50,13 @@ def _add_witness(signs: Signs, witness: int) -> None:
 
 
 @kernel
-def follow_spell(signs: Signs, seat: Seat, readings: int) -> None:
+def follow_spell(signs: Signs, peer: Peer, readings: int) -> None:
     """A spell counts only if two others have changed their leaning since the last that did.
 
     So one witness that flickers cannot make a source stuck, and nor can one long event.
     """
-    sources = int(seat.witnesses + TOLERANCE) + 1
-    if not seat.is_opposed:
+    sources = int(peer.witnesses + TOLERANCE) + 1
+    if not peer.is_opposed:
         if 0 < signs.spell <= sources and not signs.marks & IS_SPELL_COUNTED:
             signs.spells = max(signs.spells - 2, 0)
         signs.spell = 0
@@ -70,17 +70,17 @@ def follow_spell(signs: Signs, seat: Seat, readings: int) -> None:
 
 
 @kernel
-def follow_conflict(signs: Signs, seat: Seat, minutes: int) -> None:
+def follow_conflict(signs: Signs, peer: Peer, minutes: int) -> None:
     """The minutes since the last report count against a source if it was outvoted at both ends."""
     if minutes:
-        is_outvoted = seat.is_outvoted and signs.marks & WAS_OUTVOTED != 0
+        is_outvoted = peer.is_outvoted and signs.marks & WAS_OUTVOTED != 0
         gain = min(minutes, LONGEST_STEP_MINUTES) / CONFLICT_MINUTES
-        if is_outvoted and seat.prevails and not signs.spells:
+        if is_outvoted and peer.prevails and not signs.spells:
             gain /= PREVAILING_SLOWER
-        signs.conflict += gain * ((seat.conflict if is_outvoted else 0.0) - signs.conflict)
+        signs.conflict += gain * ((peer.conflict if is_outvoted else 0.0) - signs.conflict)
         if signs.fault:
             calm = -UNREST_WEIGHT * minutes if is_outvoted else minutes
             signs.calm_minutes = min(max(signs.calm_minutes + calm, 0), CALM_MINUTES)
     signs.marks &= ~WAS_OUTVOTED
-    if seat.is_outvoted:
+    if peer.is_outvoted:
         signs.marks |= WAS_OUTVOTED

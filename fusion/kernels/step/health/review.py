@@ -21,7 +21,7 @@ from fusion.kernels.step.health.opposition import (
     follow_leanings,
     follow_spell,
 )
-from fusion.kernels.step.health.panel import Seat, has_witnesses
+from fusion.kernels.step.health.peers import Peer, has_witnesses
 from fusion.kernels.step.health.trend import most_repeats, stuck_fault
 from fusion.kernels.step.health.watch import (
     HAS_CHANGED,
@@ -53,16 +53,16 @@ CORROBORATED_REPEATS = 4
 
 @kernel
 def review(step: StepContext, time_us: int) -> bool:
-    """Call it with the panel filled. True if a verdict has changed, and so maybe the result."""
-    entity, panel = step.entity, step.panel
+    """Call it after `compare_peers`. True if a verdict has changed, and so maybe the result."""
+    entity, peers = step.entity, step.peers
     count = step.notices.count
     last_us = min(entity.reviewed_us, time_us)
     entity.reviewed_us = time_us
-    follow_leanings(panel, entity)
-    for index in range(panel.count):
-        seat = panel.seats[index]
-        if seat.watch != NONE:
-            _review_seat(step, seat, time_us // 60_000_000 - last_us // 60_000_000, time_us)
+    follow_leanings(peers, entity)
+    for index in range(peers.count):
+        peer = peers.rows[index]
+        if peer.watch != NONE:
+            _review_peer(step, peer, time_us // 60_000_000 - last_us // 60_000_000, time_us)
     has_lost_one = False
     for index in range(entity.watch_count):
         watch = entity.watches[index]
@@ -77,21 +77,21 @@ def review(step: StepContext, time_us: int) -> bool:
 
 
 @kernel
-def _review_seat(step: StepContext, seat: Seat, minutes: int, time_us: int) -> None:
-    watch, newest = step.entity.watches[seat.watch], step.entity.stored[seat.newest]
+def _review_peer(step: StepContext, peer: Peer, minutes: int, time_us: int) -> None:
+    watch, newest = step.entity.watches[peer.watch], step.entity.stored[peer.newest]
     signs, policy = watch.signs, step.settings.policies[watch.policy]
     if policy.health == HEALTH_OFF:
         return
     has_reported = signs.marks & HAS_REPORTED != 0
     if has_reported and signs.fault and not _lasts(step, policy, watch, newest):
         end_trouble(step, watch, Ending.RECOVERED.value, time_us)
-    follow_conflict(signs, seat, minutes)
-    if seat.conflict != NONE and has_witnesses(seat):
+    follow_conflict(signs, peer, minutes)
+    if peer.conflict != NONE and has_witnesses(peer):
         if not signs.fault:
-            follow_spell(signs, seat, step.cursor.applied)
+            follow_spell(signs, peer, step.cursor.applied)
         if not signs.marks & IS_COMPARED:
             signs.marks |= IS_COMPARED
-            compare_across(step, seat, watch)
+            compare_across(step, peer, watch)
     if signs.fault:
         return
     fault = Symptom.NO_FAULT.value
@@ -103,7 +103,7 @@ def _review_seat(step: StepContext, seat: Seat, minutes: int, time_us: int) -> N
         fault = Symptom.OUTVOTED.value
     # A verdict across entities is not said again for each of them.
     if fault == Symptom.UNCHANGED.value or (fault and not signs.shared_fault):
-        _start(step, seat, fault, time_us)
+        _start(step, peer, fault, time_us)
 
 
 @kernel
@@ -152,22 +152,22 @@ def _lasts(step: StepContext, policy: SourcePolicy, watch: Watch, newest: Stored
 
 
 @kernel
-def _start(step: StepContext, seat: Seat, fault: int, time_us: int) -> None:
-    entity, panel = step.entity, step.panel
-    watch = entity.watches[seat.watch]
+def _start(step: StepContext, peer: Peer, fault: int, time_us: int) -> None:
+    entity, peers = step.entity, step.peers
+    watch = entity.watches[peer.watch]
     signs = watch.signs
     signs.fault = fault
     signs.calm_minutes = 0
     signs.marks &= ~HAS_CHANGED
-    announce_reading(step, watch, entity.stored[seat.newest], time_us)
+    announce_reading(step, watch, entity.stored[peer.newest], time_us)
     notice = step.notices.rows[step.notices.count - 1]
     notice.amount = signs.conflict if fault == Symptom.OUTVOTED.value else signs.spells // 8
-    notice.verdict = seat.verdict if seat.is_opposed else NONE
+    notice.verdict = peer.verdict if peer.is_opposed else NONE
     describe_readings(step, notice, signs, False)
     named = 0
-    for index in range(panel.count):
-        other = entity.stored[panel.seats[index].first]
-        is_witness = panel.seats[index].vote > 0 and other.watch != seat.watch
+    for index in range(peers.count):
+        other = entity.stored[peers.rows[index].first]
+        is_witness = peers.rows[index].vote > 0 and other.watch != peer.watch
         if is_witness and other.name_size <= MAX_WITNESS_SIZE:
             add_name_line(step.notices, entity, other.name_at, other.name_size)
             named += 1

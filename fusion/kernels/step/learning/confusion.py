@@ -1,7 +1,7 @@
 """A source's confusion matrix: how often it said each thing (column) of each truth (row).
 
 All rows forget together, so their sums are also how common each hypothesis is: the class prior.
-The constants here and in `learning.py` were chosen on the streams of `benchmarks/streams.py`.
+The constants here and in `update.py` were chosen on the streams of `benchmarks/streams.py`.
 """
 
 from fusion.kernels.runtime.jit import kernel

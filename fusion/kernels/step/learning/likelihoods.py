@@ -2,7 +2,7 @@
 
 from fusion.kernels.rules.inputs import add_focal_set, begin_input
 from fusion.kernels.rules.workspace import Workspace
-from fusion.kernels.runtime.bits import cardinality, singleton, spread
+from fusion.kernels.runtime.bits import cardinality, largest_of, singleton, spread
 from fusion.kernels.runtime.jit import kernel
 from fusion.kernels.runtime.record import Array
 from fusion.kernels.runtime.wide import plain
@@ -56,9 +56,7 @@ def store_likelihoods(
             add_set(entity, entity.sets[row], entity.masses[row], 0)
         entity.sets_used += entity.layout.size
         stored.flags |= LEARNED
-    best = 0.0
-    for truth in range(entity.layout.size):
-        best = max(best, likelihoods[truth])
+    best = largest_of(likelihoods, entity.layout.size)
     first = stored.first + stored.count
     for truth in range(entity.layout.size):
         entity.masses[first + truth] = (1 - weight) + weight * likelihoods[truth] / best

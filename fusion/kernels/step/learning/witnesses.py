@@ -5,7 +5,7 @@ import math
 from fusion.kernels.runtime.jit import kernel
 from fusion.kernels.runtime.record import Array, Record, array
 from fusion.kernels.step.entity import ACCUMULATED, LEARNED, Entity, name_of
-from fusion.kernels.step.likelihoods import (
+from fusion.kernels.step.learning.likelihoods import (
     measure_likelihoods,
     read_plausibilities,
     store_likelihoods,
@@ -25,7 +25,7 @@ class Witness(Record):
     has_one_claim: bool  # its source says nothing else
 
 
-class Lesson(Record):
+class LearningScratch(Record):
     """The working memory of one call of `learn`. Arrays of numbers are by hypothesis."""
 
     count: int
@@ -44,11 +44,15 @@ class Lesson(Record):
 
 @kernel
 def list_witnesses(
-    lesson: Lesson, table: SourceTable, entity: Entity, settings: StepSettings, time_us: int
+    scratch: LearningScratch,
+    table: SourceTable,
+    entity: Entity,
+    settings: StepSettings,
+    time_us: int,
 ) -> None:
     for index in range(entity.count):
-        lesson.group_sizes[settings.policies[entity.stored[index].policy].group] = 0
-    lesson.count = lesson.sources = 0
+        scratch.group_sizes[settings.policies[entity.stored[index].policy].group] = 0
+    scratch.count = scratch.sources = 0
     name_at = NONE
     for index in range(entity.count):
         stored = entity.stored[index]
@@ -56,45 +60,45 @@ def list_witnesses(
         weight, _ = weigh(policy, entity, stored, time_us)
         if not weight:
             continue
-        witness = lesson.witnesses[lesson.count]
-        lesson.count += 1
-        lesson.sources += stored.name_at != name_at
+        witness = scratch.witnesses[scratch.count]
+        scratch.count += 1
+        scratch.sources += stored.name_at != name_at
         name_at = stored.name_at
-        lesson.group_sizes[policy.group] += 1
+        scratch.group_sizes[policy.group] += 1
         witness.index, witness.weight = index, weight
         slot = slot_of(table, name_of(entity, stored), stored.name_size)
         witness.slot = NONE if stored.flags & ACCUMULATED else slot
-    for number in range(lesson.count):
-        witness = lesson.witnesses[number]
+    for number in range(scratch.count):
+        witness = scratch.witnesses[number]
         group = settings.policies[entity.stored[witness.index].policy].group
-        witness.share = 1 / lesson.group_sizes[group] if group else 1.0
+        witness.share = 1 / scratch.group_sizes[group] if group else 1.0
 
 
 @kernel
-def read_as_sent(lesson: Lesson, entity: Entity) -> None:
-    for number in range(lesson.count):
-        stored = entity.stored[lesson.witnesses[number].index]
+def read_as_sent(scratch: LearningScratch, entity: Entity) -> None:
+    for number in range(scratch.count):
+        stored = entity.stored[scratch.witnesses[number].index]
         if not stored.flags & ACCUMULATED:
-            read_plausibilities(entity, stored, lesson.likelihoods)
-            store_likelihoods(entity, stored, lesson.likelihoods, 1.0)
+            read_plausibilities(entity, stored, scratch.likelihoods)
+            store_likelihoods(entity, stored, scratch.likelihoods, 1.0)
 
 
 @kernel
-def add_up(lesson: Lesson, entity: Entity, logs: Array[float]) -> None:
+def add_up(scratch: LearningScratch, entity: Entity, logs: Array[float]) -> None:
     """The logarithm of the product of the inputs' plausibilities. A group counts as one input."""
     size = entity.layout.size
     for hypothesis in range(size):
         logs[hypothesis] = 0.0
-    for number in range(lesson.count):
-        witness = lesson.witnesses[number]
+    for number in range(scratch.count):
+        witness = scratch.witnesses[number]
         stored = entity.stored[witness.index]
         if stored.flags & LEARNED:
             _, total = measure_likelihoods(entity, stored)
             first = stored.first + stored.count
             for hypothesis in range(size):
-                lesson.likelihoods[hypothesis] = entity.masses[first + hypothesis] / total
+                scratch.likelihoods[hypothesis] = entity.masses[first + hypothesis] / total
         else:
-            read_plausibilities(entity, stored, lesson.likelihoods)
+            read_plausibilities(entity, stored, scratch.likelihoods)
         for hypothesis in range(size):
-            plausibility = (1 - witness.weight) + witness.weight * lesson.likelihoods[hypothesis]
+            plausibility = (1 - witness.weight) + witness.weight * scratch.likelihoods[hypothesis]
             logs[hypothesis] += witness.share * math.log(plausibility)
