@@ -1,7 +1,7 @@
 """How far the inputs oppose the winner, whether it won by a veto, and who opposes it most.
 
 All three read the contours: c[i][h] is the plausibility of hypothesis h under term i, over that
-term's largest. docs/theory.md gives the formulas.
+term's largest. docs/reference/theory.md gives the formulas.
 """
 
 import numpy as np
