@@ -1,7 +1,5 @@
 """Writes part of history as Parquet, CSV or JSON Lines."""
 
-import csv
-import io
 import os
 import re
 import tempfile
@@ -22,8 +20,10 @@ REPORT_COLUMNS = (
 )
 """`replay` reads only the last. The others are for people."""
 _FETCHED_AT_ONCE = 5000
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n", "'")
-_NEGATIVE = re.compile(r"-\d+(\.\d+)?([eE][+-]?\d+)?")
+_CSV_OPTIONS = r"FORMAT csv, NEW_LINE '\r\n'"
+_BYTE_ORDER_MARK = "\ufeff"
+_FORMULA_START = r"^ *[-=+@\t\r\n']"
+_NEGATIVE = r"-\d+(\.\d+)?([eE][+-]?\d+)?"
 _ISO_TIME = "%Y-%m-%dT%H:%M:%S.%fZ"
 
 
@@ -136,21 +136,22 @@ def write_file(past: Past, export: Export, path: Path) -> int:
     """
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".export-") as folder:
         draft = Path(folder, "draft").absolute()
+        query = f"SELECT COLUMNS('^[^_]') FROM ({export.query})"
         if path.suffix.lower() == ".parquet":
-            count = _write_parquet(past, export, draft)
+            count = _copy(past, query, draft, "FORMAT parquet, COMPRESSION zstd")
+        elif path.suffix.lower() == ".csv":
+            count = _copy(past, _for_spreadsheet(past, query), draft, _CSV_OPTIONS)
         else:
-            write = _write_csv if path.suffix.lower() == ".csv" else write_lines
             with draft.open("wb") as file:
-                count = write(past, export, file)
+                count = write_lines(past, export, file)
         draft.replace(path)
     return count
 
 
-def _write_parquet(past: Past, export: Export, path: Path) -> int:
-    query = f"SELECT COLUMNS('^[^_]') FROM ({export.query})"
-    options = "FORMAT parquet, COMPRESSION zstd, USE_TMP_FILE false"
+def _copy(past: Past, query: str, path: Path, options: str) -> int:
+    statement = f"COPY ({query}) TO {literal(path)} ({options}, USE_TMP_FILE false)"
     try:
-        [(count,)] = past.fetch(f"COPY ({query}) TO {literal(path)} ({options})")
+        [(count,)] = past.fetch(statement)
     except duckdb.IOException as error:
         found = re.search(r'"errno":"(\d+)"', str(error))
         if not (found and str(path) in str(error)):  # it is about a file of history
@@ -169,27 +170,26 @@ def write_lines(past: Past, export: Export, file: IO[bytes]) -> int:
     return count
 
 
-def _write_csv(past: Past, export: Export, file: IO[bytes]) -> int:
+def _for_spreadsheet(past: Past, query: str) -> str:
+    """The query's rows as a CSV file should have them. The first name has the byte order mark."""
+    cells = [
+        f'{_cell(name, kind)} AS "{"" if index else _BYTE_ORDER_MARK}{name}"'
+        for index, (name, kind, *_) in enumerate(past.fetch(f"DESCRIBE {query}"))
+    ]
+    return f"SELECT {', '.join(cells)} FROM ({query})"
+
+
+def _cell(name: str, kind: str) -> str:
     """Times are in UTC. Text that a spreadsheet would take for a formula gets a ' before it."""
-    described = past.fetch(f"DESCRIBE SELECT COLUMNS('^[^_]') FROM ({export.query})")
-    columns = {
-        name: f"strftime(\"{name}\", '{_ISO_TIME}')" if kind.startswith("TIME") else f'"{name}"'
-        for name, kind, *_ in described
-    }
-    with io.TextIOWrapper(file, "utf-8-sig", newline="") as stream:
-        writer = csv.writer(stream)
-        writer.writerow(columns)
-        count = 0
-        for row in stream_rows(past, f"SELECT {', '.join(columns.values())} FROM ({export.query})"):
-            writer.writerow(map(_as_cell, columns, row))
-            count += 1
-    return count
-
-
-def _as_cell(column: str, value: Any) -> Any:
-    if not isinstance(value, str) or not value.lstrip(" ").startswith(_FORMULA_STARTS):
-        return value
-    return value if column == "value" and _NEGATIVE.fullmatch(value) else f"'{value}"
+    column = f'"{name}"'
+    if kind.startswith("TIME"):
+        return f"strftime(make_timestamp(epoch_us({column})), '{_ISO_TIME}')"
+    if kind not in ("VARCHAR", "JSON"):
+        return column
+    is_formula = f"regexp_matches({column}, {literal(_FORMULA_START)})"
+    if name == "value":
+        is_formula += f" AND NOT regexp_full_match({column}, {literal(_NEGATIVE)})"
+    return f"CASE WHEN {is_formula} THEN '''' || {column} ELSE {column}::TEXT END"
 
 
 def stream_rows(past: Past, query: str) -> Iterator[Any]:
