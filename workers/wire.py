@@ -272,9 +272,6 @@ class Checker:
 
     def __init__(self, frames: Mapping[str, FrameSettings] | None) -> None:
         self._intakes = {name: Intake(settings) for name, settings in (frames or {}).items()}
-        safe = (intake.safe_seconds for intake in self._intakes.values())
-        self.safe_seconds = min(safe, default=math.inf)
-        """A time this close to now is neither expired nor in the future in any frame."""
 
     def check(self, report: Report, now_us: int | None = None) -> Sequence[ReadingError]:
         """As `Intake.check`. With no frames, only the checks that need no frame are made."""

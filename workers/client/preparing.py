@@ -1,6 +1,7 @@
 """Prepares a producer's reports: checks them, and stamps them so that a resend is safe."""
 
 import hashlib
+import math
 import reprlib
 import secrets
 from collections.abc import Mapping, Sequence
@@ -47,9 +48,11 @@ class Preparer:
 
     def __init__(self, frames: Mapping[str, FrameSettings] | None) -> None:
         self.frames = frames
-        checker = wire.Checker(frames)
-        self._check = checker.check
-        self._safe_seconds = checker.safe_seconds
+        self._check = wire.Checker(frames).check
+        every = list((frames or {}).values())
+        ttls = (frame.ttl_of(policy) for frame in every for policy in frame.policies)
+        self._shortest_ttl = min(ttls, default=math.inf)
+        self._least_skew = min((frame.max_skew for frame in every), default=math.inf)
 
     def prepare(
         self, items: Sequence[ReportLike], first_index: int = 0
@@ -74,7 +77,8 @@ class Preparer:
                         report.stamped = True
                 else:
                     # A worker compares the time with the arrival. Our clock is our best guess.
-                    if abs(first_us - parse_time(report.time)) / 1e6 >= self._safe_seconds:
+                    age_seconds = (first_us - parse_time(report.time)) / 1e6
+                    if not -self._least_skew < age_seconds < self._shortest_ttl:
                         unusable = self._check(report, first_us)
                     if report.id is None:
                         report.id = _id_of(report)
