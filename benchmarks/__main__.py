@@ -1,5 +1,6 @@
 """Run benchmarks, and write each table under its marker in docs/, such as `<!-- http -->`."""
 
+import os
 import re
 import time
 from pathlib import Path
@@ -24,6 +25,7 @@ SPEED = [name for name, page in PAGES.items() if page.stem == "performance" and 
 @click.option("--minutes", default=10.0, show_default=True, help="The length of the soak.")
 def main(names: tuple[str, ...], **options: Any) -> None:
     """Run the named benchmarks, or all those of docs/performance.md but the soak."""
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
     for name in names or SPEED:
         click.echo(f"{name}...")
         start = time.monotonic()
@@ -39,7 +41,3 @@ def write_table(name: str, lines: list[str]) -> None:
     before, marker, rest = PAGES[name].read_text(encoding="utf-8").partition(f"<!-- {name} -->\n")
     after = re.sub(r"\A(\|.*\n)*", "", rest)
     PAGES[name].write_text(f"{before}{marker}{table}\n{after}", encoding="utf-8")
-
-
-if __name__ == "__main__":
-    main()
