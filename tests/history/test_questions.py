@@ -132,6 +132,13 @@ def test_compare_counts_entities_time_and_accuracy(site):
     ]
 
 
+def test_of_readings_with_one_time_the_last_is_labelled(site):
+    site.configure(room(800))
+    fuse_at(site, *((0, "hall", value) for value in range(400, 500)))
+    site.run("truth", "hall", "empty", "--since", START + 1)
+    assert [one["value"] for one in site.lines("export", "labelled")] == [499]
+
+
 def test_a_truth_for_a_mistyped_entity_is_neither_fitted_nor_scored(site):
     site.configure({"room": ROOM | {"sources": ROOM["sources"] | {"camera": {"reliability": 0.5}}}})
     story = ((at, "hall", 400 + at % 7 + 600 * (at // 10 % 2)) for at in range(80))

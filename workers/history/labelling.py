@@ -22,25 +22,38 @@ def labelled(past: Past, wanted: Selection, frames: Mapping[str, FrameSettings])
     cases = " ".join(
         f"WHEN {text(name)} THEN {_ttl_us(settings)}" for name, settings in frames.items()
     )
+    reports = _reports_with_truth(past, wanted, max(map(_ttl_us, frames.values())))
+    # A reading meets only the spans from its own to that of its source's next reading. A join by
+    # entity would try every pair.
     query = f"""
-        WITH own AS ({_reports_with_truth(past, wanted, max(map(_ttl_us, frames.values())))}),
-        readings AS (
-            SELECT frame, entity, source, time, report -> 'value' AS value, report -> 'mass' AS mass
+        WITH numbered AS (
+            SELECT *, row_number() OVER (PARTITION BY frame, entity ORDER BY since) AS span,
+                count(*) OVER (PARTITION BY frame, entity) AS spans
+            FROM wanted_spans
+        ), own AS (
+            SELECT sent.*, span, spans FROM ({reports}) AS sent ASOF JOIN numbered
+            ON numbered.frame = sent.frame AND numbered.entity = sent.entity AND time < until
+        ), readings AS (
+            SELECT * EXCLUDE (report, outcome), report -> 'value' AS value, report -> 'mass' AS mass
             FROM own WHERE source IS NOT NULL
             UNION ALL
-            SELECT frame, entity, one.key, time, one.value, NULL FROM (
+            SELECT * EXCLUDE (report, outcome, one) REPLACE (one.key AS source), one.value, NULL
+            FROM (
                 SELECT *, unnest(map_entries(try((report -> 'values')::MAP(TEXT, JSON)))) AS one
                 FROM own)
         ), held AS (
-            SELECT *, least(time + CASE frame {cases} ELSE 0 END,
-                lead(time) OVER (PARTITION BY frame, entity, source ORDER BY time)) AS ends
+            SELECT *, least(time + CASE frame {cases} ELSE 0 END, lead(time) OVER series) AS ends,
+                coalesce(lead(span) OVER series, spans) AS last_span
             FROM readings
+            WINDOW series AS (PARTITION BY frame, entity, source ORDER BY time, batch, "row")
+        ), paired AS (
+            SELECT * REPLACE (unnest(generate_series(span, last_span)) AS span) FROM held
         )
         SELECT make_timestamptz(greatest(time, since)) AS time, frame, entity, source,
             value ->> '$' AS value, hypothesis AS truth, mass::TEXT AS mass, value AS _value
-        FROM held JOIN wanted_spans USING (frame, entity)
-        WHERE held.time < until AND (held.time >= since OR ends > since)
-        ORDER BY 1, frame, entity, source
+        FROM paired JOIN numbered USING (frame, entity, span)
+        WHERE paired.time >= since OR ends > since
+        ORDER BY 1, frame, entity, source, batch, "row"
         """
     about = "frame, entity, source, time := epoch_us(time) / 1e6, truth"
     line = (
@@ -78,12 +91,13 @@ def labelled_reports(
     timed = with_fields("report", "json_object('time', time / 1e6)")
     query = f"""
         SELECT line FROM (
-            SELECT time, 2 AS phase, {timed} AS line FROM readings
-            UNION ALL SELECT until, 0, json_object({truth}, until / 1e6, 'value', NULL)
+            SELECT time, 2 AS phase, batch, "row", {timed} AS line FROM readings
+            UNION ALL SELECT until, 0, 0, 0, json_object({truth}, until / 1e6, 'value', NULL)
             FROM wanted_spans
-            UNION ALL SELECT since, 1, json_object({truth}, since / 1e6, 'value', hypothesis)
+            UNION ALL SELECT since, 1, 0, 0,
+                json_object({truth}, since / 1e6, 'value', hypothesis)
             FROM wanted_spans
-        ) ORDER BY time, phase
+        ) ORDER BY time, phase, batch, "row"
         """
     patterns = _shared_patterns(past, settings)
     lines = (line for (line,) in stream_rows(past, query))
@@ -174,7 +188,7 @@ def _reports_with_truth(past: Past, wanted: Selection, ttl_us: int) -> str:
         try(round({seconds} * CASE WHEN {seconds} < 1e11 THEN 1e6 ELSE 1e3 END)::BIGINT),
         epoch_us(try_cast(upper(report ->> 'time') AS TIMESTAMPTZ)))"""
     return f"""
-        SELECT frame, entity, source, report, outcome, time FROM (
+        SELECT frame, entity, source, report, outcome, time, batch, "row" FROM (
             SELECT *, coalesce(CASE WHEN outcome != 'rejected' THEN {own_time} END,
                 epoch_us(arrived)) AS time
             FROM {past.rows("reports", wanted.since_us - ttl_us)}
