@@ -5,9 +5,10 @@ import subprocess
 import sys
 
 import pytest
+from rich.cells import cell_len
 
 from tests.support import DSFUSION, VEHICLE, cli, write_config
-from workers.cli import COMMANDS
+from workers.cli import COMMANDS, output
 from workers.local.server import free_port
 
 NAMES = [name for section in COMMANDS.values() for name in section]
@@ -113,3 +114,11 @@ def test_a_closed_pipe_is_no_error(tmp_path):
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.close()
         assert (process.stderr.read(), process.wait()) == (b"", 0)
+
+
+def test_a_long_table_is_aligned_and_cut_nowhere(capsys):
+    rows = [["é🚌\x1b" if at else "x" * 300, at] for at in range(output.MAX_WRAPPED_ROWS + 1)]
+    output.display(output.table(["name", ">count"], rows))
+    lines = capsys.readouterr().out.splitlines()
+    assert [line.split() for line in lines[1:]] == [[output.plain(a), str(b)] for a, b in rows]
+    assert {cell_len(line.rstrip()) for line in lines} == {307}

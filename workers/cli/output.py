@@ -9,7 +9,9 @@ import click
 import msgspec
 from rich import box
 from rich.console import Console, RenderableType
+from rich.segment import Segment, Segments
 from rich.status import Status
+from rich.style import Style
 from rich.table import Column, Table
 from rich.text import Text
 
@@ -21,6 +23,8 @@ STATUS_STYLES = {"ok": "green", "contested": "yellow", "conflict": "bold red", "
 HEALTH_COLORS = {"ok": "green", "muted": "yellow"}
 """Any other state is red."""
 NO_VALUE = "-"
+MAX_WRAPPED_ROWS = 200
+"""Fitting a table to the screen takes about half a millisecond a row."""
 
 
 class _Console(Console):
@@ -41,7 +45,7 @@ def console(*, stderr: bool = False) -> Console:
 def display(*parts: RenderableType) -> None:
     screen = console()
     for part in parts:
-        screen.print(part)
+        screen.print(part, crop=False)
 
 
 def loading() -> Status:
@@ -75,8 +79,13 @@ def no_entity(entity: str) -> NoReturn:
     )
 
 
-def table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> Table:
+def table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> RenderableType:
     """A table. Start a heading with ">" to align its column to the right, for numbers."""
+    texts = [
+        [cell if isinstance(cell, Text) else Text(plain(cell)) for cell in row] for row in rows
+    ]
+    if len(texts) > MAX_WRAPPED_ROWS:
+        return _long_table(list(headings), texts)
     columns = [
         Column(name[1:], justify="right", no_wrap=True)
         if name.startswith(">")
@@ -86,9 +95,23 @@ def table(headings: Iterable[str], rows: Iterable[Iterable[object]]) -> Table:
     grid = Table(
         *columns, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0)
     )
-    for row in rows:
-        grid.add_row(*(cell if isinstance(cell, Text) else Text(plain(cell)) for cell in row))
+    for row in texts:
+        grid.add_row(*row)
     return grid
+
+
+def _long_table(headings: list[str], rows: list[list[Text]]) -> Segments:
+    """One line for each row, however wide it is."""
+    rows = [[Text(name.removeprefix(">"), "bold") for name in headings], *rows]
+    widths = [max(cell.cell_len for cell in column) for column in zip(*rows, strict=True)]
+    segments = []
+    for row in rows:
+        for name, width, cell in zip(headings, widths, row, strict=True):
+            padding = " " * (width - cell.cell_len)
+            text = padding + cell.plain if name.startswith(">") else cell.plain + padding
+            segments.append(Segment(f"{text}  ", Style.parse(str(cell.style))))
+        segments.append(Segment.line())
+    return Segments(segments)
 
 
 def counted(count: int, noun: str) -> str:
