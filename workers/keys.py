@@ -121,6 +121,10 @@ class Keys:
         """String, on shard 0 alone: the topic filters of a bridge's session, one a line."""
         return self.named(f"mqtt:{client_id}:filters")
 
+    def mqtt_counted(self, client_id: str) -> str:
+        """Hash, on shard 0 alone: digests of the retained states that a bridge has counted."""
+        return self.named(f"mqtt:{client_id}:counted")
+
     def mqtt_announced(self, client_id: str) -> str:
         """String, on shard 0 alone: the entities that Home Assistant was told of, as JSON."""
         return self.named(f"mqtt:{client_id}:announced")

@@ -146,8 +146,9 @@ def test_a_device_that_goes_offline_is_withdrawn_and_its_retained_state_with_it(
         {"entity": "hall", "values": {"pir": None, "lux": None}}
     ]
     assert hear("z/hall_multi", {"occupancy": True}, is_retained=True) == []
-    assert hear("z/hall_multi/up", {"state": "online"}) == []
-    assert hear("z/hall_multi", {"occupancy": True}, is_retained=True)
+    assert hear("z/hall_multi/up", {"state": "online"}) == [
+        {"entity": "hall", "values": {"pir": True}}
+    ]
     assert hearing(MULTI)("z/hall_multi", {"occupancy": True}, is_retained=True) == []
 
 

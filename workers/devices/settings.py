@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any, Self
 from urllib.parse import parse_qsl
 
-from pydantic import AfterValidator, Field, SecretStr, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
 
 from fusion.errors import InputError, show, suggest
 from fusion.limits import MAX_READINGS
@@ -34,6 +34,7 @@ def _compile(text: str) -> None:
 
 
 Topic = Annotated[str, _checked_by(Pattern)]
+Topics = Annotated[list[Topic], BeforeValidator(lambda one: [one] if type(one) is str else one)]
 OutputTopic = Annotated[str, _checked_by(Destination)]
 Name = Annotated[str, Field(min_length=1), _checked_by(Template)]
 Search = Annotated[str, _checked_by(_compile)]
@@ -52,7 +53,7 @@ class InputSettings(Strict):
     entity_field: Search | None = None
     time_field: Search | None = None
     timezone: str | None = None
-    availability: Topic | None = None
+    availability: Topics = Field(default_factory=list)
     retained: Flag = False
 
     @model_validator(mode="after")
@@ -73,9 +74,8 @@ class InputSettings(Strict):
                 f"nothing names the entity of {show(self.topic, 200)}; "
                 "put {entity} in the topic, or give entity or entity_field"
             )
-        if self.availability:
-            availability = Pattern(self.availability)
-            _check_placeholders([self.availability], known)
+        _check_placeholders(self.availability, known)
+        for availability in map(Pattern, self.availability):
             if availability.overlaps(topic) and availability.filter == topic.filter:
                 raise InputError("availability is the topic itself; give its own topic")
         return self
@@ -83,7 +83,7 @@ class InputSettings(Strict):
 
 def patterns_of(inputs: Iterable[InputSettings]) -> list[Pattern]:
     """All that some inputs subscribe to."""
-    return [Pattern(text) for one in inputs for text in (one.topic, one.availability) if text]
+    return [Pattern(text) for one in inputs for text in (one.topic, *one.availability)]
 
 
 def refuse_feedback(inputs: Iterable[InputSettings], output: Pattern) -> None:

@@ -62,12 +62,15 @@ class Inbound:
         self._times = MessageTimes(redis, keys.mqtt_times(mqtt.client_id))
         self._filters = disjoint_filters(patterns_of(settings))
         # Availability first, for when there are more retained messages than the window holds.
-        availability = [Pattern(one.availability) for one in settings if one.availability]
+        availability = [Pattern(text) for one in settings for text in one.availability]
         self._filters.sort(key=lambda text: not any(map(Pattern(text).overlaps, availability)))
         self._held: list[tuple[MQTTMessage, int, int]] = []
         """Messages that are not read yet, each with its time and its connection."""
         self._hold_until = 0.0
         self._retained = patterns_of(one for one in settings if one.retained)
+        self._counted_key = keys.mqtt_counted(mqtt.client_id)
+        if self._retained:
+            inputs.counted.load(redis, self._counted_key)
         self._saved_filters = SavedText(redis, keys.mqtt_filters(mqtt.client_id))
         self._unanswered: dict[int | None, str] = {}
         self._has_unsaved_filters = False
@@ -167,6 +170,8 @@ class Inbound:
                 for entry in unsent:
                     commands.xadd(self._evidence, {"data": entry})
                 commands.execute()
+            if len(batch) == len(self._waiting):
+                self._inputs.counted.save(self._redis, self._counted_key)
             if self._has_unsaved_filters:
                 self._saved_filters.set("\n".join(self._filters))
                 self._has_unsaved_filters = False

@@ -11,15 +11,13 @@ from fusion.memo import Memo
 from workers.devices.expressions import Expression
 from workers.devices.settings import NAMES, InputSettings
 from workers.devices.topics import Pattern, Template
+from workers.mqtt.availability import Availability, HeardDevice, Key, remember
+from workers.mqtt.counted import CountedStates
 from workers.mqtt.payloads import in_broker_order, parse_payload, read_time, says_offline
+from workers.mqtt.reports import Fields, evidence_fields, merge_reports, own_fields
 from workers.times import parse_zone
 from workers.wire import MAX_ENTRY_BYTES, encode
 
-MAX_DEVICES = 10_000
-"""How many devices an input remembers, for its availability topic."""
-MAX_KEY_LENGTH = 4096
-
-Fields = dict[str, Any]
 Names = dict[str, str]
 Read = Callable[[Any, float, bool], list[Fields]]
 """Makes reports of a parsed payload, its time of arrival, and whether it was retained."""
@@ -41,9 +39,12 @@ class _Device(NamedTuple):
 class Input:
     """One table of `mqtt.inputs`, or one `--topic`."""
 
-    def __init__(self, settings: InputSettings, note: Note, is_option: bool) -> None:
+    def __init__(
+        self, settings: InputSettings, note: Note, is_option: bool, counted: CountedStates
+    ) -> None:
         self.topic = Pattern(settings.topic)
-        self.availability = Pattern(settings.availability) if settings.availability else None
+        self.availability = Availability(settings.availability)
+        self._counted = counted
         self._settings = settings
         self._note = note
         self._takes_bare_values = is_option
@@ -56,9 +57,6 @@ class Input:
         self._templates = {
             name: Template(text) for name in NAMES if (text := getattr(settings, name))
         }
-        self._devices: dict[tuple[Any, ...], _Device] = {}
-        self._offline: dict[tuple[str, ...], None] = {}
-        self._withdrawn_at: dict[tuple[str, ...], float] = {}
 
     def device(self, names: Names) -> _Device:
         """Raises `KeyError` if a name needs a placeholder that is not among these."""
@@ -71,7 +69,7 @@ class Input:
             fields.pop("source", None)
         return _Device(names, fields, [source.fill(known) for source in self._sources])
 
-    def reader(self, names: Names) -> Read:
+    def reader(self, topic: str, names: Names) -> Read:
         """For the one topic that has these placeholders."""
         fixed = None if self._entity else [self.device(names)]
 
@@ -80,7 +78,7 @@ class Input:
                 if self._where and not self._where.holds(content):
                     return self._skip("`where` does not hold")
                 devices = fixed or self._devices_in(content, names)
-                return self._reports(devices, content, now, is_retained)
+                return self._reports(topic, devices, content, now, is_retained)
             except InputError as error:
                 self._note(self.topic.text, str(error), True)
                 return [{"error": str(error), "payload": content}]  # a worker rejects this
@@ -97,11 +95,11 @@ class Input:
         return [self.device(names | {"entity": one}) for one in dict.fromkeys(map(str, entities))]
 
     def _reports(
-        self, devices: list[_Device], content: Any, now: float, is_retained: bool
+        self, topic: str, devices: list[_Device], content: Any, now: float, is_retained: bool
     ) -> list[Fields]:
         if not devices:
             return []
-        own = {} if self._readings else _own_fields(content, "source" in devices[0].fields)
+        own = {} if self._readings else own_fields(content, "source" in devices[0].fields)
         values = self._values(content) if self._readings else []
         if not own and all(value is UNSET for value in values):
             return self._skip("the payload has none of the readings")
@@ -116,16 +114,38 @@ class Input:
             # The topic wins over the payload: a broker's access rules guard only topics.
             report = own | device.fields
             if values:
-                report |= _evidence(device.sources, values)
-            if self.availability:
-                key = self._remember_device(device, report)
-                if is_retained and key in self._offline:  # its state is from before
-                    continue
-                if time is not None and not is_retained:
-                    withdrawn_at = self._withdrawn_at.get(key, 0)
-                    report["time"] = in_broker_order(own["time"], withdrawn_at, now)
-            reports.append(report)
+                report |= evidence_fields(device.sources, values)
+            if not (self.availability.patterns or self._settings.retained):
+                reports.append(report)
+                continue
+            keys = self.availability.keys_of(device.fields | device.names)
+            fields = {name: report[name] for name in NAMES if name in report}
+            state = report | {"time": time} if self._settings.retained else None
+            heard = HeardDevice(keys, fields, device.sources, topic, state)
+            reports += self._admit(heard, report, time is not None, now, is_retained)
         return reports
+
+    def _admit(
+        self, device: HeardDevice, report: Fields, has_time: bool, now: float, is_retained: bool
+    ) -> list[Fields]:
+        """The report, unless it is retained and its device is offline or it was counted."""
+        identity, offline = _identity(device.fields, device.sources), self.availability.offline
+        if device.keys:
+            self.availability.hear(identity, device)
+        if is_retained and (are_named := [offline[key] for key in device.keys if key in offline]):
+            # A hub cannot have withdrawn a device that was not yet heard.
+            return [] if any(are_named) else [self._withdraw(device.fields, device.sources, now)]
+        if device.state:
+            if not self._counted.add(identity, device.topic, device.state) and is_retained:
+                return []
+            withdrawn_at = self._counted.withdrawn_at(identity)
+        elif is_retained:
+            return [report]
+        else:
+            withdrawn_at = self.availability.withdrawn_at.get(identity, 0)
+        if has_time and device.keys:
+            report["time"] = in_broker_order(report["time"], withdrawn_at, now)
+        return [report]
 
     def _values(self, content: Any) -> list[Any]:
         if content is None or (self._takes_bare_values and type(content) is not dict):
@@ -150,44 +170,46 @@ class Input:
         self._note(self.topic.text, why, False)
         return []
 
-    def _key(self, names: Names) -> tuple[str, ...]:
-        """What a device shares with its availability topic."""
-        assert self.availability
-        return tuple(names.get(name, "") for name in self.availability.names)
-
-    def _remember_device(self, device: _Device, report: Fields) -> tuple[str, ...]:
-        """Returns its key."""
-        fields = {name: report[name] for name in NAMES if name in report}
-        key = self._key(device.fields | device.names)
-        identity = key, encode([fields, device.sources])
-        _remember(self._devices, identity, _Device({}, fields, device.sources))
-        return key
-
-    def record_availability(self, names: Names, content: Any) -> bool:
+    def record_availability(self, key: Key, names: Names, content: Any) -> bool:
         """Remember whether a device is offline, and return that."""
         if says_offline(content):
-            _remember(self._offline, self._key(names), None)
+            remember(self.availability.offline, key, bool(self._named_by(names)))
             return True
-        self._offline.pop(self._key(names), None)
+        self.availability.offline.pop(key, None)
         return False
 
-    def availability_reader(self, names: Names) -> Read:
-        """As `reader`. A device that goes offline has its readings withdrawn."""
-        key = self._key(names)
+    def availability_reader(self, key: Key, names: Names) -> Read:
+        """As `reader`. A device's readings are withdrawn while it is offline."""
 
-        def withdraw(content: Any, now: float, _is_retained: bool) -> list[Fields]:
-            if not self.record_availability(names, content):
-                return self._skip("the device is not offline, so nothing is withdrawn")
-            _remember(self._withdrawn_at, key, now)
-            devices = self._named_by(names) or [
-                device for (its_key, _), device in self._devices.items() if its_key == key
-            ]
-            return [
-                one.fields | {"time": now} | _evidence(one.sources, [None] * len(one.sources))
-                for one in devices
-            ] or self._skip("it withdraws the devices that were heard, and there are none")
+        def read(content: Any, now: float, is_retained: bool) -> list[Fields]:
+            if not self.record_availability(key, names, content):
+                # If this message is retained, the broker sends the retained states with it.
+                restored = [] if is_retained else self._restore(key, now)
+                return restored or self._skip("the device is not offline, so nothing is withdrawn")
+            devices = self._named_by(names) or self.availability.behind(key).values()
+            return [self._withdraw(one.fields, one.sources, now) for one in devices] or self._skip(
+                "it withdraws the devices that were heard, and there are none"
+            )
 
-        return withdraw
+        return read
+
+    def _withdraw(self, fields: Fields, sources: list[str], now: float) -> Fields:
+        identity = _identity(fields, sources)
+        if self._settings.retained:
+            self._counted.withdraw(identity, now)
+        else:
+            remember(self.availability.withdrawn_at, identity, now)
+        return fields | {"time": now} | evidence_fields(sources, [None] * len(sources))
+
+    def _restore(self, key: Key, now: float) -> list[Fields]:
+        """The last state of each device that is online, and was withdrawn since that counted."""
+        return [
+            {name: value for name, value in one.state.items() if name != "id"} | {"time": now}
+            for identity, one in self.availability.behind(key).items()
+            if one.state
+            and self.availability.offline.keys().isdisjoint(one.keys)
+            and self._counted.add(identity, one.topic, one.state)
+        ]
 
     def _named_by(self, names: Names) -> list[_Device]:
         """The device of an availability topic, if that alone tells all its names."""
@@ -200,33 +222,9 @@ class Input:
         return [device] if needed <= device.fields.keys() else []
 
 
-def _remember(table: dict[Any, Any], key: Any, value: Any) -> None:
-    if key not in table and len(str(key)) > MAX_KEY_LENGTH:
-        return
-    table[key] = value
-    if len(table) > MAX_DEVICES:
-        del table[next(iter(table))]
-
-
-def _evidence(sources: list[str], values: list[Any]) -> Fields:
-    if not sources:
-        return {"value": None}
-    if len(sources) == 1:
-        return {"source": sources[0], "value": values[0]}
-    pairs = zip(sources, values, strict=True)
-    return {"values": {source: value for source, value in pairs if value is not UNSET}}
-
-
-def _own_fields(content: Any, has_source: bool) -> Fields:
-    """The fields of a report that a payload gives when it is one reading, or a whole report."""
-    if type(content) is not dict:
-        return {"value": content}
-    has_values = "values" in content and not has_source and "source" not in content
-    if has_values or "mass" in content or "value" in content:
-        return dict(content)
-    rest = dict(content)
-    fields = {name: rest.pop(name) for name in (*NAMES, "time", "id") if name in rest}
-    return fields | {"value": rest}
+def _identity(fields: Fields, sources: list[str]) -> bytes:
+    """What a device reports as. An edit of the config keeps it, unless it changes those names."""
+    return encode([fields.get("frame"), fields.get("entity"), sources or fields.get("source")])
 
 
 class Inputs:
@@ -239,7 +237,8 @@ class Inputs:
         frame: str | None = None,
         are_options: bool = False,
     ) -> None:
-        self._inputs = [Input(one, note, are_options) for one in settings]
+        self.counted = CountedStates()
+        self._inputs = [Input(one, note, are_options, self.counted) for one in settings]
         self._defaults = {"frame": frame} if frame else {}
         self.readers = Memo(self._readers_of)
 
@@ -247,18 +246,18 @@ class Inputs:
         readers = []
         for one in self._inputs:
             # Availability comes first, since a topic such as `zigbee2mqtt/#` matches it too.
-            if one.availability and (names := one.availability.match(topic)) is not None:
-                readers.append(one.availability_reader(names))
+            if found := one.availability.match(topic):
+                readers.append(one.availability_reader(*found))
             elif (names := one.topic.match(topic)) is not None:
-                readers.append(one.reader(names))
+                readers.append(one.reader(topic, names))
         return readers
 
     def look_ahead(self, topic: str, payload: bytes) -> None:
         """Learn from a retained message, before its turn, whether a device is offline."""
         for one in self._inputs:
-            if one.availability and (names := one.availability.match(topic)) is not None:
+            if found := one.availability.match(topic):
                 with suppress(ValueError, RecursionError):
-                    one.record_availability(names, parse_payload(payload))
+                    one.record_availability(*found, parse_payload(payload))
 
     def entries(self, topic: str, payload: bytes, time_us: int, is_retained: bool) -> list[bytes]:
         """The JSON of a message's reports, dated `time_us` unless they have their own time."""
@@ -268,27 +267,8 @@ class Inputs:
             content = parse_payload(payload)
             reports = [one for read in readers for one in read(content, time_us / 1e6, is_retained)]
             if len(reports) > 1:
-                reports = _merged(reports)
+                reports = merge_reports(reports)
             return [encode(self._defaults | report | {"topic": topic}) for report in reports]
         except (ValueError, RecursionError):
             # This is not valid JSON, so a worker rejects it, and the user sees topic and payload.
             return [(encode(topic) + b" " + payload)[: MAX_ENTRY_BYTES + 1]]
-
-
-def _merged(reports: list[Fields]) -> list[Fields]:
-    """Join the readings that several inputs give for one entity, so that they have one result."""
-    merged: dict[object, Fields] = {}
-    for index, report in enumerate(reports):
-        rest = {name: report[name] for name in report.keys() - {"source", "value", "values"}}
-        can_join = _readings_of(report) and rest.keys() <= {"frame", "entity", "time"}
-        key = encode(sorted(rest.items())) if can_join else index
-        if key in merged:
-            report = rest | {"values": _readings_of(merged[key]) | _readings_of(report)}
-        merged[key] = report
-    return list(merged.values())
-
-
-def _readings_of(report: Fields) -> Fields:
-    if type(report.get("source")) is str and "value" in report:
-        return {report["source"]: report["value"]}
-    return report["values"] if type(report.get("values")) is dict else {}
