@@ -72,6 +72,26 @@ def test_a_damaged_file_is_written_again(site, damage):
     assert site.run("export", "reports").stderr == "exported 5 rows\n"
 
 
+@pytest.mark.parametrize("limit", ["keep", "max_gb"])
+def test_forget_names_the_files_of_a_lost_manifest_until_they_expire(site, limit):
+    site.fuse(*numbered(0, 5))
+    site.record()
+    (site.root / "manifest.json").unlink()
+    assert f"{site.root} has history files" in site.run("forget", "other").stderr
+    site.record()
+    [aside] = site.root.glob("unlisted-*")
+    assert f"{aside} has history files" in site.run("forget", "e").stderr
+    for path in aside.glob("*/*"):
+        if limit == "keep":
+            os.utime(path, (0, time.time() - 31 * 86400))
+        else:
+            os.truncate(path, round(1e9 * site.config.history.max_gb) + 1)  # it takes no room
+    site.fuse(*numbered(5, 7))
+    site.record()
+    assert not aside.exists() and in_files(site) == [5, 6]
+    assert not site.run("forget", "e").stderr
+
+
 def test_two_recorders_share_a_folder_and_a_third_has_its_own(site, monkeypatch):
     monkeypatch.setattr(recorder, "FLUSH_SECONDS", 0)
     elsewhere = HistoryFolder(site.folder / "elsewhere")

@@ -177,6 +177,24 @@ class HistoryFolder:
             (self.root / table).rename(aside / table)
         return aside if tables else None
 
+    def files_aside(self) -> list[Path]:
+        """The files that `set_aside` has moved, or will move."""
+        files = list(self.root.glob("unlisted-*/*/*.parquet"))
+        if not self.exists():
+            files += (path for table in TABLES for path in self._own_files(table))
+        return files
+
+    def expire_aside(self, before_seconds: float, room_bytes: float) -> None:
+        """Remove the files set aside that were written before a time, or that do not fit."""
+        files = {path: path.stat() for path in self.files_aside()}
+        for path in sorted(files, key=lambda path: files[path].st_mtime, reverse=True):
+            room_bytes -= files[path].st_size
+            if room_bytes < 0 or files[path].st_mtime < before_seconds:
+                path.unlink()
+                with suppress(OSError):  # they go once they are empty
+                    path.parent.rmdir()
+                    path.parent.parent.rmdir()
+
     @contextmanager
     def writing(self) -> Iterator[None]:
         """Be the only writer. Drafts last only as long as the block."""

@@ -1,11 +1,13 @@
 """Removes an entity or a frame from history."""
 
 from contextlib import suppress
+from pathlib import Path
 
 import msgspec
 
 from fusion.errors import FusionError
 from workers.config import Config, RedisSettings
+from workers.history.folder import HistoryFolder
 from workers.history.past import find_folder, open_past
 from workers.history.recorder import Recorder
 from workers.history.streams import Tombstone
@@ -45,6 +47,13 @@ def is_in_history(client: AnyRedis, config: Config, frame: str, entity: str | No
         tables = map(past.rows, ("reports", "changes", "truths", "mutes"))
         return any(past.fetch(f"SELECT 1 FROM {rows} WHERE {where} LIMIT 1") for rows in tables)
     return False
+
+
+def folders_aside(client: AnyRedis, config: Config) -> list[Path]:
+    """Where the files of a lost manifest are. No tombstone is applied to them."""
+    namespace, path = config.redis.namespace, config.history.path
+    folder = find_folder(client, namespace, path) or HistoryFolder.under(path, namespace)
+    return sorted({file.parent.parent for file in folder.files_aside()})
 
 
 def purge_files(client: AnyRedis, config: Config) -> None:

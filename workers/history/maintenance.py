@@ -46,6 +46,7 @@ class Maintenance:
         if keep == "off":
             return
         excess_bytes = sum(one.bytes for one in manifest.segments) - 1e9 * self._settings.max_gb
+        self._folder.expire_aside(now_us / 1e6 - keep, -excess_bytes)
         gone = []
         for segment in manifest.segments:
             if excess_bytes <= 0 and time_at(segment.last_batch) >= now_us - 1e6 * keep:

@@ -1,15 +1,18 @@
 """`dsfusion forget`."""
 
+from collections.abc import Mapping
+
 import click
 
 from fusion.errors import show
 from fusion.report import check_name
+from fusion.settings import FrameSettings
 from workers.admin.forget import forget_entity, forget_frame
 from workers.cli import output
 from workers.cli.deployment import Deployment, deployment_options
 from workers.cli.options import frame_option
 from workers.config import Config
-from workers.history.forgetting import is_in_history, purge_files
+from workers.history.forgetting import folders_aside, is_in_history, purge_files
 from workers.history.recorder import FolderError
 from workers.storage.connection import AnyRedis
 from workers.wire import frame_of
@@ -37,10 +40,26 @@ def command(entity: str | None, frame: str | None, whole: bool, deployment: Depl
     if not (config or frames):
         output.no_entity(entity or str(frame))
     config = config or Config(redis=deployment.settings, frames=dict(frames or {}))
+    try:
+        _forget(deployment, config, frames or config.frames, frame, entity)
+    finally:  # also if nothing else is stored, and after the purge, which can set files aside
+        for folder in folders_aside(deployment.redis, config):
+            output.warn(
+                f"warning: {folder} has history files of a lost manifest, which may still hold "
+                "it; delete them, or wait until they are past `keep`"
+            )
+
+
+def _forget(
+    deployment: Deployment,
+    config: Config,
+    frames: Mapping[str, FrameSettings],
+    frame: str | None,
+    entity: str | None,
+) -> None:
     if entity is None:
         _forget_frame(deployment.redis, config, str(frame))
     else:
-        frames = frames or config.frames
         frame = frame_of(frame, frames)
         was_recorded = is_in_history(deployment.redis, config, frame, check_name("entity", entity))
         had_state = forget_entity(deployment.redis, config.redis, frame, frames[frame], entity)
