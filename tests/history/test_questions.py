@@ -5,6 +5,7 @@ import json
 import os
 import random
 import subprocess
+import time
 import tomllib
 
 import pytest
@@ -14,6 +15,7 @@ from tests.history.helpers import all_pages
 from tests.oracle.traffic import Entry
 from tests.support import DSFUSION, drain
 from tests.worker.helpers import load, report
+from workers.cli.output import local_time
 from workers.history import published
 from workers.history.moments import parse_moment
 from workers.history.truths import OPEN_END_US, resolve
@@ -224,6 +226,38 @@ def test_every_form_of_a_time():
     now_us = START * 10**6
     forms = "2023-11-14T23:13:10+01:00", "10s", str(START - 10), START - 10.0, (START - 10) * 1000
     assert {parse_moment("at", form, now_us) for form in forms} == {now_us - 10**7}
+
+
+@pytest.fixture
+def in_berlin():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TZ", "CET-1CEST,M3.5.0,M10.5.0/3")
+        time.tzset()
+        yield
+    time.tzset()
+
+
+@pytest.mark.parametrize(
+    ("seconds", "text"),
+    [(1698539400, "2023-10-29 02:30:00"), (1698543000, "2023-10-29 02:30:00+01:00")],
+)
+def test_a_printed_time_is_read_as_the_same_moment(site, in_berlin, seconds, text):
+    assert local_time(seconds) == text
+    site.configure(room(800))
+    fuse_at(site, (seconds - START - 5, "hall", 900))
+    assert f"As of {text}" in site.run("explain", "hall", "--at", text).stdout
+    period = "--since", "2023-10-29", "--until", text
+    [truth] = site.lines("truth", "hall", "busy", *period, "--json")
+    assert (truth["since"], truth["until"]) == (1698530400, seconds)
+    path = site.folder / "reports.jsonl"
+    path.write_text(json.dumps(reading("hall", 900) | {"time": seconds - 101}))
+    assert site.lines("replay", path, "--changes", "--until", text)[-1]["status"] == "unknown"
+
+
+def test_a_truth_of_a_mistyped_entity_suggests_the_name(site):
+    site.configure(room(800))
+    site.fuse(reading("hall", 900))
+    assert 'did you mean "hall"?' in site.run("truth", "Hall", "busy").stderr
 
 
 def test_names_stay_text_in_a_spreadsheet_and_a_data_frame(site):

@@ -200,7 +200,8 @@ def test_the_commands_mute_and_show_it(client, path):
 
     assert run("mute", "radar", "--for", "soon").stderr.startswith("error: for: ")
     assert "did you mean" in run("mute", "rader", "--entity", "x").stderr
-    assert "when a worker" in run("mute", "radar", "--entity", "track-1", "--for", "1h").stderr
+    said = run("mute", "radar", "--entity", "track-1", "--for", "1h").stderr
+    assert "when a worker" in said and "warning" not in said
     drain(path)
     assert json.loads(run("health", "--json").stdout)[0]["entity"] == "track-1"
     assert "is muted until" in run("health").stdout
@@ -212,6 +213,13 @@ def test_the_commands_mute_and_show_it(client, path):
     run("unmute", "radar")
     drain(path)
     assert decisions(client) == {"bus"}
+
+
+def test_a_mute_of_a_mistyped_entity_warns_each_time(client, path):
+    for _ in range(2):
+        done = cli("mute", "radar", "--entity", "Track-1", "-c", path)
+        assert done.exit_code == 0 and '"Track-1"; did you mean "track-1"?' in done.stderr
+        drain(path)
 
 
 def test_replay_takes_mutes_between_reports(config_file, tmp_path):

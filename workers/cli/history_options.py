@@ -8,7 +8,7 @@ import click
 from fusion.limits import LAST_TIME_US
 from workers.cli import output
 from workers.cli.deployment import Deployment
-from workers.cli.options import Command
+from workers.cli.options import Command, time_option
 from workers.errors import ConfigError
 from workers.history.moments import parse_period
 
@@ -24,9 +24,9 @@ _TRUTH_SOURCE = "recorded truth"
 
 def period_options(since_help: str = "From this time on.") -> Callable[[Command], Command]:
     """`--since` and `--until`."""
-    forms = "Give RFC 3339, Unix seconds, or how long ago, such as 24h."
-    since = click.option("--since", metavar="TIME", help=f"{since_help} {forms}")
-    until = click.option("--until", metavar="TIME", help="Up to this time, in the same forms.")
+    forms = "Give a local date and time, RFC 3339, Unix seconds, or how long ago, such as 24h."
+    since = time_option("--since", f"{since_help} {forms}")
+    until = time_option("--until", "Up to this time, in the same forms.")
     return lambda command: since(until(command))
 
 

@@ -2,7 +2,10 @@
 
 import json
 import os
+import re
 from collections.abc import Callable
+from contextlib import suppress
+from datetime import datetime
 from enum import IntEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -60,6 +63,18 @@ changes_option = click.option(
 health_option = click.option(
     "--health", is_flag=True, help="Give health events in place of results."
 )
+
+
+def time_option(name: str, help_text: str) -> Callable[[Command], Command]:
+    """An option that takes a time. One with no zone is local, as commands print it."""
+
+    def with_offset(_context: click.Context, _option: click.Parameter, text: str | None) -> Any:
+        if text and re.fullmatch(r"\d{4}-\d\d-\d\d([T ][\d:.]+)?", text):
+            with suppress(ValueError, OverflowError):  # the command refuses it, and names the forms
+                return datetime.fromisoformat(text).astimezone().isoformat()
+        return text
+
+    return click.option(name, metavar="TIME", callback=with_offset, help=help_text)
 
 
 def chosen_stream(changes: bool, health: bool) -> "Stream":

@@ -127,8 +127,9 @@ def duration(seconds: float) -> str:
 
 
 def local_time(unix_seconds: float) -> str:
-    """A date and time in the local zone."""
-    return datetime.fromtimestamp(unix_seconds).isoformat(" ", "seconds")
+    """A date and time in the local zone. When an hour is repeated, the second has its offset."""
+    moment = datetime.fromtimestamp(unix_seconds)
+    return (moment.astimezone() if moment.fold else moment).isoformat(" ", "seconds")
 
 
 def masses(mass: Mapping[str, float]) -> str:

@@ -7,7 +7,7 @@ from fusion.errors import show
 from fusion.result import Part, Result
 from workers.cli import output
 from workers.cli.deployment import Deployment, deployment_options
-from workers.cli.options import frame_option, json_option
+from workers.cli.options import frame_option, json_option, time_option
 from workers.history.answers import PastExplanation
 
 LEFT_OUT = {
@@ -26,11 +26,10 @@ LEFT_OUT = {
 @frame_option
 @json_option
 @deployment_options
-@click.option(
+@time_option(
     "--at",
-    metavar="TIME",
-    help="Explain an earlier time. Give RFC 3339, Unix seconds, how long ago, such as 2h, "
-    "or the cause of a result.",
+    "Explain an earlier time. Give a local date and time, RFC 3339, Unix seconds, how long ago, "
+    "such as 2h, or the cause of a result.",
 )
 def command(
     entity: str, at: str | None, frame: str | None, as_json: bool, deployment: Deployment

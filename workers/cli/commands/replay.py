@@ -19,6 +19,7 @@ from workers.cli.options import (
     config_option,
     frame_option,
     health_option,
+    time_option,
 )
 from workers.cli.refusals import Refusals
 from workers.cli.table_options import table_options
@@ -34,7 +35,7 @@ if TYPE_CHECKING:
 @click.argument("file")
 @changes_option
 @health_option
-@click.option("--until", metavar="TIME", help="Let time run on to here, for decay and expiry.")
+@time_option("--until", "Let time run on to here, for decay and expiry.")
 @click.option("--redis-url", hidden=True, expose_value=False)  # unused, but documented as shared
 @frame_option
 @table_options()

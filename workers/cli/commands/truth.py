@@ -5,6 +5,7 @@ import click
 from fusion.errors import show
 from workers.cli import output
 from workers.cli.deployment import Deployment, deployment_options
+from workers.cli.entity_names import suggest_entity
 from workers.cli.history_options import period_options
 from workers.cli.options import frame_option, json_option
 
@@ -35,9 +36,10 @@ def command(
     truth = client.truth(entity, hypothesis, frame, since, until)
     page = client.history(entity, frame, limit=1)
     if not (page.results or page.next or client.get(entity, frame)):
+        remedy = suggest_entity(deployment, entity, truth.frame, "check the name.")
         output.warn(
             f"nothing is known of {show(entity)} in {show(truth.frame)}, so this truth counts only "
-            "once it reports; if the name is mistyped, `dsfusion forget` removes it"
+            f"once it reports; {remedy} If it is mistyped, `dsfusion forget` removes it"
         )
     if as_json:
         output.print_json(truth)
