@@ -41,3 +41,7 @@ def write_table(name: str, lines: list[str]) -> None:
     before, marker, rest = PAGES[name].read_text(encoding="utf-8").partition(f"<!-- {name} -->\n")
     after = re.sub(r"\A(\|.*\n)*", "", rest)
     PAGES[name].write_text(f"{before}{marker}{table}\n{after}", encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()
