@@ -88,8 +88,14 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
-def suggest(word: str, choices: Iterable[str], otherwise: str = "use one of those") -> str:
-    """The remedy for an unknown name: the nearest known one, if any is near."""
+def nearest(word: str, choices: Iterable[str]) -> str | None:
+    """The choice that is spelled most like the word, if any is near."""
     known = {choice.casefold(): choice for choice in choices}
     near = difflib.get_close_matches(word[:256].casefold(), known, n=1)
-    return f"did you mean {show(known[near[0]])}?" if near else otherwise
+    return known[near[0]] if near else None
+
+
+def suggest(word: str, choices: Iterable[str], otherwise: str = "use one of those") -> str:
+    """The remedy for an unknown name: the nearest known one, if any is near."""
+    near = nearest(word, choices)
+    return f"did you mean {show(near)}?" if near else otherwise

@@ -5,7 +5,6 @@ import json
 import math
 import os
 import re
-import socket
 import tomllib
 from contextlib import suppress
 from pathlib import Path
@@ -148,11 +147,6 @@ class ConfigFile(NamedTuple):
 
     path: Path
     url: str | None = None
-
-    @property
-    def key(self) -> str:
-        """Tells this file from any other, on any machine."""
-        return stored_id(ascii((socket.gethostname(), str(self.path.absolute()))).encode()).decode()
 
     def load(self) -> Config:
         config = load_config(self.path)

@@ -248,7 +248,7 @@ def _no_model(source: str, value: object) -> tuple[Sequence[int], Sequence[float
     raise InputError(
         f"value: {show(value)} comes from the source {show(source)}, which has no model; "
         'send "mass", or give it a `model` in the config (for a running service, then run '
-        "`dsfusion reload` and `dsfusion rejected --redrive --reason no_model`)",
+        "`dsfusion reload`) and send it again",
         "no_model",
     )
 

@@ -94,7 +94,7 @@ class WorkerPool(ExitStack):
             return {client.xrevrange(key, count=1)[0][1][b"digest"].decode() for key in records}
 
         def call():
-            eventually(lambda: list(reload(client, other.load(), other.key)) is not None)
+            eventually(lambda: reload(client, other.load()))
 
         def hang_up():
             self._rng.choice(list(self._processes)).send_signal(signal.SIGHUP)

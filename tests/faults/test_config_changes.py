@@ -61,7 +61,7 @@ def test_after_adding_or_removing_it_is_as_if_the_frame_had_always_been_so(
     before, after = (vehicle(one, "never", sources={"*": {"keep": keep}}) for one in (old, new))
     ids = send(redis, namespace, *reports[:2])
     drain(configure(before))
-    list(reload(redis, configure(after), "a file"))
+    reload(redis, configure(after))
     not_yet_adapted = get(configure(before))
     ids += send(redis, namespace, reports[2])
     entries = [

@@ -1,4 +1,4 @@
-"""`dsfusion reload`, SIGHUP, and which config is in force after a restart."""
+"""`dsfusion reload` and SIGHUP."""
 
 import json
 import os
@@ -24,10 +24,9 @@ from tests.support import (
 from tests.worker.helpers import Scrape, report, status
 from workers.admin import reload as reload_command
 from workers.client import Client
-from workers.config import ConfigFile, load_config
+from workers.config import load_config
 from workers.daemon import reloading
 from workers.daemon.monitor import monitor
-from workers.daemon.worker import Worker
 from workers.errors import ConfigError
 from workers.local.server import free_port
 from workers.storage import link
@@ -71,6 +70,7 @@ def test_workers_and_readers_all_follow_a_reload(
         done = cli("reload", "--config", new)
         digest = load_config(new).digest()
         assert done.exit_code == 0 and f"{digest} is in force on 2 workers" in done.stdout
+        assert "names no `frame` is rejected" in done.stderr
         assert worker.config == standby.config == load_config(new)
 
         (listed,) = api.get("/v1/entities?frame=vehicle").json()["entities"]
@@ -82,6 +82,8 @@ def test_workers_and_readers_all_follow_a_reload(
         ]
         assert [(one["status"], one["decision"]) for one in answers] == [("unknown", None)] * 4
         assert [(one.reports, one.trust) for one in client.sources()] == [(1, 0)]
+        (shard,) = api.get("/v1/status").json()["shards"]
+        assert (shard["config_digest"], shard["follows_config"]) == (digest, True)
         assert list(client.status()[0].entities) == ["vehicle", "room"]
         client.publish_many(
             report(number, frame="room", mass={"on": 0.5}) for number in range(1000)
@@ -136,42 +138,19 @@ def test_evidence_that_comes_just_after_the_check_is_noticed(
         monkeypatch.setattr(reloading, "check_shards", check_then_send)
         before, new = read_stored(redis, namespace), load_config(other_file(NO_BUS))
         with pytest.raises(ConfigError, match='names "bus"'):
-            list(reloading.reload(redis, new, "a file"))
+            reloading.reload(redis, new)
         assert read_stored(redis, namespace) == before
 
         # After the last check the shard is paused, so the new config judges what comes then.
         assert cli("forget", "e", "-c", config_file()).exit_code == 0
-        list(reloading.reload(redis, new, "a file"))
+        reloading.reload(redis, new)
         wait_for(lambda: redis.xlen(keys.rejected) and not redis.xlen(keys.evidence), 10)
-
-
-def test_a_restart_with_an_old_file_keeps_a_reload_and_a_changed_file_replaces_it(
-    config_file, other_file, redis, namespace, caplog, no_wait_for_clients
-):
-    def decision_after_restart():
-        file = ConfigFile(path)
-        Worker(file.load(), file=file, drain=True).run()
-        return json.loads(cli("get", "e", "--json", "-c", path).stdout)["decision"]
-
-    path = config_file()
-    send(redis, namespace, report())
-    assert decision_after_restart() == "car"
-    done = cli("reload", "-c", other_file(DISTRUSTED))
-    assert (done.exit_code, "no worker is running" in done.stderr) == (0, True)
-    assert decision_after_restart() is None
-    assert "a reload has replaced this config file" in caplog.text
-
-    config_file(VEHICLE.replace("1h", "2h"))
-    assert decision_after_restart() == "car"
-    assert cli("reload", "-c", config_file(DISTRUSTED)).exit_code == 0
-    config_file(VEHICLE.replace("1h", "2h"))  # the edit is undone, which is a change too
-    assert decision_after_restart() == "car"
 
 
 def test_a_reloaded_config_outlives_the_loss_of_redis(config_file, other_file, redis, keys):
     with worker_thread(config_file()) as worker:
         wait_for(lambda: worker.joined)
-        list(reloading.reload(redis, new := load_config(other_file(DISTRUSTED)), "a file"))
+        reloading.reload(redis, new := load_config(other_file(DISTRUSTED)))
         wait_for(lambda: worker.config == new)
         before = read_stored(redis, keys.namespace)
         redis.delete(keys.meta)
@@ -213,6 +192,9 @@ def test_sighup_reloads_and_a_bad_file_stops_nothing(config_file, redis, namespa
         wait_for(lambda: 'frame="room"' in Scrape(port).text, 20)
         digest = load_config(path).digest()
 
+        config_file(ROOM, shards=2)
+        worker.send_signal(signal.SIGHUP)
+        assert "frames.vehicle: missing" in logged("was not reloaded")
         config_file(VEHICLE, shards=2, url="redis://:hunter2@127.0.0.1:1")
         os.killpg(worker.pid, signal.SIGHUP)
         line = logged("was not reloaded")

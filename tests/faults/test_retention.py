@@ -78,7 +78,7 @@ def test_a_full_server_stops_neither_a_reload_nor_the_expiries_that_free_it(
         send(small.redis, namespace, *map(report, range(20)))
         wait_for(lambda: small.redis.hlen(keys.states("f")) == 20)
         small.redis.config_set("maxmemory", 1)
-        list(reload(small.redis, configure(brief, url=small.url), "file"))
+        reload(small.redis, configure(brief, url=small.url))
         wait_for(lambda: not small.redis.exists(keys.states("f")), 20)
 
 

@@ -137,7 +137,7 @@ def test_the_documented_rights_are_enough(configure, node, namespace):
     drain(config)
     with connect(url) as redis:
         fewer = {"vehicle": VEHICLE["vehicle"] | {"hypotheses": ["car", "bus"]}}
-        assert reload(redis, configure(fewer, url=url, shards=2), "a file", 0).is_new
+        assert reload(redis, configure(fewer, url=url, shards=2)).is_new
     send(node.redis, namespace, report("unread"), shard=1)
     assert_nothing_was_denied([node])
 

@@ -1,7 +1,6 @@
 """`dsfusion reload`: puts a config in force, and waits until the workers follow it."""
 
 import time
-from dataclasses import dataclass
 from typing import Any
 
 from workers.client.core import REFRESH_SECONDS
@@ -17,18 +16,8 @@ from workers.storage.in_force import read_id
 _POLL_SECONDS = 0.05
 
 
-@dataclass(frozen=True)
-class Reloaded:
-    """What a reload did."""
-
-    is_new: bool
-    """False if the config was in force already."""
-    workers: int
-    """How many follow it. With none, stored entities are judged again when one starts."""
-
-
-def reload(client: AnyRedis, config: Config, file_key: str, wait_seconds: float) -> Reloaded:
-    """Raises `ConfigError` if the config is refused, and `UnavailableError` if workers are late."""
+def reload(client: AnyRedis, config: Config, force: bool = False) -> reloading.Reloaded:
+    """Raises `ConfigError` if the config is refused."""
     settings = config.redis
     found: Any = client.hmget(Keys(settings.namespace, 0).meta, ["shards", "config_id"])
     if not any(found):
@@ -37,10 +26,14 @@ def reload(client: AnyRedis, config: Config, file_key: str, wait_seconds: float)
             f"{redact(settings.url)}; a reload cannot change the url or the namespace, so correct "
             "them, or start a worker with this file"
         )
-    config_id = stored_id(config.stored_json())
-    list(reloading.reload(client, config, file_key))
-    is_new = found[1] != config_id
-    time.sleep(REFRESH_SECONDS if is_new else 0)  # by then, clients check reports by it
+    done = reloading.reload(client, config, force)
+    time.sleep(REFRESH_SECONDS if done.is_new else 0)  # by then, clients check reports by it
+    return done
+
+
+def wait_for_workers(client: AnyRedis, config: Config, wait_seconds: float) -> int:
+    """How many workers run, once all follow the config. Raises `UnavailableError` if it is late."""
+    settings, config_id = config.redis, stored_id(config.stored_json())
     deadline = time.monotonic() + wait_seconds
     while True:
         workers = live_workers(client, settings.namespace)
@@ -53,7 +46,7 @@ def reload(client: AnyRedis, config: Config, file_key: str, wait_seconds: float)
                 "meanwhile; run this again"
             )
         if not late:
-            return Reloaded(is_new, len(workers))
+            return len(workers)
         if time.monotonic() > deadline:
             raise UnavailableError(
                 f"the config is in force, but after {wait_seconds:g} s {late[0]} does not yet "

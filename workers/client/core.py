@@ -95,6 +95,8 @@ class ClientCore:
         self.shards = settings.shards
         self.widest = settings.shards
         """The most shards that there have been. Retired ones keep their output streams."""
+        self.config_id: bytes | None = None
+        """The id of the config in force, once there is one."""
         self.counts_refusals = counts_refusals
         self.preparer = Preparer(self.config.frames if self.config else None)
 
@@ -123,8 +125,8 @@ class ClientCore:
         """
         if time.monotonic() < self._refresh_at:
             return
-        read = "HMGET", self.keys(0).meta, "shards", "widest", *FRAME_FIELDS
-        [(shards, widest, in_force, followed)] = yield from self.ask(0, read)
+        read = "HMGET", self.keys(0).meta, "shards", "widest", "config_id", *FRAME_FIELDS
+        [(shards, widest, self.config_id, in_force, followed)] = yield from self.ask(0, read)
         frames = in_force or followed
         self.shards = routing_count(shards, self.shards)
         self.widest = max(self.shards, int(widest or 0))

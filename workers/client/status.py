@@ -5,6 +5,7 @@ import msgspec
 from fusion.engine.troubles import ACROSS, shown_in
 from workers.client.core import ClientCore
 from workers.client.operations import Command, Operation
+from workers.config import Config
 from workers.storage.replies import id_order, time_us
 
 
@@ -31,6 +32,10 @@ class ShardStatus(msgspec.Struct, frozen=True, kw_only=True):
     """Entities with a source that is unhealthy or muted. Shard 0 adds those across entities."""
     full: bool = False
     """Whether its worker last found Redis too full to take reports."""
+    config_digest: str | None = None
+    """Of the config in force, as `dsfusion check` prints it. None until a worker has run."""
+    follows_config: bool = False
+    """Whether the shard's stored entities have all been judged by that config."""
 
 
 def read_backlog(core: ClientCore) -> Operation[int]:
@@ -43,17 +48,21 @@ def read_backlog(core: ClientCore) -> Operation[int]:
 
 def read_status(core: ClientCore) -> Operation[list[ShardStatus]]:
     yield from core.refresh()
+    frames = dict(core.preparer.frames or {})
+    digest = Config(frames=frames).digest() if frames and core.config_id else None
     statuses = []
     for shard in range(core.shards):
-        statuses.append((yield from _read_shard(core, shard, list(core.preparer.frames or ()))))
+        statuses.append((yield from _read_shard(core, shard, list(frames), digest)))
     return statuses
 
 
-def _read_shard(core: ClientCore, shard: int, frames: list[str]) -> Operation[ShardStatus]:
+def _read_shard(
+    core: ClientCore, shard: int, frames: list[str], digest: str | None
+) -> Operation[ShardStatus]:
     keys = core.keys(shard)
     commands: list[Command] = [
         ("GET", keys.lease),
-        ("HMGET", keys.meta, "consumed", "lost", "cursor", "clock", "full"),
+        ("HMGET", keys.meta, "consumed", "lost", "cursor", "clock", "full", "follows"),
         ("XRANGE", keys.evidence, "-", "+", "COUNT", 1),  # what is processed is trimmed at once
         ("TIME",),
         *(("XLEN", key) for key in (keys.evidence, keys.results, keys.changes, keys.rejected)),
@@ -64,7 +73,7 @@ def _read_shard(core: ClientCore, shard: int, frames: list[str]) -> Operation[Sh
     replies = yield from core.ask(shard, *commands)
     worker, meta, oldest, now, backlog, results, changes, rejected, *by_frame = replies
     entities, troubled, across = (by_frame[first::3] for first in range(3))
-    consumed, lost, cursor, clock, full = meta
+    consumed, lost, cursor, clock, full, follows = meta
     now_ms = time_us(now) // 1000
     oldest_ms = id_order(oldest[0][0])[0] if oldest else now_ms
     if oldest_ms > now_ms and clock and id_order(cursor)[0] > now_ms:
@@ -82,6 +91,8 @@ def _read_shard(core: ClientCore, shard: int, frames: list[str]) -> Operation[Sh
         rejected=rejected,
         unhealthy=_count_unhealthy(shard, sum(troubled), [row for (row,) in across if row]),
         full=full == b"1",
+        config_digest=digest,
+        follows_config=bool(follows) and follows == core.config_id,
     )
 
 

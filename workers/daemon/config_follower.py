@@ -7,7 +7,7 @@ from contextlib import suppress
 from threading import Thread
 
 from workers.config import Config, ConfigFile
-from workers.daemon.reloading import ANY_FILE, check_shards, reload, start_with
+from workers.daemon.reloading import check_shards, reload, start_with
 from workers.errors import ConfigError
 from workers.shard.loop import warm
 from workers.storage.connection import FAILURES, AnyRedis, explain_failure
@@ -39,7 +39,7 @@ class ConfigFollower:
         self._file = file
         self._is_starting = is_starting
         self._wake = wake
-        self._seen = StoredConfig(b"", b"", b"", b"")
+        self._seen = StoredConfig(b"", b"", b"")
         self._unusable_id: bytes | None = None
         self._loading: Future[Config] | None = None
         self._reloading = Thread()
@@ -47,12 +47,11 @@ class ConfigFollower:
     def start(self, client: AnyRedis) -> Iterator[None]:
         """Decide which config the worker starts on. Raises `ConfigError` if it does not fit."""
         if self._is_starting or not read_id(client, self._namespace):
-            config, file_key = self.config, ANY_FILE
+            config = self.config
             if self._file and self._is_starting:
-                file_key = self._file.key
                 with suppress(ConfigError):  # it may have been reloaded during a long compile
                     config = self._file.load_again(config)
-            yield from start_with(client, config, file_key)
+            yield from start_with(client, config)
             self._is_starting = False
         while not (self.config_id or self._unusable_id):
             self.poll(client)
@@ -115,7 +114,7 @@ class ConfigFollower:
     def _restore(self, client: AnyRedis) -> None:
         """Redis has lost its data, so store the config again."""
         if not self._seen.config_id:
-            list(start_with(client, self.config, ANY_FILE))
+            list(start_with(client, self.config))
             return
         with suppress(LockLost), ConfigLock(client, self.config.redis) as lock:
             if not read_id(client, self._namespace):
@@ -126,12 +125,15 @@ class ConfigFollower:
             if not self._file:
                 raise ConfigError("this worker has no config file; use `dsfusion reload`")
             config = self._file.load_again(self.config)
-            list(reload(client, config, self._file.key))
+            done = reload(client, config)
         except ConfigError as error:
             log.error("the config was not reloaded", extra={"cause": str(error)})
         except FAILURES as error:
             cause = str(explain_failure(error, self.config.redis.url))
             log.error("Redis failed during the reload; try it again", extra={"cause": cause})
         else:
-            log.info("reloaded the config file", extra={"config_digest": config.digest()})
+            about = {"config_digest": config.digest(), "changes": done.changes}
+            log.info("reloaded the config file", extra=about)
+            for warning in done.warnings:
+                log.warning(warning)
             self._wake()

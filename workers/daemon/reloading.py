@@ -1,17 +1,23 @@
 """Puts a config in force: when a worker starts with it, or at a reload.
 
-Each function here yields often, so that its caller can show progress or stop.
+The generators here yield often, so that their caller can show progress or stop.
 """
 
 import logging
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-
-import msgspec
+from typing import Any, NamedTuple
 
 from workers.config import Config, RedisSettings, parse_stored_frames, stored_id
+from workers.daemon.config_changes import (
+    describe_changes,
+    displaced_by_reload,
+    first_few,
+    without_displaced,
+)
 from workers.daemon.leases import LEASE_MS, live_workers
+from workers.daemon.live_traffic import find_losses
 from workers.errors import ConfigError
 from workers.keys import Keys
 from workers.shard.migration import can_refuse, check_config
@@ -20,51 +26,73 @@ from workers.storage.in_force import ConfigLock, LockLost, StoredConfig, read_st
 from workers.storage.link import Link
 from workers.storage.store import Store
 
-START, RELOAD = b"start", b"reload"
-ANY_FILE = ""
-"""In place of a file's key: the file that a worker last started with, wherever that was."""
-_MAX_FILES = 256
 _RETRY_SECONDS = 0.02
 
 log = logging.getLogger(__name__)
 
 
-def start_with(client: AnyRedis, config: Config, file_key: str) -> Iterator[None]:
-    """Put a starting worker's config in force, unless a reload has replaced that very config."""
+class Reloaded(NamedTuple):
+    """What a reload did."""
+
+    is_new: bool
+    """False if the config was in force already."""
+    changes: list[str]
+    warnings: list[str]
+    """About reports that were accepted before it, and are rejected under it."""
+
+
+def start_with(client: AnyRedis, own: Config) -> Iterator[None]:
+    """Put a starting worker's config in force, but for the parts that a reload has displaced."""
     while True:
-        before = read_stored(client, config.redis.namespace)
-        after = _to_store(before, config, START, file_key, ANY_FILE)
-        files = _files(before)
-        last_id = files.get(file_key, files.get(ANY_FILE, ""))
-        differs_from_reload = before.config_origin == RELOAD and before.config != after.config
-        is_outdated = differs_from_reload and last_id == after.config_id.decode()
-        if is_outdated or before.config == after.config:
-            after = before._replace(config_files=after.config_files)
+        before = read_stored(client, own.redis.namespace)
+        old = _in_force(client, own, before)
+        if old is None and before.config_displaced:
+            return  # a later release has reloaded, and its config cannot be compared with ours
+        old = old or own
+        config = without_displaced(before.config_displaced, old, own)
+        losses = first_few(list(find_losses(client, old, config)))
         with suppress(LockLost):
-            yield from _replace(client, config, before, after)
+            yield from _replace(client, config, before, before.config_displaced)
             break
         time.sleep(_RETRY_SECONDS)
         yield
-    if is_outdated:
+    if ignored := describe_changes(config, own):
         log.warning(
-            "a reload has replaced this config file, so the config in force is used; "
-            "update the file, or run `dsfusion reload` to go back to it"
+            "a reload has replaced some settings of this file, so those in force are used; "
+            "update the file, or run `dsfusion reload` with it to put them back",
+            extra={"ignored": ignored},
         )
-    elif differs_from_reload:
-        log.warning("this config file has changed, and replaces the config of the last reload")
+    if changes := describe_changes(old, config):
+        log.warning("this file replaces the config that was in force", extra={"changes": changes})
+    for loss in losses:
+        log.error(
+            "this file rejects live traffic; if by mistake, fix it and run `dsfusion reload`",
+            extra={"cause": loss},
+        )
 
 
-def reload(client: AnyRedis, config: Config, file_key: str) -> Iterator[None]:
-    """Put a config in force. Raises `ConfigError`, and changes nothing, if it cannot be."""
+def reload(client: AnyRedis, config: Config, force: bool = False) -> Reloaded:
+    """Put a config in force. Raises `ConfigError`, and changes nothing, if it cannot be.
+
+    Without `force`, it cannot be if it would reject live traffic.
+    """
     _require_workers_that_reload(client, config.redis.namespace)
     _require_replicas(client, config.redis)
     while True:
         before = read_stored(client, config.redis.namespace)
+        old = _in_force(client, config, before) or config
+        warnings = first_few(list(find_losses(client, old, config)))
+        if warnings and not force:
+            remedy = "nothing was changed; to reject that traffic, run `dsfusion reload --force`"
+            raise ConfigError("\n".join([*warnings, remedy]))
+        displaced = displaced_by_reload(before.config_displaced, old, config)
         with suppress(LockLost):
-            yield from _replace(client, config, before, _to_store(before, config, RELOAD, file_key))
-            return
+            list(_replace(client, config, before, displaced))
+            break
         time.sleep(_RETRY_SECONDS)
-        yield
+    if len(old.frames) == 1 < len(config.frames):
+        warnings.append("there are several frames, so a report that names no `frame` is rejected")
+    return Reloaded(before.config != config.stored_json(), describe_changes(old, config), warnings)
 
 
 def check_shards(client: AnyRedis, config: Config) -> Iterator[None]:
@@ -75,23 +103,23 @@ def check_shards(client: AnyRedis, config: Config) -> Iterator[None]:
         yield
 
 
-def _files(stored: StoredConfig) -> dict[str, str]:
-    return msgspec.json.decode(stored.config_files or b"{}", type=dict[str, str])
-
-
-def _to_store(before: StoredConfig, config: Config, origin: bytes, *file_keys: str) -> StoredConfig:
-    """What to store to put a config in force, and to record that these files hold it."""
-    text = config.stored_json()
-    files = {key: known for key, known in _files(before).items() if key not in file_keys}
-    files |= dict.fromkeys(file_keys, stored_id(text).decode())
-    newest = dict(list(files.items())[-_MAX_FILES:])
-    return StoredConfig(text, stored_id(text), origin, msgspec.json.encode(newest))
+def _in_force(client: AnyRedis, own: Config, stored: StoredConfig) -> Config | None:
+    """The config in force. None if there is none, or if a later release wrote it."""
+    with suppress(ConfigError):
+        if stored.config:
+            return own.with_stored(stored.config)
+        frames: Any = client.hget(Keys(own.redis.namespace, 0).meta, "frames")
+        if frames:  # 0.1.0 stores nothing else
+            return own.model_copy(update={"frames": parse_stored_frames(frames)})
+    return None
 
 
 def _replace(
-    client: AnyRedis, config: Config, before: StoredConfig, after: StoredConfig
+    client: AnyRedis, config: Config, before: StoredConfig, displaced: bytes
 ) -> Iterator[None]:
     """Raises `LockLost` unless `before` is what is stored."""
+    text = config.stored_json()
+    after = StoredConfig(text, stored_id(text), displaced)
     if after == before:
         return
     is_new = after.config != before.config

@@ -26,10 +26,8 @@ class StoredConfig(NamedTuple):
     """What `Config.stored_json` wrote."""
     config_id: bytes
     """A hash of that, so that a change is cheap to notice."""
-    config_origin: bytes
-    """What put it in force: `start` or `reload`."""
-    config_files: bytes
-    """JSON: the id that each config file had when it was last used, by `ConfigFile.key`."""
+    config_displaced: bytes
+    """Hashes, between spaces, of the settings that reloads replaced: `daemon/config_changes.py`."""
 
 
 def read_stored(client: AnyRedis, namespace: str) -> StoredConfig:

@@ -1,17 +1,14 @@
 """`dsfusion check`."""
 
-from collections.abc import Iterator
-
 import click
 from rich.console import RenderableType
 from rich.text import Text
 
-from fusion.errors import show
 from fusion.settings import FrameSettings
 from workers.cli import output
+from workers.cli.config_warnings import config_warnings
 from workers.cli.deployment import Deployment, deployment_options
 from workers.cli.options import json_option
-from workers.config import Config
 from workers.storage.address import parse_url, redact
 
 
@@ -23,7 +20,7 @@ def command(as_json: bool, deployment: Deployment) -> None:
     config = deployment.config
     parse_url(config.redis.url)  # raises if the URL is malformed
     url = redact(config.redis.url)
-    warnings = list(_warnings(config))
+    warnings = list(config_warnings(config))
     if as_json:
         settings = config.model_dump(mode="json")
         settings["redis"]["url"] = url
@@ -45,30 +42,11 @@ def command(as_json: bool, deployment: Deployment) -> None:
         output.warn(f"warning: {warning}")
 
 
-def _warnings(config: Config) -> Iterator[str]:
-    for one in config.mqtt.inputs:
-        known = config.frames.get(one.frame or next(iter(config.frames)))
-        if known and "{frame}" not in one.topic:
-            for name in one.readings or ():
-                if "{" not in name and not known.policies[known.policy_of(name)].model:
-                    yield (
-                        f"source {show(name)} of the input {show(one.topic, 200)} has no model, "
-                        "so its readings are rejected; give it one, or correct its name"
-                    )
-    for frame_name, frame in config.frames.items():
-        for name, source in frame.sources.items():
-            which = f"source {show(name)} of frame {show(frame_name)}"
-            if source.model and not source.model.is_informative(frame.frame):
-                yield (
-                    f"the model of {which} carries no information; "
-                    "make different readings favour different hypotheses"
-                )
-            if source.reliability == 0:
-                yield f"{which} has reliability 0, so its reports never count"
-
-
 def _describe(name: str, frame: FrameSettings) -> list[RenderableType]:
     conflict = frame.conflict
+    contested = (
+        f"contested past {conflict.warn:g}" if conflict.warn < conflict.limit else "never contested"
+    )
     rows = (
         [
             source_name,
@@ -86,7 +64,7 @@ def _describe(name: str, frame: FrameSettings) -> list[RenderableType]:
         Text.assemble("\n", (name, "bold"), ": ", output.plain(", ".join(frame.hypotheses))),
         f"rule {frame.rule}{', learning whom to trust' if frame.learn else ''}; "
         f"decision by {frame.decision.criterion}, margin {frame.decision.margin:g}",
-        f"contested when {conflict.measure} passes {conflict.warn:g}; "
+        f"by {conflict.measure}: {contested}; "
         f"in conflict past {conflict.limit:g}, with fallback {frame.fallback}",
         output.table(headings, rows),
     ]

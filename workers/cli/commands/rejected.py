@@ -69,6 +69,8 @@ def _list_rejected(deployment: Deployment, limit: int, reason: str | None, as_js
             output.print_json(vars(entry) | {"data": data})
         else:
             _display(id_order(entry.entry)[0] / 1000, entry.reason, entry.detail, data)
+    if entries and not as_json:
+        output.warn("once their cause is fixed, --redrive sends these again")
     with suppress(ResponseError):  # a user of Redis may have no right to these keys
         if totals := _refusals(deployment, reason):
             output.warn(f"{_summary(totals)}; --refused shows samples")

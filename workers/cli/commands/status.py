@@ -18,7 +18,7 @@ HEADINGS = [
 @json_option
 @deployment_options
 def command(as_json: bool, deployment: Deployment) -> None:
-    """Show each shard's worker, backlog, lag, entities and stream lengths.
+    """Show each shard's worker, backlog, lag, entities and stream lengths, and the config in force.
 
     The backlog is how many reports wait for the worker, and the lag how long the oldest has waited.
     """
@@ -27,6 +27,12 @@ def command(as_json: bool, deployment: Deployment) -> None:
         output.print_json(shards)
         return
     output.display(output.table(HEADINGS, map(_row, shards)))
+    if digest := shards[0].config_digest:
+        late = sum(not shard.follows_config for shard in shards)
+        followed = (
+            f"not yet on {output.counted(late, 'shard')}" if late else "every shard follows it"
+        )
+        click.echo(f"config {digest} is in force; {followed}")
     if idle := sum(shard.worker is None for shard in shards):
         output.warn(f"no worker serves {output.counted(idle, 'shard')}; run `dsfusion worker`")
     if any(shard.rejected for shard in shards):
