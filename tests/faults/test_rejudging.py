@@ -119,7 +119,7 @@ def test_every_result_follows_from_the_recorded_switches(configure, redis, names
     with worker_thread(configs[0]) as worker:
         wait_for(lambda: worker.joined)
         for config in configs:
-            reload(redis, config)
+            reload(redis, config, force=True)  # one drops a frame
             for _ in range(200):
                 send_some()
         wait_for(lambda: all(last_digest(redis, one) == config.digest() for one in shards))
