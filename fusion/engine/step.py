@@ -10,9 +10,6 @@ from fusion.engine.results import ResultBuffer
 from fusion.engine.state import HEAD
 from fusion.errors import InputError, ReadingError
 from fusion.kernels.step.counting import count_step
-from fusion.limits import (
-    REJECTED,
-)
 from fusion.result import HealthEvent
 
 
@@ -53,13 +50,18 @@ class Step:
         """The time in the head of each state of `before`, or 0 for an empty one."""
         return np.array(self.before, f"S{HEAD.size}").view(np.int64)[1::2]
 
-    def event_outcomes(self) -> NDArray[np.uint8]:
-        """For each event, the best outcome of any of its readings."""
-        if len(self.outcomes) == len(self.events):
-            return self.outcomes
-        best = np.full(len(self.events), REJECTED, np.uint8)
-        np.minimum.at(best, self.readings["event"], self.outcomes)
-        return best
+    def event_outcomes(self) -> tuple[bytes, dict[int, bytes]]:
+        """The best outcome of each event's readings; and by index, all where they differ."""
+        outcomes = self.outcomes
+        if len(outcomes) == len(self.events):
+            return outcomes.tobytes(), {}
+        if not np.count_nonzero(outcomes):  # all were applied
+            return bytes(len(self.events)), {}
+        edges = self.readings["event"].searchsorted(np.arange(len(self.events) + 1))
+        best = np.minimum.reduceat(outcomes, edges[:-1])
+        mixed = np.flatnonzero(best != np.maximum.reduceat(outcomes, edges[:-1])).tolist()
+        each, starts = outcomes.tobytes(), edges.tolist()
+        return best.tobytes(), {index: each[starts[index] : starts[index + 1]] for index in mixed}
 
     def count(self, counts: NDArray[Any], now_us: int) -> None:
         """Add it to an array of one `fusion.engine.counts.COUNTS`, with latencies up to a time."""

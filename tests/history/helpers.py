@@ -4,14 +4,23 @@ import json
 
 import tomli_w
 
+from tests.oracle.traffic import Entry
 from tests.support import cli, drain, send
-from tests.worker.helpers import VEHICLE
+from tests.worker.helpers import VEHICLE, load
 from workers.client import Client
 from workers.config import load_config
 from workers.history.recorder import Recorder
 from workers.keys import Keys
 from workers.storage.replies import id_order
 from workers.wire import decode_result
+
+START = 1_700_000_000
+SIGMOID = {"kind": "sigmoid", "threshold": 800, "scale": 50, "above": "busy", "below": "empty"}
+ROOM = {"hypotheses": ["busy", "empty"], "ttl": 100, "sources": {"co2": {"model": SIGMOID}}}
+
+
+def room(threshold):
+    return {"room": ROOM | {"sources": {"co2": {"model": SIGMOID | {"threshold": threshold}}}}}
 
 
 class Site:
@@ -40,6 +49,15 @@ class Site:
         ids = send(self.redis, self.namespace, *reports)
         drain(self.config)
         return ids
+
+    def fuse_at(self, *story):
+        """Each is the seconds after START, and a report, by default on the hall."""
+        entries = (
+            Entry(f"{1000 * (START + at)}-{index}", 0, json.dumps({"entity": "hall"} | fields))
+            for index, (at, fields) in enumerate(story)
+        )
+        load(self.redis, self.keys, entries)
+        drain(self.config)
 
     def record(self):
         Recorder(self.redis, self.config).drain()

@@ -11,7 +11,7 @@ import tomllib
 import pytest
 
 from tests.faults.script import drain_without_timers
-from tests.history.helpers import all_pages
+from tests.history.helpers import ROOM, START, all_pages, room
 from tests.oracle.traffic import Entry
 from tests.support import DSFUSION, drain
 from tests.worker.helpers import load, report
@@ -21,23 +21,10 @@ from workers.history.moments import parse_moment
 from workers.history.truths import OPEN_END_US, resolve
 from workers.sql import open_database
 
-START = 1_700_000_000
-SIGMOID = {"kind": "sigmoid", "threshold": 800, "scale": 50, "above": "busy", "below": "empty"}
-ROOM = {"hypotheses": ["busy", "empty"], "ttl": 100, "sources": {"co2": {"model": SIGMOID}}}
-
-
-def room(threshold):
-    return {"room": ROOM | {"sources": {"co2": {"model": SIGMOID | {"threshold": threshold}}}}}
-
 
 def fuse_at(site, *story):
     """Each is the seconds after START, an entity and a reading."""
-    entries = (
-        Entry(f"{1000 * (START + at)}-{index}", 0, json.dumps(reading(entity, value)))
-        for index, (at, entity, value) in enumerate(story)
-    )
-    load(site.redis, site.keys, entries)
-    drain(site.config)
+    site.fuse_at(*((at, reading(entity, value)) for at, entity, value in story))
 
 
 def reading(entity, value):
@@ -123,8 +110,8 @@ def test_compare_counts_entities_time_and_accuracy(site):
     assert found["examples"] == [
         move | {"entity": "hall", "since": START + 20, "until": START + 50}
     ]
-    assert list(found["published"].values()) == [1, 40 / 80, (10 / 20 + 30 / 60) / 2, 0]
-    assert list(found["other"].values()) == [1, 70 / 80, (10 / 20 + 1) / 2, 0]
+    assert list(found["published"].values()) == [1, 40 / 80, (10 / 20 + 30 / 60) / 2, 0, 0]
+    assert list(found["other"].values()) == [1, 70 / 80, (10 / 20 + 1) / 2, 0, 0]
     labelled = site.lines("export", "labelled", *period)
     assert [(one["time"] - START, one["value"], one["truth"]) for one in labelled] == [
         (10, 400, "empty"),

@@ -113,4 +113,5 @@ def test_through_a_reload_and_a_reshard(site, monkeypatch, seed):
     )
     assert comparison["entities"] > 20
     assert (comparison["entities_changed"], comparison["exact"]) == (0, True)
+    assert comparison["statuses"]["entities_changed"] == 0
     assert comparison["published"] == comparison["other"]

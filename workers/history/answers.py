@@ -22,6 +22,16 @@ class Truth(msgspec.Struct, frozen=True, kw_only=True):
     """None if it holds until the entity's next truth."""
 
 
+class EarlierModel(msgspec.Struct, frozen=True, kw_only=True):
+    """A part whose masses were made by a model that its source had before a reload."""
+
+    source: str
+    time: float
+    """The part's."""
+    replaced: float
+    """When the model was changed, in Unix seconds."""
+
+
 class PastExplanation(Explanation, frozen=True, kw_only=True):
     """An explanation as of an earlier time."""
 
@@ -31,6 +41,12 @@ class PastExplanation(Explanation, frozen=True, kw_only=True):
     """Why it is not exact."""
     config: dict[str, Any]
     """The frame's settings that were in force then."""
+    config_digest: str | None
+    """That config's digest, as `dsfusion check` prints it. None if history lacks it."""
+    config_since: float | None
+    """When it came into force, in Unix seconds."""
+    earlier_models: list[EarlierModel]
+    """The parts whose masses were made by another model than that config's."""
 
 
 class HistoryPage(msgspec.Struct, frozen=True, kw_only=True):

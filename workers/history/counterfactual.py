@@ -13,19 +13,17 @@ from fusion.engine.memory_store import MemoryStore
 from fusion.engine.receipt_pages import blank_pages
 from fusion.engine.state import read_head
 from fusion.engine.step import Step
-from fusion.limits import NEVER, TO_CHANGES, UNKNOWN
+from fusion.limits import NEVER, STATUSES, TO_CHANGES
 from fusion.mute import Mute
 from fusion.report import Report
 from fusion.settings import FrameSettings
 from workers.history.past import Past
 from workers.history.player import Configs, adapter
-from workers.history.tables import ALL_BATCHES, Batches, read_change, rows_about
+from workers.history.tables import ALL_BATCHES, WITHOUT_DUPLICATES, Batches, read_change, rows_about
 from workers.keys import shard_of
 from workers.sql import text
 from workers.storage.journal import Shared, settings_id, time_at
 
-GONE = "*"
-"""In place of a decision, for an entity that has no evidence. No decision is the empty text."""
 _WINDOW_REPORTS = 100_000
 _STEP_SIZE = 1000
 _read_report = msgspec.json.Decoder(Report).decode
@@ -49,7 +47,8 @@ class Counterfactual:
         self._memories: dict[int, MemoryStore] = {}
         self._sources: dict[int, Mapping[int, bytes]] = {}
         self._shard: int | None = None
-        self._decisions: list[tuple[str, int, str]] = []
+        self._decisions: list[tuple[str, int, str, str]] = []
+        """Each has an entity, a time, a decision, which is empty for none, and a status."""
         self._count = 0
         self._where = self._of_frame
         self.reports = self.rejected = 0
@@ -125,11 +124,13 @@ class Counterfactual:
         rows = past.database.execute(
             f"""
             SELECT shard, epoch_us(arrived) AS arrived_us, report, is_mute FROM (
-                SELECT frame, shard, batch, "row", arrived, report, false AS is_mute
-                FROM {past.rows_between("reports", window, until_us)} WHERE outcome != 'duplicate'
+                SELECT frame, shard, batch, "row", arrived, {WITHOUT_DUPLICATES} AS report,
+                    false AS is_mute
+                FROM {past.rows_between("reports", window, until_us)}
                 UNION ALL SELECT frame, shard, batch, "row", arrived, mute, true
                 FROM {past.rows_between("mutes", window, until_us)}
-            ) WHERE {self._where} AND arrived_us <= {until_us} ORDER BY shard, batch, "row"
+            ) WHERE {self._where} AND arrived_us <= {until_us} AND report IS NOT NULL
+            ORDER BY shard, batch, "row"
             """
         ).fetchnumpy()
         shards, arrivals_us, reports, is_mute = map(np.asarray, rows.values())
@@ -178,8 +179,9 @@ class Counterfactual:
             for _, _, entity, state in own:
                 states[entity] = adapt(state)
                 head = read_head(state)
-                decision = _decision(old, head.decision, head.status) if states[entity] else GONE
-                self._decisions.append((entity, head.time_us, decision))
+                published = _decision(old, head.decision), STATUSES[head.status]
+                verdict = published if states[entity] else ("", "unknown")
+                self._decisions.append((entity, head.time_us, *verdict))
             self._insert_decisions(are_published=True)
             memory.states.update(states)
             if config != self._config:
@@ -210,23 +212,20 @@ class Counterfactual:
 
     def _keep(self, step: Step) -> None:
         self._decisions += [
-            (
-                one.entity,
-                round(1e6 * one.time),
-                GONE if one.status == "unknown" else one.decision or "",
-            )
+            (one.entity, round(1e6 * one.time), one.decision or "", one.status)
             for one in map(read_change, step.results.lines(TO_CHANGES))
         ]
 
     def _insert_decisions(self, are_published: bool = False) -> None:
         if not self._decisions:
             return
-        entities, times_us, decisions = zip(*self._decisions, strict=True)
+        entities, times_us, decisions, statuses = zip(*self._decisions, strict=True)
         columns = {
             "entity": np.array(entities, object),
             "time_us": np.array(times_us),
             "number": self._count + np.arange(len(entities)),
             "decision": np.array(decisions, object),
+            "status": np.array(statuses, object),
         }
         self._past.database.register("decided", columns)
         self._past.database.execute(
@@ -237,9 +236,7 @@ class Counterfactual:
         self._decisions = []
 
 
-def _decision(settings: FrameSettings, index: int, status: int) -> str:
-    if status == UNKNOWN:
-        return GONE
+def _decision(settings: FrameSettings, index: int) -> str:
     return settings.frame.hypotheses[index] if 0 <= index < len(settings.frame) else ""
 
 

@@ -11,7 +11,7 @@ from typing import IO, Any, NamedTuple
 import duckdb
 
 from workers.history.past import Past
-from workers.history.tables import rows_about
+from workers.history.tables import OUTCOME_BY_SOURCE, rows_about
 from workers.sql import literal
 
 REPORT_COLUMNS = (
@@ -64,11 +64,11 @@ def reports(past: Past, wanted: Selection) -> Export:
         SELECT * REPLACE ({with_fields("report", stamp)} AS report),
             max(arrived) OVER (PARTITION BY frame, entity ORDER BY batch, "row") AS reached
         FROM (
-            SELECT frame, entity, source, arrived, report, outcome, cause, batch, "row"
+            SELECT frame, entity, source, arrived, report, outcome, outcomes, cause, batch, "row"
             FROM {past.rows("reports", *times)} WHERE {wanted.where("arrived")}
             UNION ALL
             SELECT frame, entity, mute ->> 'source', arrived, '{{"mute":' || mute || '}}', 'mute',
-                NULL, batch, "row"
+                NULL, NULL, batch, "row"
             FROM {past.rows("mutes", *times)}
             WHERE {wanted.where("arrived")} AND entity IS NOT NULL
                 OR {of_any} AND entity IS NULL AND shard = 0
@@ -80,6 +80,7 @@ def reports(past: Past, wanted: Selection) -> Export:
         "value": "reading.value ->> '$'",
         "number": "try(CASE WHEN json_type(reading.value) != 'VARCHAR' "
         "THEN reading.value ->> '$' END::DOUBLE)",
+        "outcome": "coalesce(by_source[reading.key], outcome)",
         "report": "CASE WHEN reading_number = 1 THEN report END",
     }
     table = f"""
@@ -88,7 +89,7 @@ def reports(past: Past, wanted: Selection) -> Export:
             SELECT * EXCLUDE (readings), unnest(readings) AS reading,
                 generate_subscripts(readings, 1) AS reading_number
             FROM (
-                SELECT *, coalesce(
+                SELECT *, {OUTCOME_BY_SOURCE} AS by_source, coalesce(
                     CASE WHEN source IS NULL
                         THEN nullif(map_entries(try((report -> 'values')::MAP(TEXT, JSON))), [])
                     END,

@@ -6,13 +6,19 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from itertools import groupby
 
+from msgspec.structs import replace
+
+from fusion.engine.intake import Intake, check_clock, check_form
 from fusion.errors import InputError, show
 from fusion.limits import LAST_TIME_US
+from fusion.report import Report
 from fusion.settings import FrameSettings
 from workers.history.exporting import Export, Selection, stream_rows, with_fields
 from workers.history.past import Past
+from workers.history.tables import REPORT_TIME_US, WITHOUT_DUPLICATES
 from workers.history.truths import load_spans
 from workers.sql import text
+from workers.wire import decode, encode
 
 _HAS_READING = "(json_exists(report, 'value') OR json_exists(report, 'values'))"
 
@@ -22,7 +28,7 @@ def labelled(past: Past, wanted: Selection, frames: Mapping[str, FrameSettings])
     cases = " ".join(
         f"WHEN {text(name)} THEN {_ttl_us(settings)}" for name, settings in frames.items()
     )
-    reports = _reports_with_truth(past, wanted, max(map(_ttl_us, frames.values())))
+    reports = _reports_with_truth(past, wanted, frames)
     # A reading meets only the spans from its own to that of its source's next reading. A join by
     # entity would try every pair.
     query = f"""
@@ -34,11 +40,10 @@ def labelled(past: Past, wanted: Selection, frames: Mapping[str, FrameSettings])
             SELECT sent.*, span, spans FROM ({reports}) AS sent ASOF JOIN numbered
             ON numbered.frame = sent.frame AND numbered.entity = sent.entity AND time < until
         ), readings AS (
-            SELECT * EXCLUDE (report, outcome), report -> 'value' AS value, report -> 'mass' AS mass
+            SELECT * EXCLUDE (report), report -> 'value' AS value, report -> 'mass' AS mass
             FROM own WHERE source IS NOT NULL
             UNION ALL
-            SELECT * EXCLUDE (report, outcome, one) REPLACE (one.key AS source), one.value, NULL
-            FROM (
+            SELECT * EXCLUDE (report, one) REPLACE (one.key AS source), one.value, NULL FROM (
                 SELECT *, unnest(map_entries(try((report -> 'values')::MAP(TEXT, JSON)))) AS one
                 FROM own)
         ), held AS (
@@ -46,6 +51,8 @@ def labelled(past: Past, wanted: Selection, frames: Mapping[str, FrameSettings])
                 coalesce(lead(span) OVER series, spans) AS last_span
             FROM readings
             WINDOW series AS (PARTITION BY frame, entity, source ORDER BY time, batch, "row")
+            -- One that was rejected and then redriven is there twice.
+            QUALIFY (lead(time) OVER series = time AND lead(value) OVER series = value) IS NOT TRUE
         ), paired AS (
             SELECT * REPLACE (unnest(generate_series(span, last_span)) AS span) FROM held
         )
@@ -67,15 +74,8 @@ def labelled_reports(
     past: Past, wanted: Selection, settings: FrameSettings, target: str, note: Callable[[str], None]
 ) -> Iterator[tuple[int, bytes]]:
     """The reports that have readings, among the truths as reports of the source `target`."""
-    own = _reports_with_truth(past, wanted, _ttl_us(settings))
+    own = _reports_with_truth(past, wanted, {str(wanted.frame): settings})
     past.database.execute(f"CREATE TABLE readings AS FROM ({own}) WHERE {_HAS_READING}")
-    # What was rejected only because it had no model is just what a fit needs.
-    rejected = past.fetch("SELECT DISTINCT source FROM readings WHERE outcome = 'rejected'")
-    unmodelled = [text(name) for (name,) in rejected if name and not settings.model_of(name)]
-    past.database.execute(
-        "DELETE FROM readings WHERE outcome = 'rejected' "
-        f"AND NOT coalesce(source IN ({', '.join(['NULL', *unmodelled])}), false)"
-    )
     if not past.fetch("FROM wanted_spans LIMIT 1"):
         raise InputError(
             f"since: no truth of {show(wanted.frame)} is recorded for that time; "
@@ -168,7 +168,7 @@ def _renamed(patterns: dict[str, str], line: str) -> bytes:
     return json.dumps(report).encode()
 
 
-def _reports_with_truth(past: Past, wanted: Selection, ttl_us: int) -> str:
+def _reports_with_truth(past: Past, wanted: Selection, frames: Mapping[str, FrameSettings]) -> str:
     """A query for the reports around their entity's truths, with their times in microseconds.
 
     It makes the table `wanted_spans`.
@@ -183,20 +183,62 @@ def _reports_with_truth(past: Past, wanted: Selection, ttl_us: int) -> str:
         ) WHERE since < until
         """
     )
-    seconds = "try_cast(report ->> 'time' AS DOUBLE)"
-    own_time = f"""coalesce(
-        try(round({seconds} * CASE WHEN {seconds} < 1e11 THEN 1e6 ELSE 1e3 END)::BIGINT),
-        epoch_us(try_cast(upper(report ->> 'time') AS TIMESTAMPTZ)))"""
+    ttl_us = max(map(_ttl_us, frames.values()))
+    past.database.create_function("usable", _UsableReadings(frames).of)
     return f"""
-        SELECT frame, entity, source, report, outcome, time, batch, "row" FROM (
-            SELECT *, coalesce(CASE WHEN outcome != 'rejected' THEN {own_time} END,
-                epoch_us(arrived)) AS time
+        WITH kept AS (
+            SELECT frame, entity, source, arrived, first, last, batch, "row",
+                CASE WHEN outcome = 'rejected' OR contains(outcomes, ':"rejected"')
+                    THEN usable(frame, {WITHOUT_DUPLICATES}, coalesce(outcomes, '{{}}'),
+                        epoch_us(arrived))
+                    ELSE {WITHOUT_DUPLICATES} END AS report
             FROM {past.rows("reports", wanted.since_us - ttl_us)}
             JOIN (SELECT frame, entity, min(since) AS first, max(until) AS last
                 FROM wanted_spans GROUP BY ALL) USING (frame, entity)
-            WHERE outcome != 'duplicate' AND json_valid(report)
+        )
+        SELECT frame, entity, source, report, time, batch, "row" FROM (
+            SELECT *, {REPORT_TIME_US} AS time FROM kept WHERE json_valid(report)
         ) WHERE time >= first - {ttl_us} AND time < last
         """
+
+
+class _UsableReadings:
+    """Tells which rejected readings count: those that lacked only a model, which a fit can give."""
+
+    def __init__(self, frames: Mapping[str, FrameSettings]) -> None:
+        self._frames = frames
+        self._intakes = {name: Intake(settings) for name, settings in frames.items()}
+
+    def of(self, frame: str, line: str, outcomes: str, arrival_us: int) -> str:
+        """A report with rejected readings, without those that do not count. Empty if none does."""
+        if frame not in self._frames:
+            return ""
+        report = decode(line.encode())
+        if report.source is not None or not isinstance(report.values, dict):
+            return line if self._counts(frame, report, arrival_us) else ""
+        try:
+            check_form(report)
+        except InputError:
+            return ""
+        by_source = json.loads(outcomes)
+        values = {
+            source: value
+            for source, value in report.values.items()
+            if by_source.get(source, "rejected") != "rejected"
+            or self._counts(
+                frame, replace(report, source=source, value=value, values=None), arrival_us
+            )
+        }
+        return encode(replace(report, values=values)).decode() if values else ""
+
+    def _counts(self, frame: str, report: Report, arrival_us: int) -> bool:
+        try:
+            if report.time is not None:
+                check_clock(self._frames[frame], report, report.source, arrival_us)
+            self._intakes[frame].check(report)
+        except InputError as error:
+            return error.reason == "no_model"
+        return True
 
 
 def _ttl_us(settings: FrameSettings) -> int:

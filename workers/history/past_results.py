@@ -12,6 +12,7 @@ from workers.history.answers import PastExplanation, order_of, utc
 from workers.history.past import Past
 from workers.history.player import Configs
 from workers.history.rerun import Rerun
+from workers.history.switches import Switches
 from workers.history.tables import rows_about
 from workers.sql import text
 from workers.wire import decode_result
@@ -46,6 +47,7 @@ def explain_at(
     if isinstance(at, str):
         then = [one for one in then if one.cause == at]
     explanation = explanation_with(explanation, _troubles_at(past, frame, entity, at_us))
+    switches = Switches(past, frame, entity, rerun.epoch, at_us)
     return PastExplanation(
         result=then[-1] if then else explanation.result,
         parts=explanation.parts,
@@ -53,6 +55,9 @@ def explain_at(
         exact=not notes,
         notes=notes,
         config=json.loads(configs.text(player.config) or "{}"),
+        config_digest=rerun.epoch.digest,
+        config_since=switches.since(),
+        earlier_models=switches.earlier_models(configs, player.engine.settings, explanation.parts),
     )
 
 

@@ -51,6 +51,7 @@ class ReportRow(NamedTuple):
     shard: int
     cause: str
     report: str
+    """Without its duplicate readings; empty if it has no others."""
     outcome: str
 
 
@@ -183,7 +184,7 @@ class RowPlayer:
         if row.entity == self._entity and not self._has_snapshot and row.outcome != "rejected":
             self._has_snapshot = True
             self.notes.append("what the entity held before its first kept report is not known")
-        if row.outcome != "duplicate":
+        if row.report:
             self._waiting.append(row)
 
     def _restore(self, row: SnapshotRow) -> None:

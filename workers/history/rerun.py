@@ -17,7 +17,7 @@ from fusion.result import Result
 from workers.history.answers import order_of, utc
 from workers.history.past import Past
 from workers.history.player import Configs, MuteRow, ReportRow, RowPlayer, SnapshotRow
-from workers.history.tables import ALL_BATCHES, Batches, rows_about
+from workers.history.tables import ALL_BATCHES, WITHOUT_DUPLICATES, Batches, rows_about
 from workers.storage.journal import Shared
 from workers.wire import decode_result
 
@@ -25,7 +25,7 @@ JournalRow = SnapshotRow | ReportRow | MuteRow
 RowPosition = tuple[int, int]
 """A `batch` and a `row`."""
 _END: RowPosition = ALL_BATCHES[1], 0
-_EPOCH = "shard, config, epoch_us(switched), epoch_us(woken), follows_verdict"
+_EPOCH = "shard, config, epoch_us(switched), epoch_us(woken), follows_verdict, digest"
 _TIMERS_SLACK_US = 2_000_000
 _MAX_EPOCH_REPORTS = 300_000
 
@@ -41,6 +41,7 @@ class EpochRow(NamedTuple):
     """None if that is after the time in question."""
     woken_us: int = 0
     follows_verdict: int = 0
+    digest: str | None = None
 
 
 class Rerun:
@@ -65,7 +66,7 @@ class Rerun:
         self.until_us = until_us
         self._of_frame = rows_about(frame)
         self._of_entity = rows_about(frame, entity)
-        self._on_shard = f"{self._of_frame} AND {zlib.crc32(entity.encode())} % shards = shard"
+        self._on_shard = epochs_of(frame, entity)
         self._last = last
         self.player = RowPlayer(configs, frame, entity)
         self.notes: list[str] = []
@@ -74,6 +75,8 @@ class Rerun:
         """The one of those notes that says how they differ from the published changes."""
         self.published: list[Result] = []
         """The entity's changes in that time."""
+        self.epoch: EpochRow
+        """The one that it ends in."""
 
         latest = min(last[0], start_batch)
         before = f"{self._of_entity} AND epoch_us(time) <= {since_us} AND batch <= {latest}"
@@ -115,7 +118,9 @@ class Rerun:
                 # Timers that were overdue at a reload ran under the new config, at their own times.
                 if not any(change[0] > epoch.batch for change in self._changes):
                     return
-                epoch = epoch._replace(switched_us=None)
+                self.epoch, epoch = epoch, epoch._replace(switched_us=None)
+            else:
+                self.epoch = epoch
             muting = [one for one in mutes if epoch.batch < one.batch <= following.batch]
             self._play_epoch(epoch, inside, [one for one in muting if one.shard == epoch.shard])
             published = {one[2:] for one in silences if epoch.batch < one[0] <= following.batch}
@@ -147,7 +152,8 @@ class Rerun:
         config = epoch.config
         if config is None:
             config = next((one.config for one in own if isinstance(one, SnapshotRow)), None)
-        if not (own or mutes or (player.state and config != player.config)):
+        is_known = player.state or config is not None
+        if not (own or mutes or (is_known and config != player.config)):
             return
         player.enter(config, self._shared(epoch), epoch.woken_us, epoch.switched_us)
         reports = [one for one in own if isinstance(one, ReportRow)]
@@ -198,7 +204,9 @@ class Rerun:
         return list(map(SnapshotRow._make, self._fetch("snapshots", columns, where, batches)))
 
     def _reports(self, where: str, batches: Batches) -> list[ReportRow]:
-        columns = "epoch_us(arrived), entity, shard, cause, report, outcome"
+        columns = (
+            f"epoch_us(arrived), entity, shard, cause, coalesce({WITHOUT_DUPLICATES}, ''), outcome"
+        )
         return list(map(ReportRow._make, self._fetch("reports", columns, where, batches)))
 
     def _mutes(self, batches: Batches) -> list[MuteRow]:
@@ -234,6 +242,11 @@ class Rerun:
                     f"{utc(time_us)}"
                 )
         return None
+
+
+def epochs_of(frame: str, entity: str) -> str:
+    """SQL for whether an epoch is of the shard that the entity was on then."""
+    return f"{rows_about(frame)} AND {zlib.crc32(entity.encode())} % shards = shard"
 
 
 def _position(row: JournalRow) -> RowPosition:

@@ -15,6 +15,7 @@ from fusion.limits import OUTCOMES, REJECTED
 from workers.history.answers import Truth
 from workers.sql import open_database, text
 from workers.storage.journal import CommitRecord, FrameRecord, settings_id
+from workers.wire import decode
 
 _TEXT, _TIME, _NUMBER, _BYTES = "VARCHAR", "TIMESTAMPTZ", "BIGINT", "BLOB"
 _ABOUT = {"frame": _TEXT, "entity": _TEXT}
@@ -23,7 +24,8 @@ _POSITION = {"shard": _NUMBER, "batch": _NUMBER, "row": _NUMBER}
 
 TABLES = {
     "reports": _ABOUT
-    | {"source": _TEXT, "arrived": _TIME, "report": _TEXT, "outcome": _TEXT, "cause": _TEXT}
+    | {"source": _TEXT, "arrived": _TIME, "report": _TEXT, "cause": _TEXT}
+    | {"outcome": _TEXT, "outcomes": _TEXT}
     | _POSITION,
     "changes": _ABOUT
     | {"time": _TIME, "decision": _TEXT, "status": _TEXT, "result": _TEXT}
@@ -37,10 +39,26 @@ TABLES = {
     | {"time": _TIME, "config": _NUMBER, "clock": _TIME, "state": _BYTES}
     | _POSITION,
     "epochs": _ABOUT
-    | {"config": _NUMBER, "settings": _TEXT, "shards": _NUMBER}
+    | {"config": _NUMBER, "settings": _TEXT, "digest": _TEXT, "shards": _NUMBER}
     | {"switched": _TIME, "woken": _TIME, "shared": _BYTES, "follows_verdict": _NUMBER}
     | _POSITION,
 }
+"""A report's `outcome` is the best of its readings'. If those differ, `outcomes` has each one's, as
+JSON by source."""
+OUTCOME_BY_SOURCE = "outcomes::JSON::MAP(TEXT, TEXT)"
+WITHOUT_DUPLICATES = f"""
+    CASE WHEN contains(outcomes, ':"duplicate"') THEN coalesce(try(json_merge_patch(report,
+        json_object('values', map_from_entries([(one.key, NULL)
+            FOR one IN map_entries({OUTCOME_BY_SOURCE}) IF one.value = 'duplicate']))))::TEXT,
+        report)
+    WHEN outcome != 'duplicate' OR outcomes IS NOT NULL THEN report END
+    """
+"""SQL for a report without the readings that were duplicates. It is null if all were."""
+_SECONDS = "(report ->> 'time')::DOUBLE"
+REPORT_TIME_US = f"""coalesce(
+    try(round({_SECONDS} * CASE WHEN {_SECONDS} < 1e11 THEN 1e6 ELSE 1e3 END)::BIGINT),
+    try(epoch_us(upper(report ->> 'time')::TIMESTAMPTZ)), epoch_us(arrived))"""
+"""SQL for a report's own time, or else its arrival."""
 _CASTS = {
     _TEXT: '"{}"::VARCHAR',
     _NUMBER: '"{}"::BIGINT',
@@ -139,7 +157,7 @@ class Rows:
         for epoch in record.epochs:
             self.bytes += len(epoch.settings) + len(epoch.shared)
             about = {"frame": epoch.frame, "entity": None, "shards": epoch.shards}
-            about |= {"follows_verdict": epoch.follows_verdict}
+            about |= {"follows_verdict": epoch.follows_verdict, "digest": epoch.digest}
             config = {"config": settings_id(epoch.settings), "settings": epoch.settings}
             times = {"switched": epoch.switched_us, "woken": epoch.woken_us}
             self._add("epochs", [0], position | about | config | times, shared=epoch.shared.hex())
@@ -185,6 +203,10 @@ class Rows:
         senders = list(map(_read_sender, data))
         indexes = np.array(rows)
         outcomes = np.frombuffer(part.outcomes, np.uint8)[indexes].clip(max=REJECTED)
+        by_source = np.full(len(part.data), None)
+        for row, each in part.reading_outcomes.items():
+            by_source[row] = _by_source(part.data[row], each)
+            self.bytes += len(by_source[row])
         self._add(
             "reports",
             indexes + part.first_row,
@@ -195,6 +217,7 @@ class Rows:
             arrived=np.frombuffer(part.arrivals_us, np.int64)[indexes],
             report=[one.decode(errors="replace") for one in data],
             outcome=_OUTCOME_NAMES[outcomes],
+            outcomes=by_source[indexes],
             cause=list(map(bytes.decode, ids)),
         )
 
@@ -231,6 +254,11 @@ class Rows:
     def _add(self, table: str, rows: Any, columns: dict[str, Any], **more: Any) -> None:
         """Each column is a list, an array, or one value for all the rows."""
         self._parts[table].append({"row": rows} | columns | more)
+
+
+def _by_source(report: bytes, outcomes: bytes) -> str:
+    names = (OUTCOMES[min(outcome, REJECTED)] for outcome in outcomes)
+    return msgspec.json.encode(dict(zip(decode(report).values, names, strict=True))).decode()
 
 
 def _column(parts: list[dict[str, Any]], counts: list[int], name: str, kind: str) -> Any:

@@ -11,9 +11,10 @@ from starlette.requests import Request
 
 from fusion.errors import InputError, show
 from fusion.result import HealthEvent, Part, SourceHealth
+from workers.history.answers import EarlierModel
 from workers.token_settings import TokenScope, TokenSettings, digest_of
 
-OfSource = TypeVar("OfSource", Part, HealthEvent, SourceHealth)
+OfSource = TypeVar("OfSource", Part, HealthEvent, SourceHealth, EarlierModel)
 
 
 class Access(NamedTuple):

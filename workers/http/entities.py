@@ -61,7 +61,7 @@ async def explain(backend: Backend, request: Request, query: schemas.ExplainQuer
 
 def _visible(grant: Grant, found: Explanation) -> Explanation:
     if grant.sources and isinstance(found, PastExplanation):
-        found = replace(found, config={})
+        found = replace(found, config={}, earlier_models=grant.visible(found.earlier_models))
     return replace(found, parts=grant.visible(found.parts), health=grant.visible(found.health))
 
 

@@ -97,6 +97,7 @@ class JournalWriter:
             for frame, settings in config.frames.items()
         }
         self._ids = {frame: settings_id(text) for frame, text in self._settings.items()}
+        self._digest = config.digest()
         self._epochs: dict[str, Epoch] = {}
         self._entities = dict.fromkeys(engines, 0)
         """By frame: at least as many as it has."""
@@ -207,7 +208,8 @@ class JournalWriter:
             data = [data[index] for index in part.indexes[:count]]
         columns = part.entries.ids[:count], data, step.arrivals_us.tobytes()
         head = frame, self._ids[frame], first_us, snapshots
-        return FrameRecord(*head, *columns, step.event_outcomes().tobytes(), first_row)
+        outcomes, reading_outcomes = step.event_outcomes()
+        return FrameRecord(*head, *columns, outcomes, first_row, reading_outcomes)
 
     def _of_timers(self, frame: str, step: Step) -> FrameRecord:
         """A timer that takes an entity into the epoch would hide that it has had no snapshot."""
@@ -244,7 +246,7 @@ class JournalWriter:
         shared = pack_record(Shared(self._engines[frame].source_stats.saved(), mutes))
         self._epochs[frame] = Epoch(len(shared) + len(self._settings[frame]))
         self._newest_us = min(self._newest_us, self._now_us)
-        head = frame, self._settings[frame], self._config.redis.shards
+        head = frame, self._settings[frame], self._digest, self._config.redis.shards
         return EpochRecord(*head, self._switched_us, self._woken_us, shared, follows_verdict)
 
 

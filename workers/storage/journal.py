@@ -25,7 +25,7 @@ JOURNAL_FORMAT = 1
 _SEQUENCE_BITS = 20
 
 
-class FrameRecord(msgspec.Struct, array_like=True, gc=False):
+class FrameRecord(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     """One frame's part of a commit."""
 
     frame: str
@@ -40,9 +40,11 @@ class FrameRecord(msgspec.Struct, array_like=True, gc=False):
     arrivals_us: bytes = b""
     """An i64 for each report."""
     outcomes: bytes = b""
-    """For each report, an index of OUTCOMES, or above those for one that was rejected."""
+    """For each report, the least of its readings' indexes of OUTCOMES. Above those is rejected."""
     first_row: int = 0
     """Under `learn`: how many reports the epoch has had before, which shows if any is missing."""
+    reading_outcomes: dict[int, bytes] = {}
+    """By a report's index, the outcome of each of its `values`, if they are not all the same."""
 
 
 class EpochRecord(msgspec.Struct, array_like=True, gc=False):
@@ -51,6 +53,8 @@ class EpochRecord(msgspec.Struct, array_like=True, gc=False):
     frame: str
     settings: str
     """As JSON."""
+    digest: str
+    """Of the whole config."""
     shards: int
     switched_us: int
     """When the shard last switched to another config."""

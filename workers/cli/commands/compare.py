@@ -14,7 +14,7 @@ from workers.config import load_config
 from workers.wire import frame_of
 
 if TYPE_CHECKING:
-    from workers.history.comparison import Comparison, Difference, Move
+    from workers.history.comparison import Comparison, Difference, Differences, Move
 
 
 @click.command()
@@ -33,8 +33,9 @@ def command(
 ) -> None:
     """Show what the config OTHER would have decided, beside what was published.
 
-    It runs the recorded reports through OTHER's frames, and changes nothing. Where truths were
-    recorded, it gives the accuracy of both. Without --since, it uses all of history.
+    It runs the recorded reports through OTHER's frames, and changes nothing. It shows how decisions
+    and statuses differ, and where truths were recorded, the accuracy of both. Without --since, it
+    uses all of history.
     """
     others = load_config(other).frames
     history = open_history(deployment, since, until)
@@ -61,14 +62,15 @@ def command(
 def _describe(comparison: "Comparison", name: str) -> list[RenderableType]:
     if not comparison.entities:
         return ["No entity had evidence in that time."]
-    share = comparison.seconds_changed / comparison.seconds
     parts: list[RenderableType] = [
-        f"{output.plain(name)} decides differently for {comparison.entities_changed:,} of "
-        f"{comparison.entities:,} entities, and {share:.1%} of their time "
-        f"({output.duration(comparison.seconds_changed)} of {output.duration(comparison.seconds)})."
+        f"{output.plain(name)} decides differently for {_extent(comparison, comparison)}.",
+        f"It gives another status for {_extent(comparison.statuses, comparison)}.",
     ]
     sides = comparison.published, comparison.other
-    scores = [["changes of decision", *(f"{side.changes:,}" for side in sides)]]
+    scores = [
+        ["changes of decision", *(f"{side.changes:,}" for side in sides)],
+        ["changes of status", *(f"{side.status_changes:,}" for side in sides)],
+    ]
     if comparison.seconds_with_truth:
         for field in ("balanced_accuracy", "accuracy", "undecided"):
             shares = (f"{getattr(side, field):.1%}" for side in sides)
@@ -78,23 +80,39 @@ def _describe(comparison: "Comparison", name: str) -> list[RenderableType]:
         parts.append(
             f"Scored on the {output.duration(comparison.seconds_with_truth)} with a truth."
         )
-    if comparison.moves:
-        moves = (
-            [one.frame, *_from_and_to(one), f"{one.entities:,}", output.duration(one.seconds)]
-            for one in comparison.moves
-        )
-        examples = (
-            [
-                one.entity,
-                output.local_time(one.since),
-                output.duration(one.until - one.since),
-                *_from_and_to(one),
-            ]
-            for one in comparison.examples
-        )
-        parts += "", output.table(["frame", "from", "to", ">entities", ">time"], moves)
-        parts += "", output.table(["for example", "at", ">for", "from", "to"], examples)
-    return parts
+    return parts + _tables(comparison, "decision") + _tables(comparison.statuses, "status")
+
+
+def _extent(found: "Differences", whole: "Comparison") -> str:
+    return (
+        f"{found.entities_changed:,} of {whole.entities:,} entities, "
+        f"and {found.seconds_changed / whole.seconds:.1%} of their time "
+        f"({output.duration(found.seconds_changed)} of {output.duration(whole.seconds)})"
+    )
+
+
+def _tables(found: "Differences", field: str) -> list[RenderableType]:
+    if not found.moves:
+        return []
+    moves = (
+        [one.frame, *_from_and_to(one), f"{one.entities:,}", output.duration(one.seconds)]
+        for one in found.moves
+    )
+    examples = (
+        [
+            one.entity,
+            output.local_time(one.since),
+            output.duration(one.until - one.since),
+            *_from_and_to(one),
+        ]
+        for one in found.examples
+    )
+    return [
+        "",
+        output.table(["frame", f"from {field}", "to", ">entities", ">time"], moves),
+        "",
+        output.table(["for example", "at", ">for", f"from {field}", "to"], examples),
+    ]
 
 
 def _from_and_to(one: "Move | Difference") -> list[str]:

@@ -5,10 +5,12 @@ from rich.text import Text
 
 from fusion.errors import show
 from fusion.result import Part, Result
+from fusion.settings import FrameSettings
 from workers.cli import output
 from workers.cli.deployment import Deployment, deployment_options
 from workers.cli.options import frame_option, json_option, time_option
-from workers.history.answers import PastExplanation
+from workers.cli.undecided import why_undecided
+from workers.history.answers import EarlierModel, PastExplanation
 
 LEFT_OUT = {
     "expired": "older than its ttl",
@@ -65,11 +67,36 @@ def command(
         "without it",
     ]
     parts = output.table(headings, (_row(part, result) for part in explanation.parts))
-    if at is not None:
-        output.display(Text(f"As of {output.local_time(result.time)}", "dim"))
-    output.display(*output.describe(result), "", parts)
+    headline, *measures = output.describe(result)
+    past = explanation if isinstance(explanation, PastExplanation) else None
+    if past:
+        output.display(Text(_as_of(past), "dim"))
+    output.display(headline)
+    if result.decision is None:
+        frames = deployment.client.frames() or {}
+        settings = FrameSettings.model_validate(past.config) if past else frames[result.frame]
+        output.display(f"Why: {output.plain(why_undecided(result, settings))}")
+    output.display(*measures, "", parts)
+    if past and past.earlier_models:
+        output.display("", *map(_earlier_model, past.earlier_models))
     if explanation.health:
         output.display("", *map(output.health_line, explanation.health))
+
+
+def _as_of(past: PastExplanation) -> str:
+    clauses = [f"As of {output.local_time(past.result.time)}"]
+    if past.config_digest:
+        clauses.append(f"under config {past.config_digest}")
+    if past.config_since:
+        clauses.append(f"in force since {output.local_time(past.config_since)}")
+    return ", ".join(clauses)
+
+
+def _earlier_model(part: EarlierModel) -> str:
+    return (
+        f"{output.plain(part.source)}: its masses of {output.local_time(part.time)} were made by "
+        f"the model that it had until {output.local_time(part.replaced)}"
+    )
 
 
 def _reading(value: object) -> object:

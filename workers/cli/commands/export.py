@@ -43,6 +43,7 @@ def command(
 
     \b
     reports   What the workers consumed. `dsfusion replay` can read it.
+              CSV and Parquet have a row for each reading, with its outcome.
     changes   The results whose decision or status changed.
     health    The start and the end of each source's trouble.
     labelled  The readings of times that have a truth. As CSV or Parquet,
