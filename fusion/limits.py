@@ -149,11 +149,13 @@ class Symptom(IntEnum):
     """Often in conflict with the others."""
     OFFSET = 9
     """Past `above` or `below`."""
+    OFFLINE = 10
+    """Its last report said that it is offline."""
 
 
 FAULT_STATES: tuple[HealthState, ...] = (
     *("ok", "stuck", "stuck", "stuck", "stuck"),
-    *("noisy", "out_of_range", "silent", "dissenting", "dissenting"),
+    *("noisy", "out_of_range", "silent", "dissenting", "dissenting", "silent"),
 )
 """For each `Symptom`."""
 

@@ -89,7 +89,8 @@ def _describe(settings: FrameSettings, notice: Notice, source: str, witnesses: l
         case Symptom.UNCHANGED, _:
             return f"{has_read} for {long} (stuck_after is {_duration(own.stuck_after)})"
         case Symptom.UNMOVED, False:
-            return f"{has_read} for {long}, while {others} changed and opposed it {count} times"
+            opposed = f"changed and opposed it {count} times or more"
+            return f"{has_read} for {long}, while {others} {opposed}"
         case Symptom.UNMOVED, True:
             return (
                 f"{has_read} for {notice.limit:,.0f} entities in a row, "
@@ -119,6 +120,8 @@ def _describe(settings: FrameSettings, notice: Notice, source: str, witnesses: l
                 f"; its longest gap before was {_duration(notice.limit)}" if notice.limit else ""
             )
             return f"has sent nothing for {long}, while {went_on}{usual}"
+        case Symptom.OFFLINE, _:
+            return f"has been offline for {long}, while the other sources went on"
         case Symptom.OUTVOTED, False:
             verdict = ""
             if notice.verdict != NONE:

@@ -25,7 +25,7 @@ from fusion.limits import (
 from fusion.memo import Memo
 from fusion.report import Report, check_name, parse_time
 from fusion.settings import FrameSettings
-from fusion.settings.readings import Reader
+from fusion.settings.readings import OFFLINE, UNAVAILABLE, WITHDRAWAL, Reader, Reading, spell
 
 _LAST_TIME = LAST_TIME_US // 1000
 
@@ -242,9 +242,11 @@ def _value_of(report: Report) -> object:
     return report.value
 
 
-def _no_model(source: str, value: object) -> tuple[Sequence[int], Sequence[float]]:
+def _no_model(source: str, value: object) -> Reading:
     if value is None:
-        return (), ()
+        return WITHDRAWAL
+    if isinstance(value, str) and spell(value) == UNAVAILABLE:
+        return OFFLINE
     raise InputError(
         f"value: {show(value)} comes from the source {show(source)}, which has no model; "
         'send "mass", or give it a `model` in the config (for a running service, then run '

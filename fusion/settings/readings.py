@@ -20,10 +20,14 @@ Reading = tuple[Sequence[int], Sequence[float]]
 Reader = Callable[[Any], Reading]
 
 WITHDRAWAL: Reading = ((), ())
+OFFLINE: Reading = ((0,), (math.nan,))
+"""A withdrawal which also says that the device is offline. No other reading holds a NaN."""
+UNAVAILABLE = "unavailable"
+"""Home Assistant's word for that."""
 MAX_TEXT = 512
 """Characters in a state or label."""
 
-ABSENT = frozenset({"", "null", "nan", "unavailable", "unknown"})
+ABSENT = dict.fromkeys(("", "null", "nan", "unknown"), WITHDRAWAL) | {UNAVAILABLE: OFFLINE}
 """The values that withdraw, unless a model declares them."""
 _SYNONYMS = (("on", "true", "1", "yes"), ("off", "false", "0", "no"))
 _A_LABEL = 'a label, or {"label": "car", "confidence": 0.83}'
@@ -40,6 +44,10 @@ def spell(text: str) -> str:
 def state_code(state: str) -> float:
     """What an entity stores for a state. Unlike its index, it is the same under any config."""
     return float(zlib.crc32(spell(state).encode()))
+
+
+def withdraws(reading: Reading) -> bool:
+    return reading is WITHDRAWAL or reading is OFFLINE
 
 
 def read_number(value: Any) -> Reading:
@@ -77,9 +85,9 @@ def label_reader(labels: Mapping[str, int], confidence: float) -> Reader:
         parts = len(text) <= MAX_TEXT and _WITH_CONFIDENCE.fullmatch(text.strip())
         if not parts or spell(text) in known:
             return _find(text, known, "labels")
-        sets, _ = _find(parts[1], known, "labels")
+        reading = _find(parts[1], known, "labels")
         share = _share("the confidence", float(parts[2]) / (100 if parts[3] else 1))
-        return (sets, (share,)) if sets else WITHDRAWAL
+        return reading if withdraws(reading) else (reading[0], (share,))
 
     memo = Memo(parse, 1024)
 
@@ -93,7 +101,7 @@ def label_reader(labels: Mapping[str, int], confidence: float) -> Reader:
         elif isinstance(value, list | tuple) and len(value) == 2:
             label, share = value
         reading = memo[label if type(label) is str else _text(label, _A_LABEL)]
-        if share is None or reading is WITHDRAWAL:
+        if share is None or reading is WITHDRAWAL or reading is OFFLINE:
             return reading
         if type(share) is not float or not 0 <= share <= 1:
             share = _share("the confidence", share)
@@ -151,7 +159,7 @@ def _find(text: str, known: Mapping[str, Reading], what: str) -> Reading:
         if name in known:
             return known[name]
     if spelling in ABSENT:
-        return WITHDRAWAL
+        return ABSENT[spelling]
     raise InputError(
         f"value: {show(text)} is not among the model's {what} {show(list(known), 200)}; "
         + suggest(spelling, known, f"send one of those, or add it to `{what}`"),
@@ -182,8 +190,8 @@ def _share(what: str, value: Any) -> float:
 
 
 def _absent(value: object, expected: str) -> Reading:
-    if spell(_text(value, expected)) in ABSENT:
-        return WITHDRAWAL
+    if reading := ABSENT.get(spell(_text(value, expected))):
+        return reading
     raise _bad_value(value, expected)
 
 

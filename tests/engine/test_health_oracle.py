@@ -41,6 +41,7 @@ def by_source(events):
             55,
             "dissenting noisy stuck silent",
         ),
+        ("halls", "stuck offline silent offline", 170, "stuck silent"),
         ("tracks", "stuck silent contrary", 70, "stuck silent dissenting"),
         ("parts", "offset noise absurd stuck", 50, "dissenting noisy out_of_range stuck"),
     ],

@@ -51,7 +51,7 @@ def test_a_stuck_source_is_named_once_and_is_back_with_its_first_new_reading(mod
     tracker = Tracker(settings(health=mode))
     assert send(tracker, [row | {"a": False} for row in day(200)]) == [("a", "stuck")]
     assert tracker.health()[0].detail == (
-        'has read "off" for 63 min, while b and c changed and opposed it 4 times'
+        'has read "off" for 63 min, while b and c changed and opposed it 4 times or more'
     )
     assert left_out(tracker) == ({("a", "stuck")} if mode == "exclude" else set())
     assert send(tracker, [{"a": True}], start=200 * 60) == [("a", "ok")]
@@ -69,6 +69,25 @@ def test_a_source_that_is_always_right_is_not_stuck_beside_two_that_flicker():
     rng = random.Random(0)
     rows = [{"a": False, "b": rng.random() < 0.2, "c": rng.random() < 0.2} for _ in range(3000)]
     assert not send(Tracker(settings()), rows)
+
+
+@pytest.mark.parametrize(("claim", "periods"), [(0.9, 4), (0.3, 4), (0.2, 8), (0.1, None)])
+def test_the_less_a_reading_claims_the_longer_it_may_be_opposed(claim, periods):
+    door = {"kind": "states", "states": {"on": {"busy": 0.9}, "off": {"idle": claim}}}
+    tracker = Tracker(settings({"a": {"model": door}, "*": {}}))
+    tracker.push(
+        [
+            Report(entity="hall", time=60 * number, values=row | {"a": False})
+            for number, row in enumerate(day(2000))
+        ]
+    )
+    found = [(event.state, event.time // (20 * 60) + 1) for event in tracker.health_events()]
+    assert found == ([("stuck", periods)] if periods else [])
+
+
+def test_a_meter_that_is_frozen_near_its_threshold_is_stuck():
+    tracker = Tracker(settings({"a": {"model": METER | {"certainty": 0.5}}, "*": {}}))
+    assert send(tracker, [row | {"a": 4.7} for row in day(80)]) == [("a", "stuck")]
 
 
 def test_an_alarm_that_one_source_raises_stands_for_a_day():
@@ -98,6 +117,36 @@ def test_only_a_regular_source_is_silent_and_only_while_the_others_go_on():
     tracker.advance(50 * HOUR)
     (event,) = tracker.health_events()
     assert (event.state, event.detail) == ("ok", "was still silent when the entity expired")
+
+
+@pytest.mark.parametrize("source", [{}, {"ttl": 90}, {"keep": "all"}, {"model": None}])
+@pytest.mark.parametrize("again", [{}, {"a": "unavailable"}])
+def test_an_offline_source_is_silent_once_after_five_minutes(source, again):
+    tracker = Tracker(settings({"a": source, "*": {}}))
+    for room in ("yard", "hall"):
+        rows = [{"a": "unavailable"}] + [{"b": True} | again] * 5
+        assert not send(
+            tracker, rows, entity=lambda _, room=room: room, start=HOUR * (room == "hall")
+        )
+    assert send(tracker, [{"b": True} | again] * 60, start=HOUR + 360) == [("a", "silent")]
+    assert (
+        tracker.health()[0].detail == "has been offline for 6 min, while the other sources went on"
+    )
+    tracker.push([Report(entity="hall", source="a", mass={"busy": 0.5}, time=3 * HOUR)])
+    assert [event.detail for event in tracker.health_events()] == ["is reporting again"]
+
+
+def test_a_withdrawal_a_restart_and_an_outage_of_all_sources_are_no_events():
+    on, gone = dict.fromkeys("abc", True), dict.fromkeys("abc", "unavailable")
+    others = [{"b": True, "c": True}]
+    rows = [on, {"a": None}, *others * 30, {"a": "unavailable"}, *others * 4, on, *[gone] * 60]
+    rows += [{"c": True}, {"b": True}, {"a": "unknown"}, *others * 30]
+    assert not send(Tracker(settings()), rows)
+
+
+def test_a_silent_source_that_is_then_called_offline_has_one_trouble():
+    rows = day(30) + day(30, "bc") + [{"a": "unavailable"}] + day(30, "bc") + day(1)
+    assert send(Tracker(settings()), rows) == [("a", "silent"), ("a", "ok")]
 
 
 def test_stuck_after_leaves_out_all_of_a_sources_reports_and_takes_all_back():

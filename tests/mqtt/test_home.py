@@ -15,8 +15,10 @@ from tests.notify.receiver import Receiver
 from tests.support import ROOT, cli, drain, send, wait_for, worker_thread
 from workers import Client
 from workers.client.reader import Reader
+from workers.config import load_config
 from workers.keys import Keys
 from workers.mqtt.connection import BrokerConnection
+from workers.mqtt.inputs import Inputs
 
 EXAMPLE = (ROOT / "config/home/dsfusion.toml").read_text()
 ROOMS = {f"room_{number}": number % 3 == 0 for number in range(30)}
@@ -106,6 +108,31 @@ def test_thirty_rooms_reach_home_assistant_and_a_webhook_names_the_stuck_sensor(
         wait_for(lambda: panel.topics[availability] == b"offline", 30)
 
 
+def test_a_device_that_stays_offline_is_a_problem_until_it_is_back(
+    bridge, broker, config_file, redis, namespace
+):
+    with Receiver() as receiver, device(broker) as devices:
+        config = config_file(EXAMPLE.replace("http://127.0.0.1:9000", receiver.url))
+        inputs = Inputs(load_config(config).mqtt.inputs, lambda *_: None)
+        said = [("zigbee2mqtt/hall_radar/availability", b'{"state":"offline"}')]
+        said += [("tele/hall_plug/SENSOR", b'{"ENERGY":{"Power":85}}')] * 8
+        first_ms = round(time.time() - 600) * 1000
+        for minute, (topic, payload) in enumerate(said):  # an entry's id is its arrival
+            at_ms = first_ms + 60_000 * minute
+            (entry,) = inputs.entries(topic, payload, 1000 * at_ms, False)
+            redis.xadd(Keys(namespace, 0).evidence, {"data": entry}, id=f"{at_ms}-0")
+        panel = Panel(devices)
+        with notifying(config), worker_thread(config), bridge(config):
+            wait_for(lambda: panel.states("problem") == {"hall": "ON"}, 30)
+            devices.send("zigbee2mqtt/hall_radar", '{"presence":true}')
+            wait_for(lambda: panel.states("problem") == {"hall": "OFF"}, 30)
+            wait_for(lambda: len(receiver.posts) == 2, 30)
+    assert [(post.data["state"], post.data["detail"]) for post in receiver.posts] == [
+        ("silent", "has been offline for 6 min, while the other sources went on"),
+        ("ok", "is reporting again"),
+    ]
+
+
 def test_an_offline_device_s_retained_reading_never_counts(
     bridge, broker, config_file, redis, namespace
 ):
@@ -121,7 +148,7 @@ def test_an_offline_device_s_retained_reading_never_counts(
             devices.send(f"z/{room}_up", state, retain=True)
     with bridge(config):
         wait_for(lambda: len(stored()) >= 2)
-    assert stored() == [("hall", "occupied"), ("shed", None)]
+    assert stored() == [("hall", "occupied"), ("shed", "unavailable")]
 
 
 def test_readings_that_came_before_their_model_are_recovered_as_the_error_says(

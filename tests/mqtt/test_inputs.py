@@ -143,11 +143,11 @@ def test_an_unclear_time_is_left_for_a_worker_to_reject(time):
 def test_a_device_that_goes_offline_is_withdrawn_and_its_retained_state_with_it(payload):
     hear = hearing(MULTI | {"availability": "z/{entity}_multi/up", "retained": True})
     assert hear("z/hall_multi/up", payload, is_retained=True) == [
-        {"entity": "hall", "values": {"pir": None, "lux": None}}
+        {"entity": "hall", "values": {"pir": "unavailable", "lux": "unavailable"}}
     ]
     assert hear("z/hall_multi", {"occupancy": True}, is_retained=True) == []
     assert hear("z/hall_multi/up", {"state": "online"}) == [
-        {"entity": "hall", "values": {"pir": True}}
+        {"entity": "hall", "values": {"pir": True, "lux": None}}
     ]
     assert hearing(MULTI)("z/hall_multi", {"occupancy": True}, is_retained=True) == []
 
@@ -165,7 +165,27 @@ def test_the_broker_s_order_decides_whether_a_device_is_offline(skew_seconds):
         topic, payload = ("hall/LWT", said) if "line" in said else ("hall", reading)
         entries = inputs.entries(topic, payload.encode(), round(now * 1e6), False)
         decisions += [one.decision for one in tracker.push(list(map(wire.decode, entries)))]
-    assert decisions == ["a", None, "b", "a", None, "b"]
+    assert decisions == ["a", None, None, "b", "a", None, "b"]
+
+
+@pytest.mark.parametrize(
+    ("topic", "payload", "pir"),
+    [("z/hall_multi/up", "online", None), ("z/hall_multi", {"occupancy": True}, True)],
+)
+def test_the_first_sign_of_life_ends_offline_for_all_of_a_device_s_sources(topic, payload, pir):
+    hear = hearing(MULTI | {"availability": "z/{entity}_multi/up"})
+    hear("z/hall_multi/up", "offline")
+    assert hear(topic, payload) == [{"entity": "hall", "values": {"pir": pir, "lux": None}}]
+    assert hear("z/hall_multi/up", "online") == []
+
+
+def test_offline_is_no_evidence_for_a_hypothesis_that_is_called_unavailable():
+    table = {"topic": "{entity}", "availability": "{entity}/up", "readings": {"cam": "a", "x": "b"}}
+    sources = {"cam": {"model": "label"}}
+    frame = FrameSettings(hypotheses=["free", "unavailable"], ttl="1h", sources=sources)
+    inputs = Inputs([InputSettings(**table)], lambda *_: None, frames={"bay": frame})
+    (entry,) = inputs.entries("b1/up", b"offline", round(NOW * 1e6), False)
+    assert wire.decode(entry).values == {"cam": None, "x": "unavailable"}
 
 
 def test_a_hub_that_goes_offline_withdraws_each_device_that_was_heard():
@@ -174,7 +194,7 @@ def test_a_hub_that_goes_offline_withdraws_each_device_that_was_heard():
     for camera in ("hall", "yard", "hall"):
         hear("f/events", {"camera": camera, "score": 0.9})
     assert hear("f/available", "offline") == [
-        {"entity": entity, "source": "cam", "value": None} for entity in ("hall", "yard")
+        {"entity": entity, "source": "cam", "value": "unavailable"} for entity in ("hall", "yard")
     ]
 
 

@@ -16,7 +16,7 @@ CAMERA = {
     "readings": {"camera": "v"},
     "retained": True,
 }
-GONE = None
+GONE = "unavailable"
 
 
 def values(reports):
@@ -55,7 +55,7 @@ def test_a_retained_state_counts_once_through_edits_restarts_and_outages(
         sensor.send("elsewhere", "")
         assert run() == [("hall", "occupied")]
         sensor.send("up/hall", "offline", "online", retain=True)
-        assert run() == [("hall", GONE), ("hall", "occupied")]
+        assert run() == [("hall", GONE), ("hall", None), ("hall", "occupied")]
         assert run() == []
 
 
@@ -83,7 +83,7 @@ def test_online_repeats_no_reading_that_counts_or_is_not_a_state(retained):
     hear("z/hall/up", "offline")
     if retained:
         assert hear("z/hall", {"v": "occupied"})
-    assert hear("z/hall/up", "online") == []
+    assert values(hear("z/hall/up", "online")) == ([] if retained else [("hall", None)])
 
 
 def test_a_hub_that_went_offline_while_the_bridge_was_away_withdraws_its_devices():

@@ -35,6 +35,14 @@ FRAMES = {
             "f": {"model": _SWITCH, "health": "off", "reliability": 0.5},
         },
     },
+    "halls": {
+        "hypotheses": ["busy", "idle"],
+        "ttl": 200,
+        "sources": {
+            name: {"model": _SWITCH, "reliability": reliability}
+            for name, reliability in zip("abcd", [0.9, 0.29, 1, 0.8], strict=True)
+        },
+    },
     "machines": {
         "hypotheses": ["busy", "idle"],
         "ttl": 50,
@@ -48,11 +56,13 @@ FRAMES = {
     },
     "parts": {"hypotheses": ["busy", "idle"], "ttl": 50, "sources": _meters("healthy_across")},
 }
-_SECONDS_A_ROUND = {"rooms": 1500, "machines": 10, "tracks": 5, "parts": 5}
-FAULTS = ["stuck", "silent", "contrary", "absurd", "jitter", "noise", "offset"]
+_SECONDS_A_ROUND = {"rooms": 1500, "halls": 40, "machines": 10, "tracks": 5, "parts": 5}
+FAULTS = ["stuck", "silent", "contrary", "absurd", "jitter", "noise", "offset", "offline"]
 
 
 def _reading(rng, model, is_busy, fault, stuck_at):
+    if fault == "offline":
+        return "unavailable"
     if model is _SWITCH:
         is_wrong = fault in ("contrary", "offset") or rng.random() < (fault == "noise") / 2 + 0.01
         is_on = stuck_at > 5 if fault in ("stuck", "jitter") else is_busy != is_wrong
@@ -88,7 +98,7 @@ def failing(frame, faults, rounds, seed=0):
             if not (name == broken and fault == "silent") and rng.random() > 0.01
         }
         if rng.random() < 0.02:
-            values[rng.choice(list(values))] = None
+            values[rng.choice(list(values))] = None if number % 2 else "unavailable"
         entity = f"e{number}" if frame in ("tracks", "parts") else "e"
         names = rng.sample(list(values), len(values))
         cut = rng.choice([0] * 7 + [2])

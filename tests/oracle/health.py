@@ -19,6 +19,7 @@ STATES = {
     "erratic": "noisy",
     "outside": "out_of_range",
     "gap": "silent",
+    "offline": "silent",
     "outvoted": "dissenting",
     "offset": "dissenting",
 }
@@ -36,6 +37,8 @@ class Standing:
     is_opposed: bool = False
     is_outvoted: bool = False
     prevails: bool = False
+    claim: Decimal = 0
+    """The most mass that one of its inputs keeps off the whole frame."""
 
     @property
     def is_compared(self):
@@ -220,17 +223,21 @@ class Watch(Watched):
         self.turned = set()
         """The others that have changed their leaning, since its last spell that counted."""
         self.has_reported = self.has_changed = self.was_outvoted = False
-        self.is_spell_counted = self.is_compared = False
+        self.is_spell_counted = self.is_compared = self.is_offline = False
         self.silent_after_ms = exact((settings.healthy or {}).get("silent_after", 0)) * 1000
 
     def forget(self):
         super().forget()
         self.spells = self.calm_minutes = 0
 
+    @property
+    def is_awaited(self):
+        return self.fault or self.regularity >= 100 or self.is_offline
+
     def take(self, report, now_us, had_reports, is_newest):
         is_same = self.reading == report.reading
         if is_newest:
-            self.newest = report
+            self.newest, self.is_offline = report, report.is_offline
             if not self.is_same(report):
                 self.has_changed, self.is_spell_counted = True, False
                 self.spells = self.spell = 0
@@ -279,7 +286,8 @@ class Watch(Watched):
         elif not self.is_spell_counted:
             self.spell += readings
             if self.spell >= 4 * sources and len(self.turned) >= 2:
-                self.spells += 1
+                share = min(max((standing.claim - Decimal("0.1")) / Decimal("0.2"), 0), 1)
+                self.spells += int(8 * share + Decimal("0.5") + CLOSE) / 8
                 self.turned, self.is_spell_counted = set(), True
 
     def stuck_fault(self):
@@ -300,7 +308,7 @@ class Watch(Watched):
             return not (self.calm_minutes >= 60 and self.has_changed)
         if self.fault in ("outside", "erratic", "offset"):
             return self.reading_fault_lasts(healthy)
-        return self.fault != "gap" and self.stuck_fault()
+        return self.is_offline if self.fault in ("gap", "offline") else self.stuck_fault()
 
 
 class Health:
@@ -325,18 +333,18 @@ class Health:
         self.across.events[self.entity, name].append((now_us / 1e6, STATES[fault]))
         if not fault:
             watch.forget()
-        elif fault != "gap":
+        elif fault not in ("gap", "offline"):
             watch.has_changed = False
 
     def take(self, report, arrival_us, now_us, had_reports, is_newest):
         is_new = report.source not in self.watches
         watch = self.watches.setdefault(report.source, Watch(report.settings))
-        if report.settings.health != "off":
+        if report.settings.health != "off" and not (report.is_offline and watch.is_offline):
             watch.take(report, now_us, had_reports, is_newest)
             self.across.take(report, arrival_us, is_new, len(self.watches) == 1)
             watch.shared_fault = self.across.sources[report.source].fault
 
-    def review(self, standings, readings, arrival_us, now_us):
+    def review(self, standings, has_evidence, readings, arrival_us, now_us):
         last_us, self.reviewed_us = self.reviewed_us, now_us
         for name, standing in standings.items():
             if standing.is_wavering:
@@ -351,8 +359,8 @@ class Health:
             if self.watches[name].settings.health != "off":
                 self.review_one(name, standing, minutes, readings, arrival_us, now_us)
         for name, watch in self.watches.items():
-            if not watch.has_reported and (watch.fault or watch.regularity >= 100):
-                self.wait_for(name, now_us // 1000 - last_us // 1000, now_us)
+            if not watch.has_reported and watch.is_awaited:
+                self.wait_for(name, has_evidence, now_us // 1000 - last_us // 1000, now_us)
             watch.has_reported = False
         self.drop(standings, now_us)
 
@@ -376,12 +384,16 @@ class Health:
         if fault == "unchanged" or (fault and not watch.shared_fault):
             self.set(name, fault, now_us)
 
-    def wait_for(self, name, elapsed_ms, now_us):
+    def wait_for(self, name, has_evidence, elapsed_ms, now_us):
         watch, shared = self.watches[name], self.across.sources[name]
         if watch.fault and now_us - watch.heard_us > GONE_US >= watch.settings.ttl_us:
             self.set(name, None, now_us)
-            watch.regularity = 0
+            watch.regularity, watch.is_offline = 0, False
             return
+        if watch.is_offline and has_evidence and not watch.fault:
+            watch.quiet_ms += min(elapsed_ms, 75_000)
+            if watch.quiet_ms > 300_000:
+                self.set(name, "offline", now_us)
         if watch.fault or not watch.newest.mass:
             return
         limit_ms = watch.silent_after_ms or watch.silence_ms()
@@ -400,7 +412,7 @@ class Health:
         for name, watch in list(self.watches.items()):
             if watch.fault and not stored:
                 self.set(name, None, now_us)
-            if not stored or not (name in stored or watch.fault or watch.regularity >= 100):
+            if not stored or not (name in stored or watch.is_awaited):
                 del self.watches[name]
                 for other in self.watches.values():
                     other.turned -= {name} if len(other.turned) == 1 else set()

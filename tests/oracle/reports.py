@@ -9,7 +9,7 @@ from decimal import ROUND_HALF_UP, Decimal
 from fnmatch import fnmatchcase
 
 from tests.oracle.masses import Rejected, complete, read_set, require
-from tests.oracle.sensors import plausible, sense
+from tests.oracle.sensors import plausible, says_offline, sense
 from tests.oracle.verdict import exact
 
 SAME_MASS = Decimal("1e-12")
@@ -63,6 +63,7 @@ class Report:
     """What was sent, without its spelling. None for a withdrawal."""
     mass: dict
     """Empty for a withdrawal."""
+    is_offline: bool = False
 
     @property
     def is_known_by_id(self):
@@ -230,4 +231,4 @@ def read(data, arrival_us, frames):
     if is_value and mass and not settings.is_in_range(reading):
         mass = {frozenset(frame["hypotheses"]): Decimal(1)}
     fields = name, entity, source, settings, report_id, time_us, timed, stamped, is_value
-    return Report(*fields, reading, mass)
+    return Report(*fields, reading, mass, not mass and says_offline(report.get("value")))

@@ -212,10 +212,15 @@ def plausible(model):
     )
 
 
+def says_offline(value):
+    """Of a value that withdraws."""
+    return "unavailable" in str(value).casefold()
+
+
 def sense(value, model, names):
     """(reading, mass function). A withdrawal is (None, {}). Raises `Rejected`."""
     if model is None:
-        require(value is None)
+        require(value is None or spell(value) == "unavailable")
         return None, {}
     if isinstance(model, str):
         model = {"kind": model}

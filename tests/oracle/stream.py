@@ -270,8 +270,12 @@ class Entity:
         giving = {name for name, one in stored.items() if one.inputs(now_us)}
         healthy = {name for name in giving if not self.health.fault_of(name)}
         found = standings(contours, groups, giving, healthy)
+        for name, one in stored.items():
+            claims = (1 - mass.get(one.whole, 0) for mass in one.inputs(now_us))
+            found[name].claim = max(claims, default=0)
         self.rounds.review(found, now_us)
-        self.health.review(found, readings, arrival_us, now_us)
+        has_evidence = any(one.claims(now_us) for one in stored.values())
+        self.health.review(found, has_evidence, readings, arrival_us, now_us)
         self.follow_health()
 
     def follow_health(self):

@@ -267,7 +267,7 @@ def random_evidence(rng, frame, source):
     names = frame["hypotheses"]
     table = frame.get("sources", {}).get(source, {})
     if rng.random() < 0.1:
-        return rng.choice([{"mass": {}}, {"value": None}])
+        return rng.choice([{"mass": {}}, {"value": None}, {"value": "unavailable"}])
     if "model" not in table:
         return {"value": names[0]} if rng.random() < 0.01 else {"mass": random_mass(rng, names)}
     # A source with a model can send masses too. Under `stuck_after` it does not, since the docs

@@ -7,6 +7,7 @@ import pytest
 
 from fusion.errors import InputError
 from fusion.settings import FrameSettings
+from fusion.settings.readings import OFFLINE
 from tests.sensing.scenes import VEHICLES, say, tracker
 from workers.config import parse_config
 from workers.errors import ConfigError
@@ -77,7 +78,8 @@ def test_a_value_becomes_its_mass(model, value, mass):
 def test_absent_values_withdraw(model):
     settings = FrameSettings(hypotheses=VEHICLES, ttl=1, sources={"s": {"model": model}})
     read = settings.sources["s"].model.reader(settings.frame)
-    assert {read(value) for value in (None, "unavailable", " Unknown", "", "NaN")} == {((), ())}
+    assert {read(value) for value in (None, " Unknown", "", "NaN")} == {((), ())}
+    assert read(" Unavailable") is OFFLINE
 
 
 def test_a_withdrawal_erases_the_reading_unless_it_is_a_declared_state():

@@ -32,6 +32,8 @@ class Availability:
         self.offline: dict[Key, bool] = {}
         """Each topic that says so, and whether it names its device."""
         self.withdrawn_at: dict[bytes, float] = {}
+        self.away: dict[bytes, bool] = {}
+        """The devices whose last report said that they are offline."""
         self._heard: dict[bytes, HeardDevice] = {}
         self._behind: dict[Key, dict[bytes, None]] = {}
 

@@ -84,7 +84,9 @@ class Bridge:
             if not (self.has_topic_options or settings.client_id):  # so it outlasts any edit
                 name = SavedText(redis, Keys(client.namespace, 0).mqtt_session).setdefault(name)
             mqtt = open_connection(name, keep_session=True)
-            inputs = Inputs(settings.inputs, _log_once(), self.frame, self.has_topic_options)
+            inputs = Inputs(
+                settings.inputs, _log_once(), self.frame, self.has_topic_options, client.frames()
+            )
             inbound = Inbound(mqtt, settings.inputs, inputs, client, redis)
             inbound.on_subscribed = self.on_ready
             parts.append(inbound.run)

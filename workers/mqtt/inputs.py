@@ -14,7 +14,14 @@ from workers.devices.topics import Pattern, Template
 from workers.mqtt.availability import Availability, HeardDevice, Key, remember
 from workers.mqtt.counted import CountedStates
 from workers.mqtt.payloads import in_broker_order, parse_payload, read_time, says_offline
-from workers.mqtt.reports import Fields, evidence_fields, merge_reports, own_fields
+from workers.mqtt.reports import (
+    Fields,
+    Frames,
+    evidence_fields,
+    merge_reports,
+    offline_fields,
+    own_fields,
+)
 from workers.times import parse_zone
 from workers.wire import MAX_ENTRY_BYTES, encode
 
@@ -40,11 +47,17 @@ class Input:
     """One table of `mqtt.inputs`, or one `--topic`."""
 
     def __init__(
-        self, settings: InputSettings, note: Note, is_option: bool, counted: CountedStates
+        self,
+        settings: InputSettings,
+        note: Note,
+        is_option: bool,
+        counted: CountedStates,
+        frames: Frames,
     ) -> None:
         self.topic = Pattern(settings.topic)
         self.availability = Availability(settings.availability)
         self._counted = counted
+        self._frames = frames
         self._settings = settings
         self._note = note
         self._takes_bare_values = is_option
@@ -145,7 +158,13 @@ class Input:
             withdrawn_at = self.availability.withdrawn_at.get(identity, 0)
         if has_time and device.keys:
             report["time"] = in_broker_order(report["time"], withdrawn_at, now)
-        return [report]
+        return [self._end_offline(identity, device, report)]
+
+    def _end_offline(self, identity: bytes, device: HeardDevice, report: Fields) -> Fields:
+        """A device's first report after being offline speaks for all its sources."""
+        if self.availability.away.pop(identity, False) and len(device.sources) > 1:
+            return report | {"values": dict.fromkeys(device.sources) | report["values"]}
+        return report
 
     def _values(self, content: Any) -> list[Any]:
         if content is None or (self._takes_bare_values and type(content) is not dict):
@@ -185,6 +204,7 @@ class Input:
             if not self.record_availability(key, names, content):
                 # If this message is retained, the broker sends the retained states with it.
                 restored = [] if is_retained else self._restore(key, now)
+                restored += self._say_online(key, names, now)
                 return restored or self._skip("the device is not offline, so nothing is withdrawn")
             devices = self._named_by(names) or self.availability.behind(key).values()
             return [self._withdraw(one.fields, one.sources, now) for one in devices] or self._skip(
@@ -195,16 +215,37 @@ class Input:
 
     def _withdraw(self, fields: Fields, sources: list[str], now: float) -> Fields:
         identity = _identity(fields, sources)
+        remember(self.availability.away, identity, True)
+        self._note_withdrawal(identity, now)
+        return fields | {"time": now} | offline_fields(fields, sources, self._frames)
+
+    def _say_online(self, key: Key, names: Names, now: float) -> list[Fields]:
+        """A plain withdrawal for each device that is back, whose next reading may be hours away."""
+        heard, reports = self.availability.behind(key), []
+        devices: list[_Device | HeardDevice] = [*self._named_by(names), *heard.values()]
+        for one in devices:
+            identity = _identity(one.fields, one.sources)
+            keys = heard[identity].keys if identity in heard else []
+            is_online = self.availability.offline.keys().isdisjoint(keys)
+            if is_online and self.availability.away.pop(identity, False):
+                self._note_withdrawal(identity, now)
+                nothing = evidence_fields(one.sources, [None] * len(one.sources))
+                reports.append(one.fields | {"time": now} | nothing)
+        return reports
+
+    def _note_withdrawal(self, identity: bytes, now: float) -> None:
         if self._settings.retained:
             self._counted.withdraw(identity, now)
         else:
             remember(self.availability.withdrawn_at, identity, now)
-        return fields | {"time": now} | evidence_fields(sources, [None] * len(sources))
 
     def _restore(self, key: Key, now: float) -> list[Fields]:
         """The last state of each device that is online, and was withdrawn since that counted."""
         return [
-            {name: value for name, value in one.state.items() if name != "id"} | {"time": now}
+            self._end_offline(
+                identity, one, {name: value for name, value in one.state.items() if name != "id"}
+            )
+            | {"time": now}
             for identity, one in self.availability.behind(key).items()
             if one.state
             and self.availability.offline.keys().isdisjoint(one.keys)
@@ -236,9 +277,12 @@ class Inputs:
         note: Note,
         frame: str | None = None,
         are_options: bool = False,
+        frames: Frames | None = None,
     ) -> None:
         self.counted = CountedStates()
-        self._inputs = [Input(one, note, are_options, self.counted) for one in settings]
+        self._inputs = [
+            Input(one, note, are_options, self.counted, frames or {}) for one in settings
+        ]
         self._defaults = {"frame": frame} if frame else {}
         self.readers = Memo(self._readers_of)
 

@@ -1,13 +1,17 @@
 """Puts readings into the fields of a report."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from msgspec import UNSET
 
+from fusion.settings import FrameSettings
+from fusion.settings.readings import OFFLINE, UNAVAILABLE
 from workers.devices.settings import NAMES
 from workers.wire import encode
 
 Fields = dict[str, Any]
+Frames = Mapping[str, FrameSettings]
 
 
 def evidence_fields(sources: list[str], values: list[Any]) -> Fields:
@@ -17,6 +21,22 @@ def evidence_fields(sources: list[str], values: list[Any]) -> Fields:
         return {"source": sources[0], "value": values[0]}
     pairs = zip(sources, values, strict=True)
     return {"values": {source: value for source, value in pairs if value is not UNSET}}
+
+
+def offline_fields(fields: Fields, sources: list[str], frames: Frames) -> Fields:
+    """A source whose model would take the word as a state or a label gets null in its place."""
+
+    def word(source: str) -> str | None:
+        readings = (
+            model.reader(settings.frame)(UNAVAILABLE)
+            for name, settings in frames.items()
+            if fields.get("frame", name) == name and (model := settings.model_of(source))
+        )
+        return UNAVAILABLE if all(reading is OFFLINE for reading in readings) else None
+
+    if not sources:
+        return {"value": word(str(fields.get("source")))}
+    return evidence_fields(sources, list(map(word, sources)))
 
 
 def own_fields(content: Any, has_source: bool) -> Fields:

@@ -5,6 +5,8 @@ So nothing depends on where one batch ends and the next begins. A report with `v
 checked and stored reading by reading, and then judged once.
 """
 
+import math
+
 from fusion.kernels.runtime.jit import entry, kernel
 from fusion.kernels.runtime.memory import next_line, start_of
 from fusion.kernels.runtime.record import Array, Bits, Byte, Int32
@@ -185,6 +187,9 @@ def _check(
     outcome = read_report(report, event, reading, cursor.arrival_us, step.settings)
     can_stick = policy.stuck_after_us < NEVER
     is_raw = reading.kind == VALUE and first < end
+    report.is_offline = is_raw and math.isnan(numbers[first])  # `settings.readings.OFFLINE`
+    if report.is_offline:
+        is_raw, end = False, first
     report.has_reading = can_stick or (is_raw and report.is_known_by_id)
     report.reading = digest_reading(keys, numbers, first, end, True)
     report.short_reading = report.reading & 0xFFFFFFFF

@@ -50,6 +50,7 @@ class IncomingReport(Record):
     is_known_by_id: bool  # it has an id, and no time of its own that a resend would repeat
     muted_until_us: int  # or 0
     is_repeat: bool  # its entity had something stored from its source
+    is_offline: bool  # it withdraws, and says that its device is offline
     has_reading: bool
     reading: int  # a digest of the numbers as they were sent
     short_reading: int  # 32 bits of a digest of all that was sent

@@ -11,7 +11,14 @@ from fusion.kernels.runtime.jit import entry, kernel
 from fusion.kernels.runtime.record import Array
 from fusion.kernels.sensors import Evidence, finish, sense, set_number, use_scores
 from fusion.kernels.step.context import StepContext
-from fusion.kernels.step.entity import HAS_VALUE, HAS_WINDOW, IS_OUTLIER, Entity, StoredReport
+from fusion.kernels.step.entity import (
+    HAS_VALUE,
+    HAS_WINDOW,
+    IS_OUTLIER,
+    IS_STATE,
+    Entity,
+    StoredReport,
+)
 from fusion.kernels.step.policy import is_in_range, weigh
 from fusion.kernels.windows import advance_window, read_window
 from fusion.limits import MAX_STORED_SETS, NONE, VACUOUS
@@ -49,8 +56,8 @@ def _restate(step: StepContext, entity: Entity) -> None:
                 job.evidence.masses[hypothesis] = job.joint.scores[policy.joint, hypothesis]
             use_scores(job.evidence)
             finish(job.evidence, 1.0)
-        elif (has_reading and is_in_range(policy, stored.value)) or (
-            has_window and policy.model.holds
+        elif (has_reading or (has_window and policy.model.holds)) and (
+            stored.flags & IS_STATE or is_in_range(policy, stored.value)
         ):
             set_number(job.evidence, stored.value)
             if has_window:

@@ -160,7 +160,7 @@ def _try(
     def note(pattern: str, text: str, _is_fault: bool) -> None:
         output.warn(f"{pattern}: {text}")
 
-    inputs = Inputs(settings.inputs, note, frame, are_options)
+    inputs = Inputs(settings.inputs, note, frame, are_options, config.frames if config else None)
     if not inputs.readers[topic]:
         known = show([pattern.text for pattern in patterns_of(settings.inputs)], 400)
         output.warn(f"no input matches {show(topic, 200)}; the topics are {known}")

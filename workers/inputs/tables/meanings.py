@@ -128,7 +128,7 @@ def read_truths(
     if "+" in vocabulary and vocabulary["+"] in codes:
         known.add("-")
     # A device says "unknown" when it has no state, but a person may name a class so.
-    absent = ABSENT if is_log or settings else ABSENT - {"unknown"}
+    absent = ABSENT.keys() - (() if is_log or settings else ["unknown"])
 
     def is_gap(word: str) -> bool:
         return (is_missing(word) or spell(word) in absent) and spell(word) not in known

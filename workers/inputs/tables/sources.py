@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from fusion.errors import InputError, show
 from fusion.memo import Memo
 from fusion.settings import FrameSettings
-from fusion.settings.readings import WITHDRAWAL
+from fusion.settings.readings import withdraws
 from workers.inputs.tables.cells import is_missing, plain_number, split_unit, unit_problem
 from workers.inputs.tables.layout import fold_name
 from workers.inputs.tables.table import Table
@@ -79,7 +79,7 @@ def is_model_state(settings: FrameSettings, source: str, cell: str) -> bool:
     """Whether a cell that looks missing, such as "NA", is a state of its source's model."""
     model = settings.model_of(source)
     try:
-        return bool(cell and model and model.reader(settings.frame)(cell) != WITHDRAWAL)
+        return bool(cell and model and not withdraws(model.reader(settings.frame)(cell)))
     except InputError:
         return False
 

@@ -1,6 +1,7 @@
 """The rules that need no thresholds: how long, and how often, the others have opposed a source."""
 
 from fusion.kernels.runtime.jit import kernel
+from fusion.kernels.runtime.wide import plain
 from fusion.kernels.step.entity import Entity, fault_of
 from fusion.kernels.step.health.peers import Peer, PeerTable
 from fusion.kernels.step.health.watch import (
@@ -15,6 +16,10 @@ SPELL_ROUNDS = 4
 """A spell counts once the sources have sent so many readings each, on average."""
 STUCK_SPELLS = 4 * 8
 """In eighths. A spell of one round takes two away: that is the others' noise."""
+LEAST_CLAIM = 0.1
+FULL_CLAIM = 0.3
+"""A reading's claim is the discounted mass that it keeps off the whole frame. A spell counts for
+nothing up to the least claim, and in full from this one."""
 CONFLICT_MINUTES = 720
 MOST_CONFLICT = 0.4
 LONGEST_STEP_MINUTES = 60
@@ -50,7 +55,7 @@ def _add_witness(signs: Signs, witness: int) -> None:
 
 
 @kernel
-def follow_spell(signs: Signs, peer: Peer, readings: int) -> None:
+def follow_spell(signs: Signs, entity: Entity, peer: Peer, readings: int) -> None:
     """A spell counts only if two others have changed their leaning since the last that did.
 
     So one witness that flickers cannot make a source stuck, and nor can one long event.
@@ -64,9 +69,26 @@ def follow_spell(signs: Signs, peer: Peer, readings: int) -> None:
     elif not signs.marks & IS_SPELL_COUNTED:
         signs.spell = min(signs.spell + readings, 255)
         if signs.spell >= min(SPELL_ROUNDS * sources, 255) and signs.witness == TWO_WITNESSES:
-            signs.spells = min(signs.spells + 8, 255)
+            signs.spells = min(signs.spells + _spell_eighths(entity, peer), 255)
             signs.witness = 0
             signs.marks |= IS_SPELL_COUNTED
+
+
+@kernel
+def _spell_eighths(entity: Entity, peer: Peer) -> int:
+    """A reading that claims little is nearly as likely when the others are right.
+
+    One that is torn between hypotheses, as near a threshold, counts in full: it should have moved.
+    """
+    claim = 0.0
+    for index in range(peer.first, peer.newest + 1):
+        stored, mass = entity.stored[index], 0.0
+        for row in range(stored.first, stored.first + stored.count):
+            if entity.sets[row] != entity.layout.whole:
+                mass += plain(entity.masses[row], entity.exponents[row])
+        claim = max(claim, stored.weight * mass)
+    share = (claim - LEAST_CLAIM) / (FULL_CLAIM - LEAST_CLAIM)
+    return int(8 * min(max(share, 0.0), 1.0) + 0.5 + TOLERANCE)
 
 
 @kernel

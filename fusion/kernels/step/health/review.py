@@ -3,7 +3,7 @@
 from fusion.kernels.runtime.jit import kernel
 from fusion.kernels.runtime.memory import start_of, view
 from fusion.kernels.step.context import StepContext
-from fusion.kernels.step.entity import HAS_VALUE, IS_STATE, StoredReport
+from fusion.kernels.step.entity import HAS_VALUE, IS_STATE, Entity, StoredReport
 from fusion.kernels.step.health.across import compare_across, is_compared
 from fusion.kernels.step.health.common import (
     GONE_US,
@@ -12,7 +12,12 @@ from fusion.kernels.step.health.common import (
     reading_fault,
     reading_fault_lasts,
 )
-from fusion.kernels.step.health.notices import MAX_WITNESS_SIZE, NAMED_WITNESSES, add_name_line
+from fusion.kernels.step.health.notices import (
+    MAX_WITNESS_SIZE,
+    NAMED_WITNESSES,
+    Notice,
+    add_name_line,
+)
 from fusion.kernels.step.health.opposition import (
     CALM_MINUTES,
     MOST_CONFLICT,
@@ -28,8 +33,9 @@ from fusion.kernels.step.health.watch import (
     HAS_REPORTED,
     HAS_WITHDRAWN,
     IS_COMPARED,
+    IS_OFFLINE,
     MOST_MS,
-    REGULAR,
+    Signs,
     Watch,
 )
 from fusion.kernels.step.health.watching import (
@@ -37,6 +43,7 @@ from fusion.kernels.step.health.watching import (
     announce_reading,
     drop_watches,
     end_trouble,
+    is_awaited,
     is_unchanged,
 )
 from fusion.kernels.step.policy import SourcePolicy
@@ -45,6 +52,8 @@ from fusion.limits import HEALTH_OFF, NEVER, NONE, Ending, Symptom
 
 SHARED_SILENCE_MS = 3_600_000
 """A source of many entities may only have lost sight of this one, so it is given this long."""
+OFFLINE_MS = 300_000
+"""A source may be offline for this long, as while its gateway restarts."""
 SILENT_STEPS = 4
 """A silence must last through more reports of the others than this."""
 CORROBORATED_REPEATS = 4
@@ -66,9 +75,7 @@ def review(step: StepContext, time_us: int) -> bool:
     has_lost_one = False
     for index in range(entity.watch_count):
         watch = entity.watches[index]
-        if not watch.signs.marks & HAS_REPORTED and (
-            watch.signs.fault or watch.signs.regularity == REGULAR
-        ):
+        if not watch.signs.marks & HAS_REPORTED and is_awaited(watch.signs):
             has_lost_one |= _wait_for(step, watch, time_us // 1000 - last_us // 1000, time_us)
         watch.signs.marks &= ~HAS_REPORTED
     if has_lost_one:
@@ -88,7 +95,7 @@ def _review_peer(step: StepContext, peer: Peer, minutes: int, time_us: int) -> N
     follow_conflict(signs, peer, minutes)
     if peer.conflict != NONE and has_witnesses(peer):
         if not signs.fault:
-            follow_spell(signs, peer, step.cursor.applied)
+            follow_spell(signs, step.entity, peer, step.cursor.applied)
         if not signs.marks & IS_COMPARED:
             signs.marks |= IS_COMPARED
             compare_across(step, peer, watch)
@@ -141,8 +148,8 @@ def _lasts(step: StepContext, policy: SourcePolicy, watch: Watch, newest: Stored
     A stuck source is back with its first new reading, since that may be the alarm that it is for.
     """
     signs = watch.signs
-    if signs.fault == Symptom.GAP.value:
-        return False
+    if signs.fault in (Symptom.GAP.value, Symptom.OFFLINE.value):
+        return bool(signs.marks & IS_OFFLINE)
     if signs.fault == Symptom.OUTVOTED.value:
         is_calm = signs.calm_minutes >= CALM_MINUTES and signs.marks & HAS_CHANGED != 0
         return not is_calm and is_compared(step, watch.policy)
@@ -185,13 +192,18 @@ def _wait_for(step: StepContext, watch: Watch, elapsed_ms: int, time_us: int) ->
     if signs.fault and time_us - watch.heard_us > GONE_US and policy.ttl_us <= GONE_US:
         end_trouble(step, watch, Ending.GONE.value, time_us)
         signs.regularity = 0
+        signs.marks &= ~IS_OFFLINE
         return True
-    if signs.fault or signs.marks & HAS_WITHDRAWN or policy.health == HEALTH_OFF:
+    if signs.fault or policy.health == HEALTH_OFF:
+        return False
+    if signs.marks & HAS_WITHDRAWN:
+        is_missed = signs.marks & IS_OFFLINE and _has_evidence(step.entity)
+        if is_missed and _is_overdue(signs, elapsed_ms, OFFLINE_MS):
+            _start_silence(step, watch, Symptom.OFFLINE.value, time_us)
         return False
     is_fitted = policy.healthy.tag != 0 and policy.healthy.silent_after_us < NEVER
     limit_ms = policy.healthy.silent_after_us // 1000 if is_fitted else longest_silence_ms(signs)
-    signs.quiet_ms = min(signs.quiet_ms + min(elapsed_ms, limit_ms // SILENT_STEPS), MOST_MS)
-    if signs.quiet_ms <= limit_ms:
+    if not _is_overdue(signs, elapsed_ms, limit_ms):
         return False
     source = slot_of(step.sources, start_of(step.entity.names) + watch.name_at, watch.name_size)
     if source != NONE and step.sources.shared[source].entities > 1:
@@ -202,8 +214,30 @@ def _wait_for(step: StepContext, watch: Watch, elapsed_ms: int, time_us: int) ->
             return True
         if signs.quiet_ms <= SHARED_SILENCE_MS and not is_fitted:
             return False
-    signs.fault = Symptom.GAP.value
-    notice = announce(step, watch, Ending.NOT_YET.value, time_us)
-    notice.seconds = (time_us - watch.heard_us) / 1e6
+    notice = _start_silence(step, watch, Symptom.GAP.value, time_us)
     notice.limit = 0 if is_fitted else signs.longest_gap_ms / 1000
     return False
+
+
+@kernel
+def _has_evidence(entity: Entity) -> bool:
+    """False if every source has withdrawn."""
+    sets = 0
+    for index in range(entity.count):
+        sets += entity.stored[index].count
+    return sets > 0
+
+
+@kernel
+def _is_overdue(signs: Signs, elapsed_ms: int, limit_ms: int) -> bool:
+    """Add to a source's silence, and say whether that is past a limit."""
+    signs.quiet_ms = min(signs.quiet_ms + min(elapsed_ms, limit_ms // SILENT_STEPS), MOST_MS)
+    return signs.quiet_ms > limit_ms
+
+
+@kernel
+def _start_silence(step: StepContext, watch: Watch, fault: int, time_us: int) -> Notice:
+    watch.signs.fault = fault
+    notice = announce(step, watch, Ending.NOT_YET.value, time_us)
+    notice.seconds = (time_us - watch.heard_us) / 1e6
+    return notice

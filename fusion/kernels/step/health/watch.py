@@ -9,6 +9,7 @@ HAS_CHANGED = 4  # its reading, since its trouble began
 WAS_OUTVOTED = 8  # at the entity's last report
 IS_SPELL_COUNTED = 16
 IS_COMPARED = 32  # this entity has counted in its verdict across entities
+IS_OFFLINE = 64  # its last report withdrew, and said so
 
 TWO_WITNESSES = -1
 REGULAR = 100

@@ -20,6 +20,7 @@ from fusion.kernels.step.health.watch import (
     HAS_CHANGED,
     HAS_REPORTED,
     HAS_WITHDRAWN,
+    IS_OFFLINE,
     IS_SPELL_COUNTED,
     MOST_MS,
     REGULAR,
@@ -52,6 +53,8 @@ def note_health(step: StepContext, source: int, entity_line: Address) -> None:
         return
     watch, is_new = entity.watches[index], index == count
     signs = watch.signs
+    if report.is_offline and signs.marks & IS_OFFLINE:  # it has still not been heard from
+        return
     time_us = max(step.cursor.arrival_us, entity.time_us)
     is_same = not is_new and signs.reading == report.short_reading
     if report.time_us >= newest.time_us:  # a late one says nothing about the present reading
@@ -74,9 +77,9 @@ def _note_reading(
     step: StepContext, policy: SourcePolicy, watch: Watch, is_same: bool, time_us: int
 ) -> None:
     report, signs = step.report, watch.signs
-    signs.marks &= ~HAS_WITHDRAWN
+    signs.marks &= ~(HAS_WITHDRAWN | IS_OFFLINE)
     if not report.evidence.count:
-        signs.marks |= HAS_WITHDRAWN
+        signs.marks |= HAS_WITHDRAWN | (IS_OFFLINE if report.is_offline else 0)
     if not is_same:
         signs.reading = report.short_reading
         signs.marks = (signs.marks | HAS_CHANGED) & ~IS_SPELL_COUNTED
@@ -194,8 +197,14 @@ def end_trouble(step: StepContext, watch: Watch, ending: int, time_us: int) -> N
 
 
 @kernel
+def is_awaited(signs: Signs) -> bool:
+    """Whether a source is in trouble or is expected back."""
+    return signs.regularity == REGULAR or signs.fault != 0 or signs.marks & IS_OFFLINE != 0
+
+
+@kernel
 def drop_watches(step: StepContext, time_us: int) -> None:
-    """Drop those whose source has no report left, unless it is in trouble or is expected back."""
+    """Drop those whose source has no report left, unless it is awaited."""
     entity = step.entity
     link_watches(entity)
     kept = 0
@@ -203,7 +212,7 @@ def drop_watches(step: StepContext, time_us: int) -> None:
         watch = entity.watches[index]
         if watch.signs.fault and not entity.count:
             end_trouble(step, watch, Ending.EXPIRED.value, time_us)
-        is_kept = watch.index != NONE or watch.signs.fault or watch.signs.regularity == REGULAR
+        is_kept = watch.index != NONE or is_awaited(watch.signs)
         watch.index = kept if is_kept else NONE
         kept += watch.index != NONE
     if kept == entity.watch_count:
