@@ -23,6 +23,8 @@ MAX_PARAMETERS = 1 << 22
 MAX_JOINT_SOURCES = 64
 FEATURES = ("reading", "mean", "change", "rise")
 """What a `scores` model knows of a source. All but the first need a window."""
+BASELINE_WINDOWS = 12.0
+"""The length of its `baseline`, unless it is given one."""
 
 # A report.
 MAX_NAME_BYTES = 256

@@ -111,7 +111,7 @@ class Part(msgspec.Struct, frozen=True, kw_only=True):
     effect: dict[str, float]
     """Each hypothesis's probability with this source, less that without it."""
     decision_without: str | None
-    """The decision if this source had not reported."""
+    """What the other sources would decide afresh, with no earlier decision to hold."""
     approximate: bool = False
     """Among thousands of sources: `effect` and `decision_without` are those of a similar one."""
 

@@ -55,6 +55,8 @@ class CompiledModels:
                 "parameters": parameters.address(),
                 "certainty": model.certainty,
                 "window_us": _microseconds(model.window_seconds),
+                "baseline_windows": model.baseline_windows,
+                "usual": model.baseline_bounds,
                 "holds": model.holds_readings,
                 "state_codes": list(map(state_code, model.state_names())),
             }

@@ -70,6 +70,15 @@ def fit_additive(rows: TrainingRows, form: Form, accurate: bool) -> Additive:
     return Additive(models, chosen.held_out, None, _weakness(trainer, faults, chosen))
 
 
+def held_out_loss(rows: TrainingRows) -> float:
+    """Of plain scores on these features, with no broken source."""
+    shapes = Shapes(rows, "scores")
+    if not shapes.size:
+        return 0.0
+    nothing = np.zeros((shapes.size, len(rows.prior)), np.float32)
+    return _validate(Trainer(rows, shapes), 0, [nothing] * FOLDS).held_out.loss
+
+
 class _Validation(NamedTuple):
     """The scores that are fitted without each fold, and what they make of it."""
 

@@ -98,20 +98,24 @@ def with_costs(settings: FrameSettings, costs: Array) -> FrameSettings:
     return amend(settings, {"decision": {"miss_cost": named}}) if named else settings
 
 
+def decide_in_order(
+    settings: FrameSettings, rows: TrainingRows, probabilities: Array, hysteresis: float
+) -> Array:
+    """Each row's decision, or NONE, under the settings' costs and this hysteresis."""
+    record = Judge()
+    configure_judge(record, settings)
+    record.decision.hysteresis = hysteresis
+    decisions = np.empty(len(rows), np.int64)
+    decide_rows(record.box, probabilities, rows.starts, decisions)
+    return decisions
+
+
 def with_hysteresis(
     settings: FrameSettings, rows: TrainingRows, probabilities: Array, costs: Array
 ) -> FrameSettings:
     """As much as makes the decision steady on held-out rows, if that costs next to nothing."""
     if rows.starts.all():
         return settings
-    record = Judge()
-    configure_judge(record, settings)
-
-    def decisions_with(hysteresis: float) -> Array:
-        record.decision.hysteresis = hysteresis
-        decisions = np.empty(len(rows), np.int64)
-        decide_rows(record.box, probabilities, rows.starts, decisions)
-        return decisions
 
     def changes(series: Array) -> int:
         return int(np.count_nonzero((series[1:] != series[:-1]) & ~rows.starts[1:]))
@@ -122,7 +126,7 @@ def with_hysteresis(
         excess = max((changes(decisions) + 1) / (changes(rows.labels) + 1), 1)
         return float(accuracy - _STEADINESS_WORTH * np.log2(excess))
 
-    tried = {hysteresis: decisions_with(hysteresis) for hysteresis in _HYSTERESES}
+    tried = {h: decide_in_order(settings, rows, probabilities, h) for h in _HYSTERESES}
     before = recalls(rows, tried[0])
     safe = [h for h, own in tried.items() if keeps_every_class(recalls(rows, own), before)]
     chosen = max(safe, key=lambda hysteresis: worth(tried[hysteresis]))

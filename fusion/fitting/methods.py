@@ -7,11 +7,13 @@ import numpy as np
 
 from fusion.errors import NoInformation, printable, show
 from fusion.fitting.additive import Additive, fit_additive
+from fusion.fitting.baselines import with_best_baselines
 from fusion.fitting.chen import fit_chen
 from fusion.fitting.frame_settings import (
     MissCost,
     amend,
     base_settings,
+    decide_in_order,
     miss_costs,
     with_costs,
     with_hysteresis,
@@ -21,15 +23,19 @@ from fusion.fitting.frame_settings import (
 )
 from fusion.fitting.health import health_limits
 from fusion.fitting.samples import Samples
+from fusion.fitting.scoring import DecisionCounts
 from fusion.fitting.sentinels import fitted_range, without_sentinels
 from fusion.fitting.timing import source_timings
 from fusion.fitting.training_rows import TrainingRows
+from fusion.fitting.validation import HeldOut
 from fusion.settings import FrameSettings
 
 Method = Literal["scores", "gaussian", "bins", "chen"]
 
 FEW_ROWS = 10
 """A hypothesis with fewer gets a note."""
+_RARE_SHARE = 0.25
+"""Of the commonest hypothesis's rows. One with fewer has its recall and precision noted."""
 
 
 def fit(
@@ -51,7 +57,7 @@ def fit(
     for index, source in enumerate(samples.sources):
         if method != "scores" or len(samples.states.get(source, ())) > 2:
             timings[index] = timings[index]._replace(window=0.0)
-    rows = TrainingRows(samples, timings)
+    rows = with_best_baselines(samples, timings, note)
     if method == "chen" and miss_cost is None:
         miss_cost = 1
     costs = miss_costs(samples.frame, rows.prior, miss_cost)
@@ -69,6 +75,7 @@ def fit(
             settings = amend(settings, {"joint": fitted.joint})
         is_informative = fitted.held_out.is_informative()
         if is_informative:
+            _note_classes(settings, rows, fitted.held_out, note)
             _note_findings(samples, fitted, note)
     if needs_information and not is_informative:
         raise NoInformation(
@@ -99,11 +106,30 @@ def _note_rare_hypotheses(samples: Samples, note: Callable[[str], None]) -> None
             )
 
 
+def _note_classes(
+    settings: FrameSettings, rows: TrainingRows, held_out: HeldOut, note: Callable[[str], None]
+) -> None:
+    """What the config's own costs and hysteresis make of the held-out rows."""
+    if held_out.is_empty:
+        return
+    decisions = decide_in_order(
+        settings, rows, held_out.probabilities, settings.decision.hysteresis
+    )
+    counts = DecisionCounts(len(rows.prior))
+    counts.add_decisions(rows.labels, decisions, rows.weights)
+    note(f"balanced accuracy on rows that were held out: {counts.balanced_accuracy:.1%}")
+    for index in np.flatnonzero(rows.prior < _RARE_SHARE * rows.prior.max()):
+        recall, precision = counts.recall[index], counts.precision[index]
+        if recall is not None:
+            right = "never decided" if precision is None else f"precision {precision:.0%}"
+            name = show(rows.samples.hypotheses[index])
+            note(f"{name} on those rows: recall {recall:.0%}, {right}")
+
+
 def _note_findings(samples: Samples, fitted: Additive, note: Callable[[str], None]) -> None:
     if fitted.held_out.is_empty:
         return
     healthy = fitted.held_out.recalls.mean()
-    note(f"balanced accuracy on rows that were held out: {healthy:.1%}")
     if fitted.joint:
         note("the sources say little alone and much together, so the config has a joint model")
     if weakness := fitted.weakness:
@@ -112,6 +138,6 @@ def _note_findings(samples: Samples, fitted: Additive, note: Callable[[str], Non
             healthy - np.array([weakness.harm_if_missing, weakness.harm]), 0, 1
         )
         note(
-            f"the model depends most on {show(source)}: that would be about {missing:.0%} "
+            f"the model depends most on {show(source)}: balanced accuracy would be about {missing:.0%} "
             f"without it, and {broken:.0%} if it were {kind}"
         )

@@ -30,11 +30,14 @@ class DecisionCounts:
 
     def add(self, samples: Samples, outcomes: Outcomes) -> None:
         scored, weights = _scored(samples)
+        self.add_decisions(samples.labels[scored], outcomes.decisions[scored], weights)
+        self._flagged += weights[outcomes.flagged[scored]].sum()
+
+    def add_decisions(self, labels: Array, decisions: Array, weights: Array) -> None:
         size = len(self.confusion)
-        cells = samples.labels[scored] * (size + 1) + outcomes.decisions[scored] % (size + 1)
+        cells = labels * (size + 1) + decisions % (size + 1)
         self.confusion += np.bincount(cells, weights, self.confusion.size).reshape(size, -1)
         self.rows += len(weights)
-        self._flagged += weights[outcomes.flagged[scored]].sum()
 
     def _share(self, weight: float) -> float:
         return float(weight / self.confusion.sum())

@@ -14,7 +14,8 @@ from scipy import sparse
 
 from fusion.fitting.likelihoods import as_masses
 from fusion.fitting.samples import Array, readable
-from fusion.fitting.training_rows import TrainingRows
+from fusion.fitting.timing import Timing
+from fusion.fitting.training_rows import RISE, TrainingRows
 from fusion.limits import FEATURES
 from fusion.settings.models import Bins, States
 from fusion.settings.scores import Scores, Shape
@@ -35,6 +36,8 @@ _SIZE_PENALTY = 1e-4
 _STEP_PENALTY = 3e-4
 _WINDOW_PENALTY_FACTOR = 10
 """A window feature repeats itself from row to row, so its rows are worth less."""
+_LONG_RISE_PENALTY_FACTOR = 0.1
+"""Where entities differ, a rise over a long baseline carries over to others, unlike a reading."""
 _FEW_ROWS = 300
 """With this many rows the penalties are doubled, and bends cost more."""
 _BEND_PENALTY = 3e-3
@@ -50,6 +53,7 @@ class Knots:
     """Under `bins`, the edges, so that there is one score more than these."""
     first: int
     """The index of its first score among all the frame's."""
+    penalty_factor: float = 1
 
     @property
     def size(self) -> int:
@@ -84,7 +88,7 @@ class Knots:
         if self.form == "gaussian":
             parabolas, _ = np.linalg.qr(np.vander((self.at - self.at[0]) / np.ptp(self.at), 3))
             matrix += identity - parabolas @ parabolas.T
-        return sparse.csr_array(matrix * (_WINDOW_PENALTY_FACTOR if self.feature else 1))
+        return sparse.csr_array(matrix * self.penalty_factor)
 
 
 class Shapes:
@@ -108,7 +112,8 @@ class Shapes:
                     own.append(Knots(feature, "states", np.arange(len(states)), self.size))
                 else:
                     at = _knot_values(known, rows.balanced_weights[is_known], form)
-                    own.append(Knots(feature, form, at, self.size))
+                    factor = _penalty_factor(feature, rows.timings[index])
+                    own.append(Knots(feature, form, at, self.size, factor))
                 self.size += own[-1].size
             self.by_source.append(own)
 
@@ -162,11 +167,19 @@ class Shapes:
             model["states"] = list(states)
         if has_window:
             model |= {"window": timing.window} | ({"holds": True} if timing.holds else {})
+            if timing.baseline:
+                model |= {"baseline": timing.baseline, "usual": list(timing.usual)}
         for feature, table in tables.items():
             centred = np.round(table - table.mean(axis=1, keepdims=True), 3) + 0.0
             by_name = dict(zip(names, centred.T.tolist(), strict=True))
             model[FEATURES[feature]] = Shape(at=own[feature].at.tolist(), scores=by_name)
         return Scores.model_validate(model)
+
+
+def _penalty_factor(feature: int, timing: Timing) -> float:
+    if feature == RISE and timing.baseline:
+        return _LONG_RISE_PENALTY_FACTOR
+    return _WINDOW_PENALTY_FACTOR if feature else 1
 
 
 def _knot_values(values: Array, weights: Array, form: Form) -> Array:

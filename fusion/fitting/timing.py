@@ -35,6 +35,10 @@ class Timing(NamedTuple):
     """A little less than the usual time between its reports."""
     silent_after: float = 0.0
     """0 unless it reports at a steady rate, for as long as the entity's other sources do."""
+    baseline: float = 0.0
+    """0 for the model's default."""
+    usual: tuple[float, float] = (-math.inf, math.inf)
+    """The bounds of the mean over the baseline, in the readings' unit."""
 
 
 def source_timings(samples: Samples, note: Callable[[str], None] = lambda _: None) -> list[Timing]:
@@ -71,7 +75,7 @@ def source_timings(samples: Samples, note: Callable[[str], None] = lambda _: Non
         if is_irregular:
             window = min(window, usual_truth / _WINDOWS_PER_TRUTH)
         silent_after = _silent_after(times, series, rows, usual) if long <= 2 * usual else 0.0
-        return Timing(_round_up(ttl), _rounded(window), holds, _rounded(0.75 * usual), silent_after)
+        return Timing(round_up(ttl), _rounded(window), holds, _rounded(0.75 * usual), silent_after)
 
     timings = [timing(index, source) for index, source in enumerate(samples.sources)]
     pairs = zip(samples.sources, timings, strict=True)
@@ -131,7 +135,7 @@ def _rounded(seconds: float) -> float:
     return min(max(significant(seconds, 2), 0.001), 1e8)
 
 
-def _round_up(seconds: float) -> float:
+def round_up(seconds: float) -> float:
     """Round up to a duration that people would write, of at most ten years.
 
     A duration up to 2% over a round one is rounded down to it, to allow for clock jitter.

@@ -22,6 +22,8 @@ _LEGEND = {
     "range": "A reading outside it cannot be real, and is no evidence.",
     "scores": "Logs of plausibility, `at` each value of a feature. A lead of 1 is odds of 2.7.",
     "window": "`mean` and `change` are taken over it; `rise` is the reading less a slow mean.",
+    "baseline": "The span of that slow mean. It is long, since entities differ in what is usual.",
+    "usual": "That mean counts as within these bounds. Widen them for an entity that lies outside.",
     "holds": "The device may send only on change, so its last reading lasts.",
     "healthy": "Limits beyond which a source is unhealthy. Remove one to turn its rule off.",
     "healthy_across": "Limits as in `healthy`, on the first readings of one entity after another.",
@@ -47,7 +49,14 @@ def _spell_durations(frame: dict[str, Any]) -> None:
     sources = list(frame["sources"].values())
     inner = [source.get(key, {}) for source in sources for key in ("model", "healthy")]
     for table in (frame, *sources, *inner):
-        for key in table.keys() & {"ttl", "window", "interval", "silent_after", "stuck_after"}:
+        for key in table.keys() & {
+            "ttl",
+            "window",
+            "baseline",
+            "interval",
+            "silent_after",
+            "stuck_after",
+        }:
             table[key] = _duration(table[key])
 
 

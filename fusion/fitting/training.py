@@ -16,7 +16,7 @@ from scipy import linalg, optimize, sparse
 from fusion.fitting.faults import Fault, faults_of
 from fusion.fitting.samples import Array
 from fusion.fitting.shapes import Shapes
-from fusion.fitting.training_rows import TrainingRows
+from fusion.fitting.training_rows import RISE, TrainingRows
 
 RARITY_POWER = 0.5
 """A hypothesis's rows are weighted by its rarity, 1 / share, to this power."""
@@ -142,7 +142,10 @@ class Trainer:
         count, sources, depth = features.shape
         if depth > 1:
             fresh = self._random.random(count) < _FRESH_SHARE
-            features[fresh] = features[fresh, :, :1] * [1, 1, np.nan, 0]
+            readings = features[fresh, :, 0]
+            features[fresh] = readings[:, :, None] * [1, 1, np.nan, 0]
+            least, most = np.transpose([timing.usual for timing in self.rows.timings])
+            features[fresh, :, RISE] = readings - readings.clip(least, most)
         kept_share = np.maximum(self._random.beta(0.5, 0.5, (count, 1)), 1 / sources)
         features[self._random.random((count, sources)) >= kept_share] = np.nan
         return features

@@ -9,8 +9,9 @@ from fusion.fitting.faults import Fault
 from fusion.fitting.samples import Array, Samples, run_starts
 from fusion.fitting.timing import Timing
 from fusion.kernels.rows import ColumnWindow, follow_column
-from fusion.limits import FEATURES
+from fusion.limits import BASELINE_WINDOWS, FEATURES
 
+RISE = FEATURES.index("rise")
 FOLDS = 3
 _RUNS = 3 * FOLDS
 _MOST_IN_A_FOLD = 0.6
@@ -29,7 +30,8 @@ class TrainingRows:
         """The samples must be in that order."""
         self.timings = timings
         self.prior = samples.shares()
-        samples, self._starts = _subsample(samples, timings)
+        whole = samples
+        samples, self._starts, kept = _subsample(whole, timings)
         self.samples = samples
         self._fitted = np.flatnonzero(samples.is_labelled & (samples.row_weights > 0))
         fitted = samples.take(self._fitted)
@@ -47,7 +49,7 @@ class TrainingRows:
         self.independent_cases = len(distinct) if self._truth_is_fixed else int(self._episodes[-1])
         """The rows of one episode are alike, and so are those of an entity with only one truth."""
         columns = [
-            _features(samples, self._starts, index, timing, self._fitted)
+            _features(whole, run_starts(whole.series), index, timing, kept[self._fitted])
             for index, timing in enumerate(timings)
         ]
         depth = len(FEATURES) if any(timing.window for timing in timings) else 1
@@ -61,9 +63,12 @@ class TrainingRows:
         """The features of a source with a fault, in some rows, which must rise."""
         index = fault.source_index
         column = fault.apply(self.samples.readings[:, index], random)
-        return _features(
-            self.samples, self._starts, index, self.timings[index], self._fitted[rows], column
-        )
+        timing = self.timings[index]
+        broken = _features(self.samples, self._starts, index, timing, self._fitted[rows], column)
+        if timing.baseline:  # which remembers the time before the source broke
+            healthy = self.features[rows, index]
+            broken[:, RISE] = healthy[:, RISE] + broken[:, 0] - healthy[:, 0]
+        return broken
 
     def folds(self) -> Array:
         """Each row's fold, for validation. Each fold has some of every hypothesis.
@@ -109,6 +114,10 @@ def _features(
     restarts = starts if samples.withdrawn is None else starts | samples.withdrawn[:, index]
     column = ColumnWindow(np.zeros(1, ColumnWindow.dtype))
     column.window, column.ttl = timing.window, timing.ttl or math.inf
+    column.baseline_windows = (
+        timing.baseline / timing.window if timing.baseline else BASELINE_WINDOWS
+    )
+    column.usual[:] = timing.usual
     column.holds = timing.holds and timing.window > 0
     follow_column(column.box, samples.times, readings.copy(), restarts, rows, features)
     if not timing.window:
@@ -116,20 +125,20 @@ def _features(
     return features
 
 
-def _subsample(samples: Samples, timings: Sequence[Timing]) -> tuple[Samples, Array]:
-    """Few enough rows to bound the work, and whether each is the first of a series."""
+def _subsample(samples: Samples, timings: Sequence[Timing]) -> tuple[Samples, Array, Array]:
+    """Few enough rows to bound the work, whether each is the first of a series, and its index."""
     starts = run_starts(samples.series)
     features = sum(len(FEATURES) if timing.window else 1 for timing in timings)
     most = np.clip(_MAX_CELLS // (features * len(samples.hypotheses)), _MIN_ROWS, _MAX_ROWS)
     if len(samples) <= most:
-        return samples, starts
+        return samples, starts, np.arange(len(samples))
     if samples.times is None:
         chosen, rows = samples.subsample(most)
-        return chosen, starts[rows]
+        return chosen, starts[rows], rows
     chosen, rows = samples.subsample(most, min(_BLOCK_ROWS, most // 40))
     # Each block is a series of its own, which starts with the readings that then held.
     is_first = np.diff(rows, prepend=-2) > 1
     for index, timing in enumerate(timings):
         held = _features(samples, starts, index, timing, rows[is_first])
         chosen.readings[is_first, index] = held[:, 0]
-    return chosen, starts[rows] | is_first
+    return chosen, starts[rows] | is_first, rows

@@ -144,6 +144,8 @@ class ColumnWindow(Record):
     """The settings of one source, and the working memory of `follow_column`."""
 
     window: float  # in seconds, or 0
+    baseline_windows: float
+    usual: Array[float] = array(2)
     ttl: float
     holds: bool
     stored: Window
@@ -176,11 +178,23 @@ def follow_column(
                 else:
                     elapsed = (times[row] - sent) / column.window
                     advance_window(
-                        column.stored, column.stored, elapsed, readings[row], column.holds
+                        column.stored,
+                        column.stored,
+                        elapsed,
+                        readings[row],
+                        column.holds,
+                        column.baseline_windows,
                     )
                 sent = times[row]
             row += 1
         if sent > -math.inf:
             elapsed = (times[row - 1] - sent) / column.window if column.holds else 0.0
-            advance_window(column.held, column.stored, elapsed, column.stored.last, True)
-            read_window(column.held, features[index])
+            advance_window(
+                column.held,
+                column.stored,
+                elapsed,
+                column.stored.last,
+                True,
+                column.baseline_windows,
+            )
+            read_window(column.held, column.usual, features[index])

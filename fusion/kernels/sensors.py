@@ -40,6 +40,8 @@ class CompiledModel(Record):
     parameters: Address
     certainty: float
     window_us: int  # 0 if it has none
+    baseline_windows: float
+    usual: Array[float] = array(2)  # the bounds of the baseline
     holds: bool
     state_codes: Span[float]  # by index, if its readings are states
 

@@ -7,8 +7,6 @@ from fusion.kernels.runtime.record import Array, Record
 
 FIRST_AGE = 0.1
 """The first reading stands for this share of a window."""
-BASELINE_WINDOWS = 12.0
-"""The baseline is a mean over this many windows."""
 _LARGEST_READING = 1e300
 """So that no sum overflows."""
 
@@ -31,7 +29,12 @@ def start_window(window: Window, reading: float) -> None:
 
 @kernel
 def advance_window(
-    window: Window, before: Window, elapsed: float, reading: float, holds: bool
+    window: Window,
+    before: Window,
+    elapsed: float,
+    reading: float,
+    holds: bool,
+    baseline_windows: float,
 ) -> None:
     """Make `window` what `before` comes to with a reading, `elapsed` windows later.
 
@@ -43,7 +46,7 @@ def advance_window(
     span = window.age + FIRST_AGE
     faded = math.expm1(-elapsed)
     gain = faded / math.expm1(-span)
-    slow_gain = math.expm1(-elapsed / BASELINE_WINDOWS) / math.expm1(-span / BASELINE_WINDOWS)
+    slow_gain = math.expm1(-elapsed / baseline_windows) / math.expm1(-span / baseline_windows)
     window.mean = before.mean + gain * (level - before.mean)
     window.baseline = before.baseline + slow_gain * (level - before.baseline)
     window.travel = before.travel * (1 + faded) + abs(reading - before.last)
@@ -51,13 +54,16 @@ def advance_window(
 
 
 @kernel
-def read_window(window: Window, features: Array[float]) -> None:
-    """Fill the FEATURES. Nothing is known of the change at first, so that is NaN."""
+def read_window(window: Window, usual: Array[float], features: Array[float]) -> None:
+    """Fill the FEATURES. Nothing is known of the change at first, so that is NaN.
+
+    The baseline is kept within the two bounds of what is `usual`.
+    """
     features[0] = window.last
     features[1] = window.mean
     is_known = window.age > FIRST_AGE / 2
     features[2] = window.travel / -math.expm1(-window.age) if is_known else math.nan
-    features[3] = window.last - window.baseline
+    features[3] = window.last - min(max(window.baseline, usual[0]), usual[1])
 
 
 @kernel

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from fusion.errors import InputError, show
 from fusion.frame import Frame
-from fusion.limits import FEATURES
+from fusion.limits import BASELINE_WINDOWS, FEATURES
 from fusion.settings.duration import Duration
 from fusion.settings.sensor_model import (
     MAX_STATES,
@@ -50,6 +50,10 @@ class Scores(SensorModel):
     states: list[str] = Field(default=[], max_length=MAX_STATES)
     """If the readings are states: the first counts as the number 0, the next as 1."""
     window: Duration | None = None
+    baseline: Duration | None = None
+    """Twelve windows, if it is not given."""
+    usual: Annotated[list[Number], Field(min_length=2, max_length=2)] | None = None
+    """The least and the most that the mean over the baseline counts as."""
     holds: bool = False
     """Whether a reading lasts until the next, as that of a device that sends only on change."""
     reading: Shape | None = None
@@ -58,7 +62,7 @@ class Scores(SensorModel):
     change: Shape | None = None
     """The sum of the sizes of their changes over the window."""
     rise: Shape | None = None
-    """The reading less its mean over twelve windows."""
+    """The reading less its mean over the baseline."""
 
     def state_names(self) -> list[str]:
         return distinct_states("states", self.states)
@@ -66,6 +70,14 @@ class Scores(SensorModel):
     @property
     def window_seconds(self) -> float:
         return self.window or 0.0
+
+    @property
+    def baseline_windows(self) -> float:
+        return self.baseline / self.window if self.baseline and self.window else BASELINE_WINDOWS
+
+    @property
+    def baseline_bounds(self) -> tuple[float, float]:
+        return (self.usual[0], self.usual[1]) if self.usual else super().baseline_bounds
 
     @property
     def holds_readings(self) -> bool:
@@ -81,6 +93,13 @@ class Scores(SensorModel):
             raise InputError(
                 'window: mean, change, rise and holds need one; give one such as "10m"'
             )
+        if self.baseline is not None and not 0 < self.window_seconds <= self.baseline < math.inf:
+            raise InputError(
+                f"baseline: {self.baseline:g} s must be finite and at least one `window`; "
+                'give both, such as window = "10m" and baseline = "7d"'
+            )
+        if self.usual and self.usual[0] > self.usual[1]:
+            raise InputError(f"usual: {show(self.usual)} falls; give the lower bound first")
         counts = (len(shapes[name].at) if name in shapes else 0 for name in FEATURES)
         rows = [row for name, shape in shapes.items() for row in shape.rows(frame, name)]
         return {

@@ -67,6 +67,16 @@ class SensorModel(Strict):
         return 0.0
 
     @property
+    def baseline_windows(self) -> float:
+        """Over how many windows its slowest feature is averaged."""
+        return 1.0
+
+    @property
+    def baseline_bounds(self) -> tuple[float, float]:
+        """The least and the most that this average counts as."""
+        return -math.inf, math.inf
+
+    @property
     def holds_readings(self) -> bool:
         """Whether those features take a reading to last until the next."""
         return False

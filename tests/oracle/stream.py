@@ -16,7 +16,7 @@ from tests.oracle.mutes import Mutes
 from tests.oracle.reports import Report, microseconds, read_all
 from tests.oracle.sensors import from_features, sense
 from tests.oracle.verdict import Input, dempster, discount, halved, judge, precisely
-from tests.oracle.windows import features
+from tests.oracle.windows import baseline_windows, features
 
 FADED_HALF_LIVES = 40
 """A report this old has too little weight left for its decay to be checked."""
@@ -92,7 +92,7 @@ class Newest:
         model, window_us = self.settings.model, self.settings.window_us
         for each in self.usable() if window_us or self.settings.is_joint else ():
             if window_us:
-                found = features(each.history, model.get("holds"), now_us / window_us)
+                found = features(each.history, model, now_us / window_us)
                 each.restate(from_features(found, model, names))
             else:
                 each.restate(sense(each.report.reading, model, names)[1])
@@ -103,7 +103,12 @@ class Newest:
             yield self.settings.half_life_us // 8
         for each in self.stored:
             held_us, window_us = now_us - each.report.time_us, self.settings.window_us
-            if each.history and self.settings.model.get("holds") and held_us < 256 * window_us:
+            model = self.settings.model
+            if (
+                each.history
+                and model.get("holds")
+                and held_us < 21 * baseline_windows(model) * window_us
+            ):
                 yield max(held_us, window_us) // 8
 
     def expiries_us(self):

@@ -165,7 +165,9 @@ FRAMES = {
             "flow": {
                 "range": [-1, 9],
                 "healthy": {"mean": 3, "deviation": 2, "noise": 0.0173, "silent_after": 2},
-                "model": scores("reading", "mean", "change", "rise", window=4),
+                "model": scores(
+                    "reading", "mean", "change", "rise", window=4, baseline=10, usual=[1, 2.5]
+                ),
             },
             "switch": {
                 "model": scores(
@@ -177,7 +179,9 @@ FRAMES = {
                 "range": [-2, 20],
                 "health": "report",
                 "healthy_across": {"mean": 3, "deviation": 2, "noise": 0.0173},
-                "model": scores("reading", "rise", window=5, holds=True),
+                "model": scores(
+                    "reading", "rise", window=5, baseline=400, usual=[0.5, 3], holds=True
+                ),
             },
             "inlet": {"ttl": 60, "range": [-9, 99], "model": scores("reading")},
             "outlet": {

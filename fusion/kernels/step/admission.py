@@ -125,14 +125,16 @@ def _sense_in_window(
     if before.flags & HAS_WINDOW:
         elapsed = (stored.time_us - before.time_us) / model.window_us
         reading = evidence.number if is_usable else before.window.last
-        advance_window(stored.window, before.window, elapsed, reading, model.holds)
+        advance_window(
+            stored.window, before.window, elapsed, reading, model.holds, model.baseline_windows
+        )
     elif is_usable:
         start_window(stored.window, evidence.number)
     else:
         return
     stored.flags |= HAS_WINDOW
     if is_usable:
-        read_window(stored.window, evidence.features)
+        read_window(stored.window, model.usual, evidence.features)
         sense(evidence, model)
 
 

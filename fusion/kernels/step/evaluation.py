@@ -22,7 +22,7 @@ CHECKS_PER_HALF_LIFE = 8
 """How often decay is checked for a change of decision or status."""
 FADED_HALF_LIVES = 40
 """By then a report has 1e-12 of its weight left, and its decay can change nothing more."""
-SETTLED_WINDOWS = 256
+SETTLED_BASELINES = 21
 """By then a held reading's window features have stopped moving."""
 
 
@@ -49,7 +49,7 @@ def next_times(settings: StepSettings, entity: Entity) -> tuple[int, int]:
         if policy.model.holds and stored.flags & HAS_WINDOW:
             # Its features move ever more slowly, so the checks come further apart.
             held_us, window_us = entity.time_us - stored.time_us, policy.model.window_us
-            if held_us < SETTLED_WINDOWS * window_us:
+            if held_us < SETTLED_BASELINES * policy.model.baseline_windows * window_us:
                 wait_us = max(window_us, held_us) // CHECKS_PER_HALF_LIFE
                 check_us = min(check_us, entity.time_us + wait_us)
     if entity.receipt_count:
@@ -114,7 +114,8 @@ def evaluate(
             add_stored_input(work, entity, stored)
         discount(work, weight)
         approximate |= stored.flags & APPROXIMATE != 0
-    judge.previous = NONE if entity.status == UNKNOWN else entity.decision
+    # The source that is left out may be the cause of the decision that hysteresis would hold.
+    judge.previous = NONE if entity.status == UNKNOWN or without != NONE else entity.decision
     call(settings.judge_inputs, judge)
     judge.findings.approximate |= approximate
 

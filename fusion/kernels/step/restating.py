@@ -63,8 +63,9 @@ def _restate(step: StepContext, entity: Entity) -> None:
             if has_window:
                 held_us = max(0, job.time_us - stored.time_us) if policy.model.holds else 0
                 elapsed = held_us / policy.model.window_us
-                advance_window(job.window, stored.window, elapsed, stored.window.last, True)
-                read_window(job.window, job.evidence.features)
+                last, windows = stored.window.last, policy.model.baseline_windows
+                advance_window(job.window, stored.window, elapsed, last, True, windows)
+                read_window(job.window, policy.model.usual, job.evidence.features)
             sense(job.evidence, policy.model)
         else:
             continue
