@@ -11,6 +11,8 @@ from fusion.fitting.training_rows import TrainingRows
 
 _LONG_WINDOWS = 1000
 """A baseline of this many windows hardly follows a fault."""
+_LEAST_SPREAD = 0.25
+"""Of the readings' deviation. Entities whose means deviate less are alike."""
 _MARGIN = 0.5
 """In deviations of the entities' means: a new entity may lie a little beyond those fitted."""
 _MOST_LOSS = 0.75
@@ -47,9 +49,11 @@ def _lengthened(samples: Samples, index: int, timing: Timing) -> Timing:
     entities = samples.entities[is_usual]
     means = np.bincount(entities, column[is_usual] / np.bincount(entities)[entities])
     means = means[np.unique(entities)]
-    if len(means) < 2:
+    if len(np.unique(means)) < 2:
         return timing
     spread = centre_and_spread(means)[1]
+    if spread < _LEAST_SPREAD * centre_and_spread(column[is_usual])[1]:
+        return timing
     margin = _MARGIN * spread
     return timing._replace(
         baseline=max(round_up(_LONG_WINDOWS * timing.window), timing.window),

@@ -17,6 +17,7 @@ from fusion.fitting.scoring import (
     CalibrationBin,
     ChangeCounts,
     DecisionCounts,
+    EntityErrors,
     ProbabilityCounts,
     count_changes,
 )
@@ -78,6 +79,8 @@ class Evaluation(msgspec.Struct, frozen=True, kw_only=True):
     true_changes: int | None
     confusion: list[list[int]]
     """A row for each truth: how often each hypothesis was decided, then how often none was."""
+    worst_entities: dict[str, float]
+    """If a few entities have most of the errors: each one's share of them."""
     brier: float
     calibration_error: float
     calibration: list[CalibrationBin]
@@ -119,6 +122,7 @@ def evaluate(splits: Iterable[Split], faults: bool = True) -> Evaluation:
     names = list(first.hypotheses)
     healthy, probabilities = DecisionCounts(len(names)), ProbabilityCounts()
     broken = defaultdict[tuple[str, str], DecisionCounts](lambda: DecisionCounts(len(names)))
+    errors = EntityErrors(first.entity_names)
     changes: list[ChangeCounts] = []
     refusals: list[str] = []
     for given in splits:
@@ -126,6 +130,7 @@ def evaluate(splits: Iterable[Split], faults: bool = True) -> Evaluation:
         refusals += refused
         outcomes = _outcomes(split, split.test, probabilities=True)
         healthy.add(split.test, outcomes)
+        errors.add(split.test, outcomes)
         probabilities.add(split.test, outcomes)
         changes.append(count_changes(split.test, outcomes))
         if faults:
@@ -150,6 +155,7 @@ def evaluate(splits: Iterable[Split], faults: bool = True) -> Evaluation:
         changes=None if first.times is None else sum(c.decided for c in changes),
         true_changes=None if first.times is None else sum(c.true for c in changes),
         confusion=np.rint(healthy.confusion).astype(np.int64).tolist(),
+        worst_entities=errors.worst,
         brier=probabilities.brier,
         calibration_error=probabilities.error,
         calibration=probabilities.bins,

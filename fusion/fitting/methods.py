@@ -118,7 +118,7 @@ def _note_classes(
     counts = DecisionCounts(len(rows.prior))
     counts.add_decisions(rows.labels, decisions, rows.weights)
     note(f"balanced accuracy on rows that were held out: {counts.balanced_accuracy:.1%}")
-    for index in np.flatnonzero(rows.prior < _RARE_SHARE * rows.prior.max()):
+    for index in np.flatnonzero(rows.prior < _RARE_SHARE * rows.prior.max()).tolist():
         recall, precision = counts.recall[index], counts.precision[index]
         if recall is not None:
             right = "never decided" if precision is None else f"precision {precision:.0%}"
@@ -138,6 +138,6 @@ def _note_findings(samples: Samples, fitted: Additive, note: Callable[[str], Non
             healthy - np.array([weakness.harm_if_missing, weakness.harm]), 0, 1
         )
         note(
-            f"the model depends most on {show(source)}: balanced accuracy would be about {missing:.0%} "
-            f"without it, and {broken:.0%} if it were {kind}"
+            f"the model depends most on {show(source)}: balanced accuracy would be about "
+            f"{missing:.0%} without it, and {broken:.0%} if it were {kind}"
         )

@@ -37,6 +37,8 @@ class Samples:
     """How much each row counts, if not equally: in a log of events, the seconds that it lasts."""
     withdrawn: Array | None = None
     """(rows, sources), with times: where a source took back its last reading, and sent no other."""
+    entity_names: Sequence[str] = ()
+    """By number, if they are known. Separate recordings of one entity share its name."""
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -1,5 +1,6 @@
 """Decisions counted against the truth. A row counts by its weight, and not if it is unlabelled."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -9,6 +10,11 @@ from fusion.fitting.samples import Array, Samples
 from fusion.fitting.simulation import Outcomes, previous_rows
 
 CALIBRATION_BINS = 10
+_FEW_ENTITIES = 3
+_MOST_ERRORS = 2 / 3
+_FEW_ROWS = 1 / 3
+"""So few entities are named if they have that share of the errors, in under this of the rows."""
+_LEAST_WRONG_ROWS = 20
 
 
 class CalibrationBin(msgspec.Struct, frozen=True):
@@ -110,6 +116,37 @@ class ProbabilityCounts:
             for rows, weight, probability, right in self._sums.T.tolist()
             if weight
         ]
+
+
+class EntityErrors:
+    """Each named entity's share in the wrong decisions of any number of tests."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self._names, self._of_number = np.unique(np.array(names, object), return_inverse=True)
+        self._weights, self._errors = np.zeros((2, len(self._names)))
+        self._wrong_rows = 0
+
+    def add(self, samples: Samples, outcomes: Outcomes) -> None:
+        if samples.entities is None or not len(self._names):
+            return
+        scored, weights = _scored(samples)
+        entities = self._of_number[samples.entities[scored]]
+        is_wrong = outcomes.decisions[scored] != samples.labels[scored]
+        self._weights += np.bincount(entities, weights, len(self._names))
+        self._errors += np.bincount(entities, weights * is_wrong, len(self._names))
+        self._wrong_rows += int(is_wrong.sum())
+
+    @property
+    def worst(self) -> dict[str, float]:
+        """The few that have most of the errors, with their shares. Empty if errors are spread."""
+        if self._wrong_rows < _LEAST_WRONG_ROWS:
+            return {}
+        shares = self._errors / self._errors.sum()
+        order = np.argsort(-shares, kind="stable")
+        few = order[: np.searchsorted(shares[order].cumsum(), _MOST_ERRORS) + 1]
+        if len(few) > _FEW_ENTITIES or self._weights[few].sum() > _FEW_ROWS * self._weights.sum():
+            return {}
+        return dict(zip(self._names[few].tolist(), shares[few].tolist(), strict=True))
 
 
 class ChangeCounts(NamedTuple):

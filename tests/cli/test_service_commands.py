@@ -72,9 +72,34 @@ def test_an_old_table_is_refused_unless_sent_as_of_now(path):
     table.write_text("time;entity;camera\n2020-01-01 10:05;t;bus\n2020-01-01 10:00;t;car\n")
     refused = cli("publish", table)
     assert (refused.exit_code, refused.stderr.count("publish --now")) == (1, 2)
-    assert cli("publish", table, "--now").exit_code == 0
+    sent = cli("publish", table, "--now")
+    assert (sent.exit_code, "all reports at once" in sent.stderr) == (0, False)
     drain(path)
     assert json.loads(cli("get", "t", "--json").stdout)["decision"] == "bus"
+
+
+def test_now_warns_if_decisions_depend_on_time(config_file):
+    config = config_file(CAMERA + 'half_life = "1m"\n')
+    sent = cli("publish", "--now", "-c", config, input=json.dumps(CAR))
+    assert (sent.exit_code, sent.stderr.count("all reports at once")) == (0, 1)
+
+
+@pytest.mark.parametrize(
+    ("setting", "bus", "why"),
+    [
+        ("hysteresis = 0.5", 0.55, "Why: car is held from before, as bus leads it by 0.1,"),
+        ("miss_cost.car = 10", 0.8, "Why: bus is more probable, but to miss car costs more"),
+        ("miss_cost.car = 10\nhysteresis = 0.9", 0.95, "by 0.45 in expected cost"),
+        ("hysteresis = 0.5", 0.1, None),
+    ],
+)
+def test_explain_says_why_the_most_probable_is_not_decided(config_file, setting, bus, why):
+    config = config_file(f"{VEHICLE}[frames.vehicle.decision]\n{setting}\n")
+    reports = CAR, CAR | {"mass": {"bus": bus, "car": 1 - bus}}
+    cli("publish", "-c", config, input="\n".join(map(json.dumps, reports)))
+    drain(config)
+    shown = cli("explain", "t", "-c", config).stdout
+    assert why in shown if why else "Why" not in shown
 
 
 def test_publish_does_not_wait_for_a_slow_pipe_and_ends_quietly(path, redis, keys):

@@ -38,6 +38,14 @@ def test_explain_gives_each_reports_part_and_why_it_is_left_out():
     assert (fusing.get("e").decision, parts["firm"].decision_without) == ("B", "A")
 
 
+def test_the_decision_without_a_source_is_not_held_by_hysteresis():
+    fusing = Tracker(FrameSettings(hypotheses=["A", "B"], ttl=9, decision={"hysteresis": 0.9}))
+    masses = {"loud": {"A": 0.99}, "quiet": {"B": 0.5}}
+    fusing.push([Report(entity="e", source=name, mass=mass) for name, mass in masses.items()])
+    without = {part.source: part.decision_without for part in fusing.explain("e").parts}
+    assert without == {"loud": "B", "quiet": "A"}
+
+
 @pytest.mark.parametrize("keep", [1, 3, "all"])
 def test_explain_leaves_out_a_withdrawal_that_a_later_report_has_replaced(keep):
     fusing = tracker(sources={"*": {"keep": keep}})

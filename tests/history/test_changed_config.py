@@ -8,7 +8,7 @@ from fusion.tracker import Tracker
 from tests.history.helpers import ROOM, SIGMOID, START, room
 from tests.support import drain
 from tests.worker.helpers import report
-from workers.cli.undecided import why_undecided
+from workers.cli.decision_reasons import reason_for
 from workers.sql import open_database
 
 ANY_SENSOR = ROOM | {"sources": {"co2*": {"model": SIGMOID}}}
@@ -144,7 +144,7 @@ def test_no_decision_has_its_reason(settings, masses, words):
     reports = [Report(entity="e", source=index, mass=mass) for index, mass in enumerate(masses)]
     result = Tracker(frame).push(reports)[-1]
     assert result.decision is None
-    assert words in why_undecided(result, frame)
+    assert words in reason_for(result, frame)
 
 
 @pytest.mark.parametrize("at", [(), ("--at", "now")])

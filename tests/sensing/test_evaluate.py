@@ -122,6 +122,21 @@ def test_a_log_is_scored_by_time_and_a_lapse_between_rows_counts_as_two_changes(
     assert (evaluation.changes, evaluation.true_changes) == (3, 1)
 
 
+@pytest.mark.parametrize(("wrong", "named"), [([4], True), (range(9), False)])
+def test_entities_with_most_of_the_errors_are_named(tmp_path, wrong, named):
+    (tmp_path / "dsfusion.toml").write_text(
+        '[frames.room]\nhypotheses = ["empty", "occupied"]\nttl = 5\nsources.eye.model = "label"'
+    )
+    text = "time,entity,eye,state\n" + "".join(
+        f"{START + n},room-{room},{ROOM[(n + (room in wrong)) % 2]},{ROOM[n % 2]}\n"
+        for n in range(30)
+        for room in reversed(range(9))
+    )
+    shown = cli("evaluate", "-", "--target", "state", input=text).stdout
+    assert "balanced accuracy" in shown
+    assert ("most errors" in shown, 'on "room-4" (100%);' in shown) == (named, named)
+
+
 def test_missing_a_rare_class_is_no_better_than_naming_the_commonest():
     labels = np.arange(1000) % 33 == 0
     blind = score(frame(), seen(np.zeros(1000), labels.astype(int)))

@@ -1,13 +1,14 @@
 """What a fitted frame must get right, on made-up sensors, through the engine."""
 
 import json
+import re
 import tomllib
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from fusion.errors import NoInformation
+from fusion.errors import InputError, NoInformation
 from fusion.fitting.evaluation import Split, evaluate
 from fusion.fitting.methods import fit
 from fusion.fitting.samples import Samples
@@ -145,6 +146,56 @@ def test_the_engine_sees_the_features_that_were_fitted():
     found = [list(r.probability.values()) for r in Tracker(settings).push(reports) if r.cause]
     assert settings.sources["light"].model.holds
     assert found == pytest.approx(judge(settings, rows.features).probability, abs=1e-6)
+
+
+def fleet(seed, spread=4.0, machines=9, rows=400):
+    """Each machine has a level of its own, and one fault that raises it."""
+    random = np.random.default_rng(seed)
+    steps, entities = np.divmod(np.arange(machines * rows), machines)
+    since = steps - random.integers(rows // 2, rows - 30, machines)[entities]
+    labels = ((since >= 0) & (since < 30)).astype(int)
+    levels = spread * np.linspace(-1.5, 1.5, machines)[entities]
+    samples = table(labels, level=levels + 7 * labels + random.normal(size=len(labels)))
+    return replace(samples, times=START + steps.astype(float), entities=entities)
+
+
+def test_machines_that_differ_are_each_compared_with_their_own_past():
+    notes = []
+    settings = fit(fleet(0), note=notes.append)
+    assert settings.sources["level"].model.baseline >= 10_000
+    found = score(settings, fleet(1))
+    assert min(found.recall["fault"], found.precision["fault"]) > 0.9
+    assert any(re.match(r'"fault" .* recall \d+%, precision \d+%', note) for note in notes)
+    # With no past, a level is a fault only if it is usual for no machine.
+    assert [decision(settings, level=level) for level in (-6, 6, 15)] == ["ok", "ok", "fault"]
+    lasting = Tracker(settings.model_copy(update={"health": "off"})).push(
+        [Report(entity="it", time=START + n, values={"level": 15}) for n in range(500)]
+    )
+    assert {result.decision for result in lasting} == {"fault"}
+
+
+def test_machines_that_are_alike_keep_the_short_baseline():
+    assert fit(fleet(0, spread=0)).sources["level"].model.baseline is None
+
+
+@pytest.mark.parametrize(
+    "wrong", [{"baseline": "1s"}, {"baseline": "never"}, {"baseline": 0}, {"usual": [2, 1]}]
+)
+def test_a_baseline_that_cannot_work_is_refused(wrong):
+    model = {"kind": "scores", "window": "1m"} | wrong
+    frame = {"hypotheses": ROOM, "ttl": 1, "sources": {"s": {"model": model}}}
+    with pytest.raises(InputError, match=next(iter(wrong))):
+        parse_config({"frames": {"f": frame}})
+
+
+def test_a_sample_of_a_long_table_has_the_features_of_the_whole(monkeypatch):
+    samples = fleet(0).by_entity()
+    timings = [source_timings(samples)[0]._replace(baseline=10_000)]
+    whole = TrainingRows(samples, timings).features[:, 0]
+    monkeypatch.setattr("fusion.fitting.training_rows._MAX_ROWS", 2000)
+    some = TrainingRows(samples, timings).features[:, 0]
+    assert len(some) < len(whole)
+    assert {(row[0], row[3]) for row in some} <= {(row[0], row[3]) for row in whole}
 
 
 def cancelling(seed, rows=900):

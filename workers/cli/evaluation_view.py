@@ -60,6 +60,9 @@ def _headline(evaluation: "Evaluation", how: str) -> Iterator[RenderableType]:
         f"abstentions {evaluation.abstentions:.1%}, "
         f"contested or in conflict {evaluation.flagged:.1%}"
     )
+    if worst := evaluation.worst_entities:
+        named = ", ".join(f"{show(name)} ({share:.0%})" for name, share in worst.items())
+        yield Text(f"most errors are on {named}; check those readings and labels", "yellow")
 
 
 def _classes(evaluation: "Evaluation") -> Iterator[RenderableType]:

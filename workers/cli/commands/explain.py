@@ -7,9 +7,9 @@ from fusion.errors import show
 from fusion.result import Part, Result
 from fusion.settings import FrameSettings
 from workers.cli import output
+from workers.cli.decision_reasons import needs_reason, reason_for
 from workers.cli.deployment import Deployment, deployment_options
 from workers.cli.options import frame_option, json_option, time_option
-from workers.cli.undecided import why_undecided
 from workers.history.answers import EarlierModel, PastExplanation
 
 LEFT_OUT = {
@@ -72,10 +72,10 @@ def command(
     if past:
         output.display(Text(_as_of(past), "dim"))
     output.display(headline)
-    if result.decision is None:
+    if needs_reason(result):
         frames = deployment.client.frames() or {}
         settings = FrameSettings.model_validate(past.config) if past else frames[result.frame]
-        output.display(f"Why: {output.plain(why_undecided(result, settings))}")
+        output.display(f"Why: {output.plain(reason_for(result, settings))}")
     output.display(*measures, "", parts)
     if past and past.earlier_models:
         output.display("", *map(_earlier_model, past.earlier_models))

@@ -1,13 +1,15 @@
 """`dsfusion publish`."""
 
+import math
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import click
 import msgspec
 
 from fusion.errors import InputError, show
+from fusion.settings import FrameSettings
 from workers.cli import output
 from workers.cli.deployment import Deployment, deployment_options
 from workers.cli.options import Exit, as_value, frame_option, json_option
@@ -84,6 +86,11 @@ def command(
         lines = [(0, msgspec.json.encode(_from_flags(masses, readings, report_id, frame, table)))]
     else:
         lines = read_reports(file or "-", frames, frame=frame, table=table, note=output.warn)
+    if now and not from_flags and (timed := _frames_that_follow_time(frames or {}, frame)):
+        output.warn(
+            f"--now sends all reports at once, but {show(timed)} has a `window` or `half_life`, "
+            "so decisions will differ from those at the file's times; `dsfusion replay` gives those"
+        )
     accepted, refusals = send_lines(client, as_of_now(lines) if now else lines, file)
 
     if as_json:
@@ -92,6 +99,20 @@ def command(
         summary = f"published {output.counted(accepted, 'report')}"
         click.echo(summary + (f", refused {refusals.counted()}" if refusals.count else ""))
     raise click.exceptions.Exit(Exit.REJECTED if refusals.count else Exit.OK)
+
+
+def _frames_that_follow_time(frames: Mapping[str, FrameSettings], only: str | None) -> list[str]:
+    """Those whose evidence depends on the time between reports."""
+    return [
+        name
+        for name, settings in frames.items()
+        if only in (None, name)
+        and any(
+            (source.half_life or math.inf) < math.inf
+            or (source.model and source.model.window_seconds)
+            for source in settings.policies
+        )
+    ]
 
 
 def _from_flags(

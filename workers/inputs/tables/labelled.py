@@ -110,6 +110,11 @@ class _LabelledReader:
         target, samples = read(name, replace(rows, entities=entities))
         if not entities.any():
             samples = replace(samples, entities=None)
+        elif rows.entities.all():
+            codes = np.full(entities.max() + 1, rows.entities[0])
+            codes[entities] = rows.entities
+            names = list(map(self.vocabulary.word_of, codes.tolist()))
+            samples = replace(samples, entity_names=names)
         if not samples.counts().any():
             raise InputError(f"{name}: no reading is of an entity that has {show(target)}")
         return target, samples if self._settings else _for_fitting(samples, name, self._note)

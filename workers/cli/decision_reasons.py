@@ -1,4 +1,4 @@
-"""Says why a result has no decision."""
+"""Says why a result has no decision, or one that is not the most probable hypothesis."""
 
 from fusion.result import Result
 from fusion.settings import FrameSettings
@@ -7,8 +7,33 @@ _ROUNDING = 1e-6
 """Of a published share."""
 
 
-def why_undecided(result: Result, settings: FrameSettings) -> str:
+def needs_reason(result: Result) -> bool:
+    shares = result.probability
+    return result.decision is None or shares[result.decision] < max(shares.values())
+
+
+def reason_for(result: Result, settings: FrameSettings) -> str:
     """A few words, which name the setting that had a part."""
+    if result.decision is None:
+        return _why_undecided(result, settings)
+    decision, policy = result.decision, settings.decision
+    low, high = _scores(result, settings)
+    best = max(low, key=low.__getitem__)
+    if policy.hysteresis and (lead := low[best] - high[decision]) > _ROUNDING:
+        return (
+            f"{decision} is held from before, as {best} leads it by {lead:.3g}"
+            f"{' in expected cost' if policy.criterion == 'cost' else ''}, "
+            f"not by more than `hysteresis` ({policy.hysteresis:g})"
+        )
+    likeliest = max(result.probability, key=result.probability.__getitem__)
+    if policy.criterion == "cost":
+        return f"{likeliest} is more probable, but to miss {decision} costs more"
+    if policy.hysteresis and low[decision] < low[best]:
+        return f"{decision} is held from before by `hysteresis` ({policy.hysteresis:g})"
+    return f"{likeliest} is more probable, but `criterion` is {policy.criterion}"
+
+
+def _why_undecided(result: Result, settings: FrameSettings) -> str:
     if result.status == "unknown":
         return "no source gives evidence"
     if result.rule == "abstain":
