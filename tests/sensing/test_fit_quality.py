@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from fusion.errors import InputError, NoInformation
+from fusion.errors import NoInformation
 from fusion.fitting.evaluation import Split, evaluate
 from fusion.fitting.methods import fit
 from fusion.fitting.samples import Samples
@@ -22,6 +22,7 @@ from fusion.tracker import Tracker
 from tests.sensing.scenes import ROOM, START, office, say
 from tests.support import cli
 from workers.config import parse_config
+from workers.errors import ConfigError
 
 
 def table(labels, hypotheses=("ok", "fault"), **columns):
@@ -184,7 +185,7 @@ def test_machines_that_are_alike_keep_the_short_baseline():
 def test_a_baseline_that_cannot_work_is_refused(wrong):
     model = {"kind": "scores", "window": "1m"} | wrong
     frame = {"hypotheses": ROOM, "ttl": 1, "sources": {"s": {"model": model}}}
-    with pytest.raises(InputError, match=next(iter(wrong))):
+    with pytest.raises(ConfigError, match=next(iter(wrong))):
         parse_config({"frames": {"f": frame}})
 
 
