@@ -60,7 +60,7 @@ def same_bytes(url: str, earlier: Path, folder: Path, scale: float) -> Row:
     equal = total = 0
     for seed in range(SEEDS):
         for frames in (UNCHANGED, EVERY_RULE):
-            entries = traffic(seed, int(REPORTS * scale), frames, plain_ids=True)
+            entries = traffic(seed, int(REPORTS * scale), frames, is_plain=True)
             theirs = _outputs(url, earlier, write_config(folder, url, frames), entries)
             unwatched = {name: frame | {"health": "off"} for name, frame in frames.items()}
             ours = _outputs(url, releases.ROOT, write_config(folder, url, unwatched), entries)

@@ -78,9 +78,9 @@ def assert_published(redis, namespace, shards, expected):
 class Script:
     """Sends random traffic a part at a time, and checks the results of all that it sent."""
 
-    def __init__(self, redis, config, seed=1, plain_ids=False):
+    def __init__(self, redis, config, seed=1, is_plain=False):
         self._redis, self._config = redis, config
-        self._waiting = traffic(seed, 1500, TIMELESS, entity_count=40, plain_ids=plain_ids)
+        self._waiting = traffic(seed, 1500, TIMELESS, entity_count=40, is_plain=is_plain)
         self.sent = []
 
     def send(self, count=100, shards=None):

@@ -99,7 +99,7 @@ def test_it_holds_the_moment_at_which_it_began(redis, configure, path, monkeypat
     frames = FRAMES if shards == 1 else {name: FRAMES[name] for name in ("vehicle", "room")}
     config = configure(frames, batch_size=20, shards=shards)
     namespace = config.redis.namespace
-    entries = traffic(block, 600, frames, entity_count=150, plain_ids=True)
+    entries = traffic(block, 600, frames, entity_count=150, is_plain=True)
     load_routed(redis, namespace, entries[:300], shards)
     drain_without_timers(redis, config, monkeypatch)
     load_routed(redis, namespace, entries[300:], shards)

@@ -71,7 +71,7 @@ def test_state_and_unread_input_are_taken_over(old, write_config, redis, keys):
     # To the old worker, a reading far from a gaussian's means is evidence.
     entries = [
         one
-        for one in traffic(3, 1500, frames, plain_ids=True)
+        for one in traffic(3, 1500, frames, is_plain=True)
         if b" 1000000.0" not in one.data.replace(b"-", b"")
     ]
     load(redis, keys, entries[:1000])
@@ -97,7 +97,7 @@ def test_an_old_worker_keeps_a_report_with_values_for_a_redrive(old, write_confi
 def test_a_rolling_upgrade_loses_nothing(old, write_config, redis):
     path = write_config(TIMELESS, shards=2)
     config = load_config(path)
-    script = Script(redis, config, plain_ids=True)
+    script = Script(redis, config, is_plain=True)
     with old_worker(old, path) as process:
         script.send(300)
         script.wait()
@@ -119,7 +119,7 @@ def test_a_rolling_upgrade_loses_nothing(old, write_config, redis):
 def test_an_old_worker_that_wakes_from_a_pause_writes_nothing(old, write_config, redis):
     path = write_config(TIMELESS)
     config = load_config(path)
-    script = Script(redis, config, plain_ids=True)
+    script = Script(redis, config, is_plain=True)
     with old_worker(old, path) as process:
         script.send(300)
         script.wait()

@@ -13,13 +13,15 @@ import pytest
 from tests.faults.script import drain_without_timers
 from tests.history.helpers import ROOM, START, all_pages, room
 from tests.oracle.traffic import Entry
-from tests.support import DSFUSION, drain
+from tests.support import DSFUSION, drain, wait_for, worker_thread
 from tests.worker.helpers import load, report
 from workers.cli.output import local_time
+from workers.client import Client
 from workers.history import published
 from workers.history.moments import parse_moment
 from workers.history.truths import OPEN_END_US, resolve
 from workers.sql import open_database
+from workers.storage.journal import read_record
 
 
 def fuse_at(site, *story):
@@ -42,6 +44,19 @@ def test_explain_has_the_reading_and_the_config_of_that_time(site):
     assert then["config"]["sources"]["co2"]["model"]["threshold"] == 800
     assert site.run("explain", "hall", "--at", START - 1).exit_code == 1
     assert "in the future" in site.run("explain", "hall", "--at", 4e9).stderr
+
+
+def test_a_mute_after_a_pause_does_not_look_like_a_clock_that_was_set_back(site):
+    site.configure(room(800))
+    with worker_thread(site.config), Client(config=site.config) as client:
+        client.publish(entity="hall", source="co2", value=900)
+        fused_at = wait_for(lambda: client.get("hall")).time
+        wait_for(lambda: time.time() > fused_at + 0.01)
+        client.mute("co2")
+    entries = site.redis.xrange(site.keys.journal)
+    records = [read_record(fields[b"data"]) for _, fields in entries]
+    assert sum(len(record.changes) for record in records) == 2
+    assert all(record.until_us <= record.clock_us for record in records)
 
 
 def test_a_timer_that_was_overdue_at_a_reload_is_explained_by_the_new_config(site, monkeypatch):

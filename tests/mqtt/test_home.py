@@ -163,6 +163,8 @@ def test_readings_that_came_before_their_model_are_recovered_as_the_error_says(
         config.write_text(config.read_text() + '[frames.room.sources.radar]\nmodel = "label"\n')
         for command in re.findall(r"`dsfusion (.*?)`", rejected.detail):
             assert cli(*command.split(), "-c", config).exit_code == 0
+        assert "--redrive sends these again" in cli("rejected", "-c", config).stderr
+        assert cli("rejected", "--redrive", "-c", config).exit_code == 0
         assert wait_for(lambda: client.get("den"), 30).decision == "occupied"
 
 

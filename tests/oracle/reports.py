@@ -125,6 +125,10 @@ def settings_of(source, frame):
     )
 
 
+def refuse_constant(text):
+    raise ValueError(f"{text} is not JSON")
+
+
 def read_number(text):
     """JSON numbers are doubles, so 1e-400 is 0."""
     return exact(float(text))
@@ -187,7 +191,7 @@ def split(data, frames):
     """A report with `values` as an entry for each of them, unless it is wrong as a whole."""
     text = data.decode(errors="surrogateescape")
     try:
-        report = json.loads(text, parse_float=read_number)
+        report = json.loads(text, parse_float=read_number, parse_constant=refuse_constant)
         values = report["values"]
         require(isinstance(values, dict) and values)
         json.dumps(values, ensure_ascii=False, default=str).encode()
@@ -209,7 +213,11 @@ def read(data, arrival_us, frames):
     try:
         # Ignored fields may hold any bytes, but `value` must be UTF-8, and an escape for half of a
         # surrogate pair is not JSON anywhere. The calls to `encode` raise in those cases.
-        report = json.loads(data.decode(errors="surrogateescape"), parse_float=read_number)
+        report = json.loads(
+            data.decode(errors="surrogateescape"),
+            parse_float=read_number,
+            parse_constant=refuse_constant,
+        )
         json.dumps(report, ensure_ascii=False, default=str).encode(errors="surrogateescape")
         require(isinstance(report, dict) and not isinstance(report.get("values"), dict))
         json.dumps(report.get("value"), ensure_ascii=False, default=str).encode()

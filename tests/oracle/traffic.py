@@ -305,20 +305,20 @@ def several_readings(rng, frame, last_sent):
     return {"values": values}
 
 
-def random_report(rng, frames, entities, arrival_us, last_sent, plain_ids):
+def random_report(rng, frames, entities, arrival_us, last_sent, is_plain):
     frame = rng.choice([*frames, next(iter(frames))])
     entity = rng.choice(entities)
     report = {"frame": frame, "entity": entity}
-    is_several = not plain_ids and has_models(frames[frame]) and rng.random() < 0.3
+    is_several = not is_plain and has_models(frames[frame]) and rng.random() < 0.3
     evidence = several_readings if is_several else source_and_evidence
     report |= evidence(rng, frames[frame], last_sent[frame, entity])
     if rng.random() < 0.7:
         late_ms = rng.choice([0, 0, 0, 250, 500, 1000, 3000, 5000, 12_000, -500, -2000])
         late_us = late_ms * 1000 + rng.choice([0, 0, 0, rng.randrange(1000)])
         report["time"] = spell_time(rng, arrival_us - late_us)
-    if rng.random() < 0.5 and ("time" in report or not plain_ids):
+    if rng.random() < 0.5 and ("time" in report or not is_plain):
         report["id"] = f"r{rng.getrandbits(40)}"
-        if not plain_ids:
+        if not is_plain:
             report |= rng.choice([{}, {"id": "serial-51"}]) | rng.choice(
                 [{}, {}, {"stamped": True}]
             )
@@ -329,11 +329,11 @@ def random_report(rng, frames, entities, arrival_us, last_sent, plain_ids):
     return dict(rng.sample(list(report.items()), len(report)))
 
 
-def traffic(seed, count, frames=FRAMES, entity_count=4, plain_ids=False):
+def traffic(seed, count, frames=FRAMES, entity_count=4, is_plain=False):
     """Stream entries, with ids that fix their arrival times.
 
-    With `plain_ids`, a report has one source, and its id is unique and comes with a time. All
-    releases treat those alike.
+    With `is_plain`, a report has one source, and its id is unique and comes with a time, and
+    no source says that it is offline. All releases treat those alike.
     """
     rng = random.Random(seed)
     entities = [f"e{number}" for number in range(entity_count)] * 8 + ODD_ENTITIES
@@ -347,7 +347,9 @@ def traffic(seed, count, frames=FRAMES, entity_count=4, plain_ids=False):
         elif rng.random() < 0.01:
             data = rng.choice(GARBAGE)
         else:
-            report = random_report(rng, frames, entities, arrival_ms * 1000, last_sent, plain_ids)
+            report = random_report(rng, frames, entities, arrival_ms * 1000, last_sent, is_plain)
+            if is_plain and report.get("value") == "unavailable":
+                report["value"] = None
             data = json.dumps(report, ensure_ascii=rng.random() < 0.5).encode()
         entries.append(Entry(f"{arrival_ms}-{number}", arrival_ms * 1000, data))
     return entries

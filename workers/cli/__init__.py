@@ -88,6 +88,9 @@ class Commands(click.Group):
             finally:
                 sys.stdout.flush()
         except KeyboardInterrupt:
+            # If it came inside an `exec`, as imports have, Python would end by SIGINT and not with
+            # our exit code. Any later `exec` makes it forget that.
+            exec("")
             ctx.exit(Exit.INTERRUPTED)
         except BrokenPipeError:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for the last flush

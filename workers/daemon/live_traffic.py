@@ -7,6 +7,7 @@ from fusion.engine.source_stats import read_account
 from fusion.errors import InputError, nearest, printable, show
 from fusion.settings import FrameSettings
 from fusion.settings.models import Label
+from fusion.settings.sensor_model import SensorModel
 from workers.config import Config
 from workers.keys import Keys
 from workers.storage.connection import AnyRedis
@@ -63,16 +64,19 @@ def _loss_of(source: str, before: FrameSettings, after: FrameSettings) -> str | 
             f"it has reported within its ttl, and with no model its readings are rejected; {remedy}"
         )
     read = new.reader(after.frame)
-    for state in old.labels if isinstance(old, Label) else old.state_names():
+    for state in _names_of(old):
         try:
             read(state)
         except InputError:
-            names = new.labels if isinstance(new, Label) else new.state_names()
             return (
                 f"it has reported within its ttl, and its new model rejects {show(state)}; "
-                + _correction(state, list(names))
+                + _correction(state, _names_of(new))
             )
     return None
+
+
+def _names_of(model: SensorModel) -> list[str]:
+    return list(model.labels) if isinstance(model, Label) else model.state_names()
 
 
 def _correction(name: str, new_names: list[str]) -> str:

@@ -131,7 +131,9 @@ class JournalWriter:
             self._now_us = batch.entries.clock_us
             frames = [self._of_reports(name, step, batch) for name, step in output.steps.items()]
         else:
-            self._now_us = max(self._now_us, self._woken_us)
+            # Timers, a mute and a switch of config each show that the clock has come so far.
+            reached_us = (int(step.arrivals_us.max(initial=0)) for step in output.steps.values())
+            self._now_us = max(self._now_us, self._woken_us, *reached_us)
             frames = [self._of_timers(name, step) for name, step in output.steps.items()]
         if changes:
             first_us, last_us = _bounds(output.results.rows["time_us"])
