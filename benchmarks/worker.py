@@ -34,8 +34,9 @@ def rate(
     load(url, entries)
     seconds = timed(work, url, shape).seconds
     with connect(url) as redis:
-        written = redis.xlen(KEYS.results) + redis.xlen(KEYS.rejected)
-    assert written >= min(len(entries), 100_000), written
+        streams = filter(redis.exists, (KEYS.results, KEYS.rejected))
+        written = sum(redis.xinfo_stream(key)["entries-added"] for key in streams)
+    assert written >= len(entries), written
     return len(entries) / seconds
 
 

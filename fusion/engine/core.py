@@ -100,10 +100,10 @@ class Engine:
         before = upgrade_all(before, len(self.settings.frame))
         self._load(b"".join(before))
         table = np.frombuffer(b"".join(events.packed), Event.dtype)[: len(arrivals_us)]
-        slots = np.zeros(len(before), EntitySlot.dtype)
+        slots = _zeros(len(before), EntitySlot.dtype)
         source_lists = np.frombuffer(b"".join(events.source_lists), np.int32)
         readings = np.empty(len(table) + len(source_lists) // 2, ReadingRow.dtype)
-        outcomes = np.zeros(len(readings), np.uint8)
+        outcomes = _zeros(len(readings), np.dtype(np.uint8))
         keys, numbers = events.evidence
         arguments = (
             slots,
@@ -285,6 +285,11 @@ def _output_bytes(parts: Sequence[ResultBuffer], slots: NDArray[Any]) -> int:
     """The largest state is left out, since a shorter step would have to store it all the same."""
     states = slots["size"] * slots["changed"]
     return sum(len(part.text) for part in parts) + int(states.sum() - states.max(initial=0))
+
+
+def _zeros(count: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """`np.zeros` gives up the GIL. A thread that decodes would then run before the kernels do."""
+    return np.frombuffer(bytearray(count * dtype.itemsize), dtype)
 
 
 def _address_of(buffer: Any) -> Address:

@@ -189,8 +189,11 @@ def test_a_damaged_state_rejects_all_the_readings_together():
 def test_a_step_that_ends_early_never_splits_a_report():
     values = {f"fading{number}": number % 11 for number in range(600)}
     reports = [hall(100 + 3 * turn, bad=1, **values) for turn in range(3)]
-    whole = step(Engine("room", SETTINGS), reports, {})
-    engine, states, results = Engine("room", SETTINGS), {}, []
+    # Among many other sources, each of those is enough work for a step to stop.
+    crowd = [hall(99, **{f"lux{turn}-{at}": at % 11 for at in range(1000)}) for turn in range(2)]
+    engine, other = Engine("room", SETTINGS), Engine("room", SETTINGS)
+    whole = step(other, reports, step(other, crowd, {}).states)
+    states, results = step(engine, crowd, {}).states, []
     while reports:
         part = step(engine, reports, states, is_enough=lambda _: True)
         assert len(part.events) == len(part.reading_errors) == len(part.outcomes) / 601 <= 1

@@ -48,6 +48,12 @@ class EntryBatch:
     mute: Mute | None = None
     """With its frame, if that is the one entry. The caller applies it, and not `Pipeline.apply`."""
 
+    @property
+    def has_many_readings(self) -> bool:
+        """Whether its reports have about four each, or more. Each takes 8 bytes of its list."""
+        lists = (part.events.source_lists for part in self.parts.values())
+        return sum(sum(map(len, own)) for own in lists) >= 32 * len(self.entries.ids)
+
     def head(self, count: int) -> "EntryBatch":
         """Its first entries. The parts stay whole."""
         errors = {index: error for index, error in self.errors.items() if index < count}

@@ -154,6 +154,10 @@ class Committer:
         """
         writes = self._store.writes()
         self.health.record(writes, output)
+        if (batch := output.batch) and page and page.ids:
+            self._consume(writes, output, batch, page)
+        # A large record is compressed in another thread, so it is started early.
+        record = self._journal.record(output, self._woken_ms) if self._journal else None
         for frame, due_ms in self.health.set_timers(writes).items():
             self._next_timers_ms[frame] = min(self._next_timers_ms[frame], due_ms)
         routes, results = output.results.framed()
@@ -173,19 +177,21 @@ class Committer:
             engine = self.engines[frame]
             writes.put_sources(frame, engine.source_stats.changes(not engine.settings.learn))
         writes.reject(output.rejects)
-        if (batch := output.batch) and page and page.ids:
-            writes.forward(list(batch.forwards.values()))
-            writes.consume(page.ids[-1])
-            self.has_forwarded |= bool(batch.forwards)
-            self._counts["consumed"] += len(page.ids)
-            self._counts["removed"] += len(page.ids)
-            writes.meta |= self._counts
-            is_late = self._woken_ms and batch.entries.arrivals_us.min() < 1000 * self._woken_ms
-            self._arrival_log.record(writes, page, output, self._woken_ms if is_late else 0)
-            if is_late:
-                writes.meta["woken"] = self._woken_ms = 0
-        record = self._journal.record(output, self._woken_ms) if self._journal else None
         return PreparedCommit(writes, output, record)
+
+    def _consume(
+        self, writes: Writes, output: Output, batch: EntryBatch, page: EvidencePage
+    ) -> None:
+        writes.forward(list(batch.forwards.values()))
+        writes.consume(page.ids[-1])
+        self.has_forwarded |= bool(batch.forwards)
+        self._counts["consumed"] += len(page.ids)
+        self._counts["removed"] += len(page.ids)
+        writes.meta |= self._counts
+        is_late = self._woken_ms and batch.entries.arrivals_us.min() < 1000 * self._woken_ms
+        self._arrival_log.record(writes, page, output, self._woken_ms if is_late else 0)
+        if is_late:
+            writes.meta["woken"] = self._woken_ms = 0
 
     def commit(self, prepared: PreparedCommit) -> None:
         """Send a commit without waiting for its reply. At most two stay in flight."""

@@ -7,6 +7,7 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 
@@ -39,6 +40,7 @@ WAIT_MS = 250
 _REJECT_BYTES = 256
 """About what an entry adds to a commit besides its data, if it is rejected."""
 _PAUSE_SECONDS = 0.1
+_DECODER = ThreadPoolExecutor(1, "decode")
 
 log = logging.getLogger(__name__)
 
@@ -191,18 +193,21 @@ class Shard:
 
         Under load, Redis writes one batch while the next is computed. Redis answers a connection's
         commands in order, so a commit is sent only after the reads that the next batch needs.
+        If reports have many readings, Redis has far less to do than we have. So we wait for the
+        next batch first, and decode it in another thread while the kernels step this one.
         """
         last_id = START
-        unsent = None
+        unsent = next_page = None
+        decoding: Future[EntryBatch] | None = None
         read = EvidenceRead(store, last_id, self._batch_size.entries)
         while True:
             # 1. Receive this batch.
-            page = read.page()
+            page = next_page or read.page()
             committer.record_read(page)
             batch = None
             if page.ids:
                 with catch_crash():
-                    batch = self._decode(page)
+                    batch = decoding.result() if decoding else self._decode(page)
                 page = page.head(len(batch.entries.ids))
                 last_id = page.ids[-1]
             self.progress_at = time.monotonic()
@@ -216,15 +221,20 @@ class Shard:
             go_on = self.progress_at < until and not (stop.is_set() or committer.has_other_work)
             # 2. Ask for this batch's states, and for the next batch.
             fetches = committer.fetch(batch) if batch else []
+            next_page = decoding = None
             if page.has_backlog and go_on:
                 read = EvidenceRead(store, last_id, self._batch_size.entries)
                 store.link.flush()
+                if batch and batch.has_many_readings:
+                    next_page = read.page()
             # 3. Send the previous batch's commit.
             if unsent:
                 committer.commit(unsent)
                 unsent = None
             # 4. Compute this batch. If only its start fits the budget, the rest is read again.
             states = committer.cache.receive(fetches)
+            if next_page and next_page.ids:
+                decoding = _DECODER.submit(self._decode, next_page)
             if batch:
                 unsent, done = self._compute(committer, page, batch, states)
                 go_on = go_on and done is page

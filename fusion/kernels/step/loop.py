@@ -48,7 +48,7 @@ from fusion.limits import (
     WAKE,
 )
 
-MAX_EFFORT = 1 << 20
+MAX_EFFORT = 1 << 22
 """After this much work, a few milliseconds' worth, Python is asked whether to go on."""
 
 
@@ -103,7 +103,7 @@ def run(
             slot = slots[event.slot]
             if not cursor.has_run_timers:  # once for a report, and once for each timer
                 cursor.effort += _take_effort(step, slot)
-            cursor.effort += 8 * step.entity.count  # to find the reading's source
+            cursor.effort += 4 * step.entity.count  # to find the reading's source
             if lacks_watches(step.settings, step.entity):
                 adopt_entity(step)
                 slot.changed = True
