@@ -32,8 +32,11 @@ def echo(url: str) -> None:
 
 
 def worker(url: str) -> None:
-    load_kernels(SHAPE.config(url))
-    Worker(SHAPE.config(url)).run()
+    """It keeps every result, as the echo does."""
+    config = SHAPE.config(url)
+    keeping = config.redis.model_copy(update={"retention": 10**6, "retention_mb": 1024})
+    load_kernels(config)
+    Worker(config.model_copy(update={"redis": keeping})).run()
 
 
 @contextmanager
