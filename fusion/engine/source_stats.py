@@ -75,6 +75,9 @@ class SourceStats:
         self._settings = settings
         self._rows = table.rows[:]
         self._shared, self._roaming = table.shared[:], table.roaming[:]
+        # Views that are faster to index than the records are. Each commit does that.
+        self._entity_counts = self._shared["entities"]
+        self._watch_bytes = self._shared.view(np.uint8).reshape(-1).data
         self._changed = table.changed[:].view(bool)
         self._names: dict[int, Any] = {}
         """By slot. The kernels keep only a digest."""
@@ -99,9 +102,9 @@ class SourceStats:
 
         `only_shared` leaves out the known devices of a single entity, which no result depends on.
         """
-        slots = np.flatnonzero(self._changed)
+        slots = self._changed.nonzero()[0]
         if only_shared and not self._has_new:
-            slots = slots[self._shared["entities"][slots] > 1]
+            slots = slots[self._entity_counts[slots] > 1]
         self._has_new = False
         self._changed[slots] = False
         return dict(zip(slots.tolist(), map(_encode, self._accounts(slots)), strict=True))
@@ -154,16 +157,16 @@ class SourceStats:
 
     def _accounts(self, slots: NDArray[np.int64]) -> list[Account]:
         fields = SourceRow.field_names()
-        watches = self._shared.view(np.uint8).reshape(MAX_SOURCES, -1)  # faster to index
+        size = SharedWatch.dtype.itemsize
         return [
             Account(
                 source=self._names[slot],
                 **dict(zip(fields, row, strict=True)),
                 hypotheses=self._hypotheses,
-                confusion=self._confusions[slot].tobytes(),
-                watch=watches[slot].tobytes(),
+                confusion=self._confusions[slot].tobytes() if self._hypotheses else b"",
+                watch=self._watch_bytes[slot * size : (slot + 1) * size].tobytes(),
             )
-            for slot, row in zip(slots.tolist(), self._rows[slots].tolist(), strict=True)
+            for slot, row in zip(slots.tolist(), self._rows.take(slots).tolist(), strict=True)
         ]
 
     def _realign(self, account: Account) -> NDArray[np.float64]:

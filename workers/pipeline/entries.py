@@ -90,6 +90,9 @@ def _text(data: bytes) -> str:
 
 def _times_of(ids: list[bytes], latest_us: int) -> NDArray[np.int64]:
     """The time in each id, in microseconds. An id is milliseconds, a dash and a number."""
+    latest_ms = min(latest_us, LAST_TIME_US) // 1000
+    if len(ids) == 1:  # as when the worker is idle, and latency counts
+        return np.array([1000 * min(int(ids[0].partition(b"-")[0]), latest_ms)])
     # `fromstring` reads a number that is too large for int64 as the largest int64.
     times_ms = np.fromstring(b"-".join(ids), np.int64, sep="-")[::2]
-    return 1000 * np.minimum(times_ms, min(latest_us, LAST_TIME_US) // 1000)
+    return 1000 * np.minimum(times_ms, latest_ms)

@@ -301,7 +301,7 @@ class Committer:
         for frame in frames:
             writes.put_sources(frame, self.engines[frame].source_stats.changes())
             self._tally.frames[frame]["entities"] = self._store.entity_count(frame)()
-        if writes.commands or writes.meta:
+        if writes.commands() or writes.meta:
             self._store.commit(writes)()
         if unexplained:
             self._report_loss(unexplained)

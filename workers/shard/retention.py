@@ -10,7 +10,6 @@ from collections.abc import Iterator
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
 from fusion.limits import TO_CHANGES, TO_RESULTS
 from workers.config import Config
@@ -39,11 +38,12 @@ class StreamSize(msgspec.Struct, array_like=True):
     runs: list[list[int]] = []
     """The entries and the bytes of each, oldest first."""
 
-    def add(self, sizes: NDArray[np.integer], run_bytes: int) -> int:
+    def add(self, sizes: list[int], run_bytes: int) -> int:
         """Add entries, by the size of each one's values. Returns the bytes that they take."""
-        added = int(int(sizes.sum()) * _ALLOCATION_FACTOR) + _ENTRY_BYTES * len(sizes)
+        added = int(sum(sizes) * _ALLOCATION_FACTOR) + _ENTRY_BYTES * len(sizes)
         if added > run_bytes and len(sizes) > 1:
-            return sum(self.add(half, run_bytes) for half in np.array_split(sizes, 2))
+            middle = (len(sizes) + 1) // 2
+            return self.add(sizes[:middle], run_bytes) + self.add(sizes[middle:], run_bytes)
         if not self.runs or self.runs[-1][1] + added > run_bytes:
             self.runs.append([0, 0])
         self._change(self.runs[-1], len(sizes), added)
@@ -106,13 +106,13 @@ class Retention:
     def add(self, writes: Writes, output: Output, record_bytes: int) -> None:
         """Count what a commit publishes, and trim for it."""
         routes, sizes = output.results.rows["route"], output.results.rows["size"]
-        streams = [sizes[routes & route != 0] for route in (TO_RESULTS, TO_CHANGES)]
-        streams.append(np.array([sum(map(len, reject)) for reject in output.rejects]))
-        streams.append(np.array(list(map(len, output.health))))
-        streams.append(np.array([record_bytes] if record_bytes else []))
+        streams = [sizes[routes & route != 0].tolist() for route in (TO_RESULTS, TO_CHANGES)]
+        streams.append([sum(map(len, reject)) for reject in output.rejects])
+        streams.append(list(map(len, output.health)))
+        streams.append([record_bytes] if record_bytes else [])
         added = [0] * len(self._keys)
         for index, new in enumerate(streams):
-            if len(new):
+            if new:
                 added[index] = self._sizes[index].add(new, self._run_bytes)
         if any(added) and self._is_counted:
             self._trim(writes, added)
@@ -180,7 +180,7 @@ class Retention:
             sizes, after = self._store.link.run(_MEASURE, [key], [after, count])()
             if not sizes:
                 break
-            older.add(np.array(sizes), self._run_bytes)
+            older.add(sizes, self._run_bytes)
             yield
         self._sizes[index] = StreamSize(
             older.entries + known.entries, older.bytes + known.bytes, older.runs + known.runs

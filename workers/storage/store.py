@@ -71,7 +71,7 @@ class Store:
         meta = chain.from_iterable(writes.meta.items())
         writes.add("HSET", self.keys.meta, ("commit", self._commit_id, *meta))
         head = [expected_id, writes.routes]
-        tail = [writes.results, *writes.commands]
+        tail = [writes.results, *writes.commands()]
         if len(writes.key_indexes) + sum(part.size for part in tail) > MAX_ARGUMENTS:
             tail = [Packed.of([b"".join(part.data for part in tail)])]
         return self.link.replicate(self.link.run(_COMMIT, list(writes.key_indexes), head, *tail))

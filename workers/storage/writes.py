@@ -13,6 +13,7 @@ from workers.storage.replies import id_after
 from workers.wire import Reject
 
 _ENTITIES_PER_TIMER = 32
+_MANY_FIELDS = 32
 
 read_timer = msgspec.json.Decoder(tuple[int, list[str]]).decode
 """A member of the timers' sorted set, as the millisecond that it is due and its entities."""
@@ -27,15 +28,24 @@ class Writes:
         """Each key's index in the script's KEYS."""
         self.routes = b""
         self.results = Packed(0, b"")
-        self.commands: list[Packed] = []
+        self._packed: list[Packed] = []
+        self._loose: list[Any] = []
+        """The arguments after those. Packing them in one call saves time on a small commit."""
         self.meta: dict[str, bytes | str | int] = {}
         """The fields to set in the meta hash."""
+
+    def commands(self) -> list[Packed]:
+        """The arguments of all the commands so far."""
+        if self._loose:
+            self._packed.append(Packed.of(self._loose))
+            self._loose = []
+        return self._packed
 
     def add(self, command: str, key: str, arguments: Sequence[Any]) -> None:
         """Add a command. It is split if it has too many arguments, and left out if it has none."""
         for start in range(0, len(arguments), MAX_ARGUMENTS):
             part = arguments[start : start + MAX_ARGUMENTS]
-            self._add(command, key, Packed.of(part))
+            self._loose += (command, self._key_index(key), len(part), *part)
 
     def publish(self, routes: bytes, results: Packed) -> None:
         """Set the results. `routes` has one byte for each, which names its streams."""
@@ -46,10 +56,15 @@ class Writes:
         if not all(values.values()):
             self.add("HDEL", key, [field for field, value in values.items() if not value])
             values = {field: value for field, value in values.items() if value}
+        if len(values) < _MANY_FIELDS:
+            self.add("HSET", key, list(chain.from_iterable(values.items())))
+            return
         fields, data = list(values), list(values.values())
         for start in range(0, len(fields), MAX_ARGUMENTS // 2):
             part = slice(start, start + MAX_ARGUMENTS // 2)
-            self._add("HSET", key, Packed.of_fields(fields[part], data[part]))
+            packed = Packed.of_fields(fields[part], data[part])
+            self._loose += "HSET", self._key_index(key), packed.size
+            self._packed = [*self.commands(), packed]
 
     def put_states(self, frame: str, states: Mapping[str, bytes]) -> None:
         self.put(self._keys.states(frame), states)
@@ -96,10 +111,9 @@ class Writes:
         self, key: str, fields: Sequence[str], entries: Sequence[Sequence[Any]]
     ) -> None:
         """Add stream entries that all have the same fields. The names are sent only once."""
-        self._add("ENTRIES", key, Packed.of((len(fields), *fields, *chain.from_iterable(entries))))
-
-    def _add(self, command: str, key: str, arguments: Packed) -> None:
-        self.commands += Packed.of((command, self._key_index(key), arguments.size)), arguments
+        argument_count = 1 + len(fields) * (1 + len(entries))
+        self._loose += ("ENTRIES", self._key_index(key), argument_count, len(fields), *fields)
+        self._loose += chain.from_iterable(entries)
 
     def _key_index(self, key: str) -> int:
         return self.key_indexes.setdefault(key, len(self.key_indexes) + 1)
