@@ -93,3 +93,19 @@ def test_the_keyboard_is_enough(page, service):
     expect(page.locator("#entity")).to_contain_text("Choose an entity")
     page.keyboard.press("ArrowUp")
     expect(page.locator("a.row", has_text="lorry-1")).to_be_focused()
+
+
+def test_choices_made_before_the_server_answers_add_up(page, service):
+    page.goto(service.link())
+    rows = page.locator("#rows a.row")
+    expect(rows).to_have_count(50)
+    held = []
+    page.route("**/v1/entities?*", lambda request: held.append(request))
+    page.locator("#statuses").get_by_text("ok").click()
+    rows.first.click()
+    page.locator("#rows").get_by_text("Next").click()
+    page.unroute_all(behavior="ignoreErrors")
+    page.reload()
+    expect(page.locator("#statuses [aria-current]")).to_contain_text("ok")
+    expect(page.locator("#entity h1")).to_have_text("track-1")
+    expect(rows).to_have_text(NAMES[50:100])

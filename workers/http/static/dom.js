@@ -15,6 +15,7 @@ export function h(name, ...children) {
   for (const [key, value] of Object.entries(attributes)) {
     if (value != null && value !== false) setAttribute(element, key, value);
   }
+  if (attributes.href?.changes) element.dataset.changes = attributes.href.changes;
   element.append(...present(children));
   return element;
 }

@@ -1,7 +1,7 @@
 // Remembers each tab's route, how far it was scrolled, and the row that was open.
 
 import { byId } from "./dom.js";
-import { currentRoute, detailOf, link, viewOf } from "./route.js";
+import { currentRoute, detailOf, link, renewLinks, viewOf } from "./route.js";
 
 const NARROW = matchMedia("(width < 1000px)");
 const PAGING = ["after", "offset"];
@@ -29,6 +29,7 @@ export function navigate(open) {
   const view = byId(viewOf(route));
   routes.set(viewOf(before), before);
   scrolls.set(screenOf(before), scrollY);
+  renewLinks();
   open();
   if (screenOf(route) !== screenOf(before)) scrollTo(0, scrolls.get(screenOf(route)) ?? 0);
   else if (PAGING.some((key) => route[key] !== before[key])) scrollToTopOf(view);

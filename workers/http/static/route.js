@@ -21,8 +21,17 @@ export const detailOf = (route) =>
 /** The link to a route. It is never a bare "#", which would scroll to the top. */
 export const link = (route) => `#${query(route) || "/"}`;
 
-/** The link to the current route with some changes. */
-export const linkWith = (changes) => link({ ...currentRoute(), ...changes });
+/** The link to the current route with some changes. An element keeps them, for `renewLinks`. */
+export const linkWith = (changes) => ({
+  changes: JSON.stringify(changes, (_, value) => value ?? null),
+  toString: () => link({ ...currentRoute(), ...changes }),
+});
+
+/** Start every such link from a new route. Its panel is only drawn anew when the server answers. */
+export function renewLinks() {
+  for (const anchor of document.querySelectorAll("a[data-changes]"))
+    anchor.href = linkWith(JSON.parse(anchor.dataset.changes));
+}
 
 /** The link that opens an entity or a source beside the current list, or with neither closes it. */
 export const linkToDetail = ({ entity, source } = {}) => linkWith({ ...NO_DETAIL, entity, source });
