@@ -43,7 +43,11 @@ def soak(seconds: float) -> Iterator[Row]:
     ttl, reports = seconds / 20, int(seconds * REPORTS_PER_SECOND)
     sources = {"cam-*": {"half_life": ttl}, "votes": {"keep": "all", "reliability": 0.6}}
     frames = {"track": {"hypotheses": HYPOTHESES, "ttl": ttl, "sources": sources}}
-    limits = {"retention": reports // 10, "rejected_retention": reports // 1000 + 1}
+    limits = {
+        "retention": reports // 10,
+        "rejected_retention": reports // 1000 + 1,
+        "retention_mb": reports // 20_000 + 1,  # no recorder runs, so only this bounds the journal
+    }
     with _service(frames, **limits) as (url, pid), connect(url) as redis, Client(url) as client:
         samples = []
         for _ in _load(client, redis, seconds):

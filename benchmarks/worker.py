@@ -55,7 +55,7 @@ def costs(url: str, shape: Shape) -> Iterator[Row]:
     """The costs are small beside the noise, so each figure is the median of more rounds."""
     entries = shape.entries()
     shapes = shape, replace(shape, frame={"health": "off"}), replace(shape, history={"keep": "off"})
-    rounds = in_turns(*(partial(rate, url, each, entries) for each in shapes), rounds=5)
+    rounds = in_turns(*(partial(rate, url, each, entries) for each in shapes), rounds=15)
     ours, *others = map(statistics.median, rounds)
     for what, theirs in zip(("With health", "With the journal"), others, strict=True):
         yield Row(what, UNIT, ours, "without", theirs, "≥0.9x")
