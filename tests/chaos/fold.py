@@ -72,7 +72,8 @@ class ShardFold:
             self._collect(self.memories[name].wake(1000 * int(time_ms)).results)
 
     def take_health(self):
-        return [event for memory in self.memories.values() for event in memory.take_health()]
+        """As they happened, which is not in order of time if the clock was set back."""
+        return [event for one in self.memories.values() for event in one.troubles.take_events()]
 
     def _schedule(self, entry_id, side, happen):
         insort(self._events, ((id_order(entry_id), side), happen), key=_position)

@@ -13,6 +13,7 @@ from tests.worker.helpers import every_shard, rejects, report
 from workers.admin.reshard import reshard
 from workers.client import Client
 from workers.daemon.leases import Leases
+from workers.wire import encode
 
 HOUR = 3600
 FRAMES = {
@@ -33,19 +34,20 @@ class Journal:
         self._keys = every_shard(config)[0]
         self._replies = []
 
-    def send(self, *reports, id="*"):
+    def send(self, *reports, id="*", field=b"data"):
         for data in (json.dumps(one).encode() for one in reports):
-            entry_id = self._redis.xadd(self._keys.evidence, {"data": data}, id=id)
-            self._replies.append((entry_id, [b"data", data]))
+            entry_id = self._redis.xadd(self._keys.evidence, {field: data}, id=id)
+            self._replies.append((entry_id, [field, data]))
         wait_for(lambda: not self._redis.xlen(self._keys.evidence))
 
     def assert_reproducible(self):
-        matcher = Matcher()
         fold = fold_shard(self._redis, self._keys, [self._config], self._replies)
-        matcher.add("offline", fold.results)
-        published = self._redis.xrange(self._keys.results)
-        matcher.add("published", [fields[b"data"] for _, fields in published])
-        matcher.assert_complete()
+        health = map(encode, fold.take_health())
+        for key, offline in (self._keys.results, fold.results), (self._keys.health, health):
+            matcher = Matcher()
+            matcher.add("offline", offline)
+            matcher.add("published", [fields[b"data"] for _, fields in self._redis.xrange(key)])
+            matcher.assert_complete()
 
 
 def an_hour_ahead():
@@ -120,6 +122,24 @@ def test_entities_follow_a_clock_that_is_set_back(configure, tmp_path, keys, cap
             assert client.explain("gone", at=gone["cause"]).exact
             [note] = client.explain("held", at=held["time"]).notes
         assert "is ambiguous" in note
+
+
+@needs_libfaketime
+def test_a_mute_is_ended_at_a_time_before_its_start(configure, tmp_path, keys):
+    with SteppedNode(tmp_path) as node:
+        node.set_clock(HOUR)
+        config = configure(FRAMES, url=node.url)
+        journal = Journal(node.redis, config)
+        with worker_thread(config):
+            journal.send({"source": "cam", "entity": "a"}, field=b"mute")
+            node.set_clock(0)
+            journal.send({"source": "cam", "entity": "a", "seconds": 0}, field=b"mute")
+        start, end = read_stream(node.redis, keys.health)
+        assert (start["state"], end["state"]) == ("muted", "ok")
+        assert end["time"] < start["time"]
+        journal.assert_reproducible()
+        with Client(config=config) as client:
+            assert client.health() == []
 
 
 @needs_libfaketime
