@@ -40,12 +40,12 @@ class MemoryStore:
 
     def mute(self, mute: Mute, arrival_us: int) -> Step:
         """Apply a mute, and judge the entities that it affects again. Raises `InputError`."""
-        ends = self.troubles.ends_after(mute, arrival_us)
-        self.engine.set_mutes(ends)
+        self.engine.set_mutes(self.troubles.ends_after(mute, arrival_us))
         names = self.states if mute.entity is None else [mute.entity]
         states = {name: self.states.get(name, b"") for name in names}
         step = self.keep(self.engine.remute(states, arrival_us))
-        self.troubles.set_mutes(ends, arrival_us)
+        self.troubles.apply(mute, arrival_us)
+        self.engine.set_mutes(self.troubles.mute_ends)
         return step
 
     def take_health(self) -> list[HealthEvent]:

@@ -82,6 +82,10 @@ class Troubles:
             )
         return ends
 
+    def apply(self, mute: Mute, arrival_us: int) -> None:
+        """Take in a mute. Call it after its entities' timers, which may have ended older ones."""
+        self.set_mutes(mute.applied_to(self.mute_ends, arrival_us), arrival_us)
+
     def set_mutes(self, ends: MuteEnds, time_us: int) -> None:
         """Start, change and end mutes, so that just these are in force from a time on."""
         for key, end_us in list(self.mute_ends.items()):

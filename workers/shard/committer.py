@@ -257,7 +257,8 @@ class Committer:
                     lambda part, is_enough: engine.remute(part, arrival_us, is_enough),
                 )
                 yield
-            troubles.set_mutes(ends, arrival_us)
+            troubles.apply(mute, arrival_us)
+            engine.set_mutes(troubles.mute_ends)
         self.advance(page)
         self.commit(self.prepare(output, page))
         self.wait_for_commits()
