@@ -1,9 +1,11 @@
 """The entry point of `dsfusion fit`: clean the readings, run a method, then complete the frame."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Literal
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from fusion.errors import NoInformation, printable, show
 from fusion.fitting.additive import Additive, fit_additive
@@ -38,6 +40,14 @@ _RARE_SHARE = 0.25
 """Of the commonest hypothesis's rows. One with fewer has its recall and precision noted."""
 
 
+@contextmanager
+def _one_blas_thread() -> Iterator[None]:
+    """With more, numpy's and scipy's compete for the cores, and rounding depends on their count."""
+    with threadpool_limits(1, "blas"):
+        yield
+
+
+@_one_blas_thread()
 def fit(
     samples: Samples,
     method: Method = "scores",

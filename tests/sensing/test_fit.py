@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from fusion.fitting.evaluation import Split, evaluate
 from fusion.fitting.methods import fit
@@ -36,6 +37,16 @@ def test_the_default_survives_a_broken_sensor_and_accurate_trades_that_away():
     assert accurate.faults[0].accuracy < robust.faults[0].accuracy - 0.1
     assert robust.accuracy > 0.95
     assert robust.faults[0].accuracy > 0.82
+
+
+def test_fit_uses_one_thread_of_blas_and_gives_the_caller_s_back():
+    def threads():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    during = set()
+    with threadpool_limits(2, "blas"):
+        fit(office(), note=lambda text: during.update(threads()))
+        assert (during, threads()) == ({1}, {2})
 
 
 @pytest.mark.parametrize("accurate", [False, True])
