@@ -16,6 +16,7 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from benchmarks.harness import dsfusion
 from fusion.fitting.evaluation import Split, evaluate
 from fusion.fitting.faults import faults_of, with_fault
 from fusion.fitting.methods import fit
@@ -35,20 +36,21 @@ PEERS = {
 
 def run(data: Path) -> Iterator[str]:
     """Each cell has the accuracy, the balanced accuracy, the worst fault's, and the calibration."""
-    yield f"| Set | dsfusion | {' | '.join(PEERS)} |"
-    yield "|---|" + "--:|" * (len(PEERS) + 1)
+    yield f"| Set | dsfusion | {' | '.join(PEERS)} | `fit` takes |"
+    yield "|---|" + "--:|" * (len(PEERS) + 2)
     sets = sorted((data / "sensors").iterdir())
-    scores = []
+    scores, seconds = [], []
     for path in sets:
         train, test, ours = _ours(path)
         scores.append([ours, *(_peer(model, train, test) for model in PEERS.values())])
-        yield _row(path.name, scores[-1])
-    yield _row("**Mean**", np.mean(scores, axis=0))
+        seconds.append(dsfusion("fit", path.resolve() / "train.csv", "--target", "state").seconds)
+        yield _row(path.name, scores[-1], seconds[-1])
+    yield _row("**Mean**", np.mean(scores, axis=0), np.mean(seconds))
 
 
-def _row(name: str, scores) -> str:
+def _row(name: str, scores, seconds: float) -> str:
     cells = (" / ".join(f"{100 * share:.1f}" for share in own) for own in scores)
-    return f"| {name} | {' | '.join(cells)} |"
+    return f"| {name} | {' | '.join(cells)} | {seconds:.1f} s |"
 
 
 def _ours(path: Path):
