@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt -e
 
-.PHONY: demo test page bounds lint docs bench chaos brokers home-assistant
+.PHONY: demo test slow page bounds lint docs bench chaos brokers home-assistant
 
 demo: .venv/.base
 	$(BIN)/dsfusion demo $(ARGS)
@@ -12,8 +12,15 @@ demo: .venv/.base
 PYTEST := PYTHONDONTWRITEBYTECODE= OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest \
 	-p tests.scheduling -n 4 --dist loadfile --no-loadscope-reorder
 
+# The long runs from end to end, which `make slow` runs and `make test` leaves out.
+SLOW := tests/faults tests/cli/test_up_and_demo.py tests/deploy/test_prometheus.py \
+	tests/deploy/test_tutorial.py
+
 test: .venv/.dev
-	$(PYTEST) -rfEs $(ARGS)
+	$(PYTEST) -rfEs $(addprefix --ignore=,$(SLOW)) $(ARGS)
+
+slow: .venv/.dev
+	$(PYTEST) -rfEs $(SLOW) $(ARGS)
 
 # The live page, in Chromium and Firefox: apt install chromium firefox-esr
 page: .venv/.dev
