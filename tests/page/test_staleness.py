@@ -88,6 +88,7 @@ def test_the_pill_says_whether_decisions_are_current_and_stays_in_view(phone, no
     service.fuse(*(report(source=f"s{number}") for number in range(30)))
     phone.goto(service.link(entity="track-7"))
     status = phone.locator("#status")
+    expect(phone.locator(".history")).to_be_visible()  # its arrival rebuilds what is below it
     phone.locator(".changes").scroll_into_view_if_needed()
     expect(status).to_have_text("live")
 
